@@ -1,0 +1,61 @@
+"""Groups ranks by where their training threads are, and picks the odd one out."""
+
+import re
+from collections import defaultdict
+
+from msgspec import Struct
+
+from .._archive.records import Frame, RankStacks
+from .._text import name_ranks
+
+_COLLECTIVE = re.compile(r"torch/distributed/|torch/nn/parallel/distributed|torch/autograd/graph\.py")
+
+
+class Group(Struct):
+    ranks: list[int]
+    hosts: list[str]
+    where: str
+    frames: list[Frame]
+    other_threads: list[list[Frame]]
+    in_collective: bool  # Or in backward, where DDP waits for its own.
+    steps: int
+    step_age: float
+    stale: bool
+    odd: bool = False
+
+
+def group(ranks: list[RankStacks]) -> list[Group]:
+    by_stack: dict[tuple[Frame, ...], list[RankStacks]] = defaultdict(list)
+    for rank in sorted(ranks, key=lambda each: each.rank):
+        by_stack[tuple(rank.threads[0] if rank.threads else ())].append(rank)
+    groups = [
+        Group(
+            ranks=[each.rank for each in members],
+            hosts=sorted({each.host for each in members}),
+            where=members[0].where,
+            frames=list(frames),
+            other_threads=members[0].threads[1:],
+            in_collective=bool(frames and _COLLECTIVE.search(frames[0][0])),
+            steps=min(each.steps for each in members),
+            step_age=min(each.step_age for each in members),
+            stale=any(each.stale for each in members),
+        )
+        for frames, members in by_stack.items()
+    ]
+    groups.sort(key=lambda each: (each.in_collective, len(each.ranks)))
+    # Ranks that are making steps are in different places by chance.
+    if len(groups) > 1 and all(each.step_age > 2 for each in groups):
+        first, second = groups[:2]
+        first.odd = (first.in_collective, len(first.ranks)) != (second.in_collective, len(second.ranks))
+    return groups
+
+
+def describe(groups: list[Group]) -> str:
+    if not groups[0].odd:
+        return " ".join(f"{name_ranks(each.ranks).capitalize()}: at {each.where}." for each in groups[:4])
+    odd, rest = groups[0], max(groups[1:], key=lambda each: len(each.ranks))
+    verb = "never reached the collective" if rest.in_collective and not odd.in_collective else "went another way"
+    return (
+        f"{name_ranks(odd.ranks).capitalize()} on {', '.join(odd.hosts[:3])} {verb}: at {odd.where}, "
+        f"with {name_ranks(rest.ranks)} at {rest.where}."
+    )

@@ -1,0 +1,64 @@
+"""Notices, in a step log, that a job has become lastingly slower than its own norm."""
+
+from collections.abc import Sequence
+from statistics import median
+from typing import NamedTuple
+
+from .._probe.steplog import WARM_UP_STEPS, Bucket
+
+FACTOR = 1.5
+NORM_STEPS = 30
+LASTING_STEPS = 20
+LASTING_SECONDS = 3.0
+LEAST_SLOWER = 0.005
+
+
+class Slowdown(NamedTuple):
+    step: int
+    norm: float
+    slow: float
+    lost: float
+    ongoing: bool
+    loader_growth: float  # Seconds per step.
+
+
+def _stretch(buckets: Sequence[Bucket], at: int) -> Sequence[Bucket] | None:
+    steps, seconds = 0, 0.0
+    for end in range(at, len(buckets)):
+        steps, seconds = steps + buckets[end].steps, seconds + buckets[end].wall - buckets[end].paused
+        if steps >= LASTING_STEPS and seconds >= LASTING_SECONDS and end >= at + 2:
+            return buckets[at : end + 1]
+    return None
+
+
+def _slow_share(stretch: Sequence[Bucket], limit: float) -> float:
+    return sum(each.step_time > limit for each in stretch) / len(stretch)
+
+
+def _loader(buckets: Sequence[Bucket]) -> float:
+    return sum(each.loader for each in buckets) / sum(each.steps for each in buckets)
+
+
+def find(log: Sequence[Bucket]) -> list[Slowdown]:
+    buckets = [each for each in log if each.steps and each.first + each.steps > WARM_UP_STEPS]
+    normal: list[Bucket] = []
+    found: list[Slowdown] = []
+    at = 0
+    while at < len(buckets):
+        if buckets[at].first > NORM_STEPS and len(normal) >= 3:
+            norm = median(each.step_time for each in normal)
+            limit = max(FACTOR * norm, norm + LEAST_SLOWER)
+            stretch = _stretch(buckets, at) if buckets[at].step_time > limit else None
+            if stretch and _slow_share(stretch, limit) >= 0.9 and _slow_share(stretch[:3], limit) == 1:
+                end = at + len(stretch)
+                while end < len(buckets) and _slow_share(buckets[end : end + 8], limit) > 0.25:
+                    end += 1
+                slow = buckets[at:end]
+                lost = sum((each.step_time - norm) * each.steps for each in slow)
+                pace = median(each.step_time for each in slow)
+                found.append(Slowdown(slow[0].first, norm, pace, lost, end == len(buckets), _loader(slow) - _loader(normal)))
+                at = end
+                continue
+        normal.append(buckets[at])
+        at += 1
+    return found

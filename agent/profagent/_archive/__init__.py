@@ -1,0 +1,1 @@
+"""Runs in the archive: their records, their states, and retention."""

@@ -1,0 +1,201 @@
+"""The archive's JSON files. A later release may add keys; it raises FORMAT only where old readers would go wrong."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from .._errors import Unreadable
+from .._files import read_json
+from .._probe.steplog import Bucket
+
+FORMAT = 1
+MAX_RANKS = 1 << 20
+
+RankNumber = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
+Time = Annotated[float, Meta(ge=0, le=1e11)]
+Frame = tuple[str, int, str]
+
+
+class Versioned(Struct, kw_only=True):
+    format: int = FORMAT
+
+
+V = TypeVar("V", bound=Versioned)
+
+
+def load(path: Path, kind: type[V]) -> V:
+    try:
+        record = read_json(path, kind)
+        if record.format <= FORMAT:
+            return record
+    except Unreadable:
+        if read_json(path, Versioned).format <= FORMAT:
+            raise
+    raise Unreadable(f"{path} was written by a newer profagent; upgrade to read it")
+
+
+def safe_name(text: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_+-]", "_", text)[:100] or "_"
+
+
+class RunInfo(Versioned):
+    """run.json, written once by the first node to arrive."""
+
+    cluster: str
+    job: str
+    attempt: int
+    user: str
+    request: str
+    started: Time
+    nodelist: str = ""
+    slurm_start: str = ""
+    partition: str = ""
+    account: str = ""
+
+
+class RankEntry(Struct, omit_defaults=True):
+    step: str
+    rank: RankNumber
+    host: str | None
+    state: Literal["pending", "captured", "partial", "skipped", "missing"]
+    reason: str | None = None
+    fix: str | None = None
+    world: RankNumber = 0
+    trained: bool = False
+    windows: list[str] = []
+    steps: int = 0
+    step_age: float | None = None
+    step_seconds: float | None = None
+    next_free_step: int = 0
+    where: str = ""
+    live: bool = False
+
+
+class FileEntry(Struct):
+    path: str
+    size: int
+    sha256: str
+
+
+class Manifest(Versioned):
+    """One collector's account of its node. Without hooks each rank has a collector, so `node` can repeat."""
+
+    node: str
+    token: str
+    state: Literal["running", "collecting", "done", "unused"] = "running"
+    heartbeat: Time = 0
+    interval: float = 10
+    final: bool = False  # Ranks and files will not change any more.
+    rejected: str | None = None
+    name: str = ""
+    alias: str = ""  # The id in an array or a heterogeneous job.
+    gpus: int = 0
+    ranks: list[RankEntry] = []
+    files: list[FileEntry] = []
+    notes: list[str] = []
+    shipped: dict[str, str] = {}  # What came of each source in the spool; empty text for success.
+    answered: list[str] = []
+
+
+class Facts(Struct, omit_defaults=True):
+    python: str = ""
+    torch: str = ""
+    runtime: str = ""
+    cpus: list[int] = []
+    threads: int = 0
+    backend: str = ""
+    accelerator: str = ""
+    device: str = ""
+    compute_major: int = 0
+    device_bytes: int = 0
+    peak_device_bytes: int = 0
+    peak_host_bytes: int = 0
+    dtype: str = ""
+    loader_workers: int | None = None
+    pin_memory: bool | None = None
+    persistent_workers: bool | None = None
+    batch_size: int | None = None
+
+    def updated(self, other: "Facts") -> "Facts":
+        return msgspec.structs.replace(self, **msgspec.to_builtins(other))
+
+
+class Pause(Struct):
+    cause: str
+    where: str
+    count: int
+    seconds: float
+
+
+class Log(Struct):
+    buckets: list[Bucket] = []
+    disturbed: list[tuple[int, float, float]] = []  # Step, wall time and loader wait, in and just after windows.
+    pauses: list[Pause] = []
+
+
+class RankLog(Versioned):
+    step: str
+    rank: int
+    host: str
+    started: float
+    first_step_at: float
+    last_step_at: float
+    updated: float
+    steps: int
+    stalled: float  # In opening and closing windows.
+    log: Log
+    windows: list[tuple[str, int, int]] = []  # Name, first step and steps recorded.
+    facts: Facts = field(default_factory=Facts)
+
+
+class GpuSample(Struct, array_like=True):
+    busy: float | None  # Percent. None where the driver cannot say, as under MIG.
+    memory: int | None
+    watts: float | None
+    throttled: str
+
+
+class Sample(Struct, array_like=True):
+    time: float
+    cores: float
+    memory: int
+    read_rate: float
+    write_rate: float
+    gpus: list[GpuSample]
+
+
+class Samples(Versioned):
+    node: str
+    cpus: int = 0
+    gpus: list[str] = []
+    points: list[Sample] = []
+
+
+class RankStacks(Struct):
+    step: str
+    rank: int
+    host: str
+    steps: int
+    step_age: float
+    threads: list[list[Frame]]  # The training thread first; in each, the innermost frame first.
+    where: str
+    stale: bool = False
+
+
+class Stacks(Versioned):
+    taken: float
+    stalled: bool
+    ranks: list[RankStacks]
+
+
+class Ask(Versioned):
+    """A request to a running job: for fresh progress and stacks, and with `first`, for a window."""
+
+    kind: Literal["look", "asked", "slowdown"]
+    made: float
+    step: str = ""
+    first: int = 0
+    spec: str = ""

@@ -1,0 +1,152 @@
+"""A run's state is stored nowhere: it is derived from its nodes' manifests on each reading."""
+
+import time
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+from .. import _layout, _slurm
+from .._errors import Unreadable
+from .._files import names_in
+from .._layout import RunFolder
+from .records import Manifest, RankEntry, RunInfo, load
+
+MISSED_BEATS = 6
+OPEN_STATES = ("pending", "running", "collecting")
+_ASK_ADMIN = "if the node comes back, its agent ships what it holds; else ask your admin to run `profagent doctor` there"
+_PREFERENCE = ("captured", "partial", "pending", "missing", "skipped")
+
+
+def step_order(step: str) -> tuple[int, str]:
+    return len(step.partition("~")[0]), step
+
+
+@dataclass
+class Run:
+    folder: RunFolder
+    info: RunInfo
+    manifests: list[Manifest]
+    damaged: list[str]
+    now: float
+
+    @classmethod
+    def open(cls, folder: RunFolder) -> "Run":
+        manifests, damaged = [], []
+        for name in names_in(folder / _layout.NODES):
+            try:
+                manifests.append(load(folder / _layout.NODES / name, Manifest))
+            except (Unreadable, OSError) as error:
+                damaged.append(str(error))
+        return cls(folder, load(folder.info, RunInfo), manifests, damaged, time.time())
+
+    @property
+    def job(self) -> str:
+        return next((each.alias for each in self.manifests if each.alias), self.info.job)
+
+    @property
+    def name(self) -> str:
+        return next((each.name for each in self.manifests if each.name), "")
+
+    @property
+    def rejected(self) -> str | None:
+        """A node can refuse by itself, for lack of space; the run is rejected only where none took it."""
+        used = [each for each in self.manifests if each.state != "unused"]
+        return used[0].rejected if used and all(each.rejected for each in used) else None
+
+    def _state_of(self, manifest: Manifest) -> str:
+        silent = self.now - manifest.heartbeat > MISSED_BEATS * manifest.interval
+        if silent and manifest.state in OPEN_STATES:
+            return "done" if manifest.final else "lost"
+        return manifest.state
+
+    @cached_property
+    def nodes(self) -> dict[str, str]:
+        states: dict[str, str] = {}
+        for manifest in self.manifests:
+            if states.get(manifest.node, "done") in ("done", "unused"):
+                states[manifest.node] = self._state_of(manifest)
+        # A node that has not spoken may see its first step later, or only its epilog.
+        patience = max((each.heartbeat + MISSED_BEATS * each.interval for each in self.manifests), default=0)
+        absent = "pending" if self.now < max(patience, self.info.started + 5) else "lost"
+        return {node: absent for node in _slurm.expand_hosts(self.info.nodelist)} | states
+
+    @property
+    def is_open(self) -> bool:
+        return any(state in OPEN_STATES for state in self.nodes.values())
+
+    @cached_property
+    def ranks(self) -> list[RankEntry]:
+        by_step: dict[str, list[RankEntry]] = defaultdict(list)
+        for manifest in self.manifests:
+            lost = self._state_of(manifest) == "lost"
+            for entry in manifest.ranks:
+                by_step[entry.step].append(_on_lost_node(entry) if lost else entry)
+        working = {step for step, entries in by_step.items() if any(e.trained or e.windows for e in entries)}
+        # Beside a step that trains, a `srun cp` or the batch script itself is no missing rank.
+        if not working:
+            working = set(by_step) - {"batch", "interactive"} or set(by_step)
+        elif self.is_open:
+            working |= {step for step, entries in by_step.items() if step.isdigit() and any(e.live for e in entries)}
+        return [entry for step in sorted(working, key=step_order) for entry in self._fill(step, by_step[step])]
+
+    @cached_property
+    def other_steps(self) -> dict[str, str]:
+        """Numbered steps that gave nothing beside one that did, and why."""
+        listed = {entry.step for entry in self.ranks}
+        entries = [entry for manifest in self.manifests for entry in manifest.ranks]
+        return {e.step: e.reason for e in entries if e.step not in listed and e.step.isdigit() and e.reason}
+
+    def _fill(self, step: str, entries: list[RankEntry]) -> list[RankEntry]:
+        world = max(entry.world for entry in entries)
+        best: dict[int, RankEntry] = {}
+        for entry in sorted(entries, key=lambda each: (_PREFERENCE.index(each.state), not each.trained)):
+            # A launcher that has only its task's number is not the rank of that number.
+            if entry.trained or entry.windows or entry.world == world:
+                best.setdefault(entry.rank, entry)
+        absent = [rank for rank in range(world) if rank not in best]
+        if "~" in step and not any(entry.trained for entry in entries):
+            absent = []
+        lost = [node for node, state in self.nodes.items() if state == "lost"]
+        refusals = [f"{each.node}: {each.rejected}" for each in self.manifests if each.rejected]
+        for rank in absent:
+            entry = best[rank] = RankEntry(step, rank, None, "pending" if self.is_open else "missing", world=world)
+            if lost:
+                entry.host = lost[0] if len(lost) == 1 else None
+                entry.state, entry.fix = "missing", _ASK_ADMIN
+                entry.reason = f"node lost: nothing arrived from {', '.join(lost[:8])}"
+            elif not self.is_open:
+                entry.reason = refusals[0] if refusals else "no process with this rank loaded the probe"
+                entry.fix = "see the job's output: the rank may have failed to start, or lost its environment"
+        return [best[rank] for rank in sorted(best)]
+
+    @cached_property
+    def state(self) -> str:
+        nodes = set(self.nodes.values())
+        if self.rejected:
+            return "rejected"
+        if self.is_open:
+            return "running" if "running" in nodes else "collecting" if self.manifests else "pending"
+        ranks = {entry.state for entry in self.ranks}
+        if ranks & {"captured", "partial"} or any(e.state == "skipped" and e.trained for e in self.ranks):
+            return "partial" if ranks & {"partial", "missing"} or "lost" in nodes or self.damaged else "complete"
+        return "lost" if "lost" in nodes or self.damaged else "empty"
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [note for manifest in self.manifests for note in manifest.notes] + self.damaged
+        notes += [f"step {step} is not listed: {reason}" for step, reason in self.other_steps.items()][:8]
+        if self.manifests and all(manifest.state == "unused" for manifest in self.manifests):
+            notes.append(
+                "no node's prolog saw the request: the job started no step, its comment was set after it began, "
+                "or Slurm skipped the prolog on a quick requeue"
+            )
+        if self.folder.pruned.exists():
+            notes.append("the traces were removed by the site's retention; the summaries and the report remain")
+        return list(dict.fromkeys(notes))
+
+
+def _on_lost_node(entry: RankEntry) -> RankEntry:
+    if entry.state != "pending":
+        return entry
+    reason = f"node lost: {entry.host} stopped reporting"
+    return RankEntry(entry.step, entry.rank, entry.host, "missing", reason, _ASK_ADMIN, entry.world, entry.trained)

@@ -1,0 +1,126 @@
+"""Writing to a run's folder from many nodes at once, without locks. Runs with the owner's ids."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from itertools import count
+from pathlib import Path
+from typing import BinaryIO
+
+from .. import _layout, _slurm
+from .._errors import Unreadable
+from .._files import SHARED, create, sync_folder, try_json, write_json
+from .._layout import RunFolder
+from .homes import folder_names
+from .records import FileEntry, Manifest, RunInfo, safe_name
+
+
+def make_folder(path: Path) -> None:
+    if not path.is_dir():
+        make_folder(path.parent)
+        path.mkdir(0o750, exist_ok=True)
+
+
+def manifest_path(folder: RunFolder, part: str) -> Path:
+    return folder / _layout.NODES / f"{safe_name(part)}.json"
+
+
+def join(home: Path, info: RunInfo, part: str, token: str, *, unused: bool) -> RunFolder:
+    """Finds or makes the folder that every node of this run arrives at.
+
+    Slurm 22.05 tells the hooks no start time. So a folder is this run's unless it shows otherwise: by other nodes,
+    another start time, or an earlier visit of this very node.
+    """
+    parent = home / safe_name(info.cluster)
+    if unused and info.attempt:  # The epilog of a requeued job already sees the next attempt's number.
+        earlier = RunFolder(parent / next(folder_names(info.job, info.attempt - 1)))
+        known = try_json(earlier.info, RunInfo)
+        visit = try_json(manifest_path(earlier, part), Manifest)
+        if known and part in _slurm.expand_hosts(known.nodelist) and (visit is None or visit.token == token):
+            return earlier
+    for name in folder_names(info.job, info.attempt):
+        folder = RunFolder(parent / name)
+        make_folder(folder / _layout.NODES)
+        if not folder.info.exists():
+            with suppress(FileExistsError):
+                write_json(folder.info, info, sync=True, replace=False)
+                os.utime(folder.info, (info.started, info.started))  # Listings sort by it.
+        known, visit = try_json(folder.info, RunInfo), try_json(manifest_path(folder, part), Manifest)
+        if visit is not None and visit.token == token:
+            break
+        if known and known.nodelist == info.nodelist and (visit is None or visit.state == "unused"):
+            starts = {known.slurm_start, info.slurm_start} - {""}
+            if len(starts) < 2 or unused:
+                break
+    return folder
+
+
+def add_alias(folder: RunFolder, alias: str, attempt: int) -> None:
+    for name in folder_names(alias, attempt):
+        if _link_or_match(folder.path.with_name(name), folder.path.name):
+            return
+
+
+def _link_or_match(path: Path, target: str) -> bool:
+    """Making a symlink is atomic on every shared file system, and sets its content in the same step."""
+    try:
+        path.symlink_to(target)
+    except FileExistsError:
+        return os.readlink(path) == target
+    return True
+
+
+def claim(folder: RunFolder, name: str, holder: str) -> bool:
+    make_folder(folder / _layout.CLAIMS)
+    return _link_or_match(folder / _layout.CLAIMS / name, holder)
+
+
+def claim_label(folder: RunFolder, step: str, rank: int, holder: str) -> str:
+    """A second program with the same rank in one step becomes STEP~2, so neither displaces the other."""
+    labels = (step if number == 1 else f"{step}~{number}" for number in count(1))
+    return next(label for label in labels if claim(folder, f"{label}.rank{rank}", holder))
+
+
+def checksum(file: BinaryIO) -> str:
+    digest = hashlib.sha256()
+    while block := file.read(1 << 20):
+        digest.update(block)
+    return digest.hexdigest()
+
+
+class _Checksummed:
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.digest = file, hashlib.sha256()
+
+    def write(self, data: bytes) -> int:
+        self.digest.update(data)
+        return self.file.write(data)
+
+    def flush(self) -> None:
+        self.file.flush()
+
+
+def store(folder: RunFolder, relative: str, write: Callable[[BinaryIO], object], mode: int = SHARED) -> FileEntry:
+    """The file appears only once it is synced and reads back as it was written. Storing it again replaces it."""
+    target = folder / relative
+    draft = folder / _layout.DRAFTS / hashlib.sha256(relative.encode()).hexdigest()[:24]
+    make_folder(draft.parent)
+    try:
+        with create(draft, mode) as file:
+            written = _Checksummed(file)
+            write(written)  # type: ignore[arg-type]
+            file.flush()
+            os.fsync(file.fileno())
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        with draft.open("rb") as file:
+            entry = FileEntry(relative, os.fstat(file.fileno()).st_size, checksum(file))
+        if entry.sha256 != written.digest.hexdigest():
+            raise OSError(f"{relative} did not read back as it was written")
+        make_folder(target.parent)
+        draft.replace(target)
+    except (OSError, Unreadable, MemoryError):
+        draft.unlink(missing_ok=True)
+        raise
+    sync_folder(target.parent)
+    return entry

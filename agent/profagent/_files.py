@@ -1,0 +1,89 @@
+"""Reading files that someone else may have tampered with, and writing files that appear whole or not at all."""
+
+import os
+import stat
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO, TypeVar
+
+import msgspec
+
+from ._errors import Unreadable
+
+T = TypeVar("T")
+
+MAX_JSON_BYTES = 64 << 20
+SHARED, PRIVATE = 0o640, 0o600
+
+
+def open_regular(path: Path, *, own: bool = False) -> BinaryIO:
+    """Never blocks on a FIFO. With `own`, also refuses symlinks, and hard links to other users' files."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | (os.O_NOFOLLOW if own else 0))
+    status = os.fstat(descriptor)
+    if not stat.S_ISREG(status.st_mode) or (own and status.st_uid != os.geteuid()):
+        os.close(descriptor)
+        raise Unreadable(f"{path} is not a regular file" + (" of the job's owner" if own else ""))
+    return os.fdopen(descriptor, "rb")
+
+
+def read_small(path: Path) -> bytes:
+    with open_regular(path) as file:
+        if os.fstat(file.fileno()).st_size > MAX_JSON_BYTES:
+            raise Unreadable(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+        return file.read()
+
+
+def read_json(path: Path, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(read_small(path), type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Unreadable(f"{path} is damaged: {error}") from None
+
+
+def try_json(path: Path, kind: type[T]) -> T | None:
+    try:
+        return read_json(path, kind)
+    except (OSError, Unreadable):
+        return None
+
+
+def create(path: Path, mode: int) -> BinaryIO:
+    path.unlink(missing_ok=True)
+    return os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb")
+
+
+def sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_whole(path: Path, data: bytes, mode: int = SHARED, *, sync: bool = False, replace: bool = True) -> None:
+    """Without `replace`, the first writer wins and the others get FileExistsError."""
+    draft = path.with_name(f".{os.urandom(6).hex()}.part")
+    try:
+        with create(draft, mode) as file:
+            file.write(data)
+            if sync:
+                file.flush()
+                os.fsync(file.fileno())
+        (os.replace if replace else os.link)(draft, path)
+    finally:
+        draft.unlink(missing_ok=True)
+    if sync:
+        sync_folder(path.parent)
+
+
+def write_json(path: Path, value: object, mode: int = SHARED, *, sync: bool = False, replace: bool = True) -> None:
+    write_whole(path, msgspec.json.encode(value), mode, sync=sync, replace=replace)
+
+
+def names_in(folder: Path, most: int | None = None) -> list[str]:
+    """Sorted names without drafts; empty where the folder is absent."""
+    try:
+        with os.scandir(folder) as entries:
+            return sorted(entry.name for entry in islice(entries, most) if not entry.name.startswith("."))
+    except (FileNotFoundError, NotADirectoryError):
+        return []

@@ -1,0 +1,102 @@
+"""Every path of a node, a run's spool and a run's archive folder."""
+
+import os
+import pwd
+from dataclasses import dataclass
+from pathlib import Path
+
+SHIPPED = Path(__file__).with_name("_shipped")
+PROBE_SOURCE = Path(__file__).with_name("_probe")
+TMP_NVIDIA = Path("/tmp/nvidia")
+
+# Fixed, because the hooks must find a job's run without reading the site file.
+RUNTIME = Path("/run/profagent")
+POLICY = RUNTIME / "policy"
+
+
+def pointer(job: str, node: str) -> Path:
+    """A symlink to the run's spool. The run lasts for as long as it points there, so a reboot ends it too."""
+    return RUNTIME / f"{job}@{node}"
+
+
+def agent_health() -> Path:
+    return RUNTIME / f"agent.{os.uname().nodename}.json"
+
+
+def data_home() -> Path:
+    return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "profagent"
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
+
+
+class NodeSpool:
+    """One run on one node. Root owns this folder, and never looks inside `owned`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.record = path / "record.json"
+        self.epilog_wait = path / "wait"
+        self.owned = path / "user"
+
+
+class Spool:
+    """The owner's part of a run's spool, which the task hook, the wrapper and the probe write to."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.plan = path / "plan.json"
+        self.hook_settings = path / "hook.sh"
+        self.probe = path / "probe"
+        self.tasks = path / "tasks"
+        self.seen = path / "seen"
+        self.processes = path / "processes"
+        self.wraps = path / "wraps"
+        self.requests = path / "requests"
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    path: Path
+
+    @property
+    def info(self) -> Path:
+        return self.path / "run.json"
+
+    @property
+    def report(self) -> Path:
+        return self.path / "report.html"
+
+    @property
+    def digest(self) -> Path:
+        return self.path / "digest.json"
+
+    @property
+    def pruned(self) -> Path:
+        return self.path / "pruned"
+
+    def __truediv__(self, relative: str) -> Path:
+        return self.path / relative
+
+
+# Folders of a run, as manifests name them.
+NODES, SUMMARIES, TIMELINES, LOGS, SAMPLES = "nodes", "summaries", "timelines", "steplogs", "samples"
+STACKS, REQUESTS, CLAIMS, FINISHED, DRAFTS = "stacks", "requests", "claims", "finished", ".drafts"
+ORIGINALS, TOOL_OUTPUT = "originals", "tools"
+
+
+def trace_name(rank: int, stamp_ms: int) -> str:
+    """TensorBoard needs WORKER.DIGITS.pt.trace.json.gz."""
+    return f"rank{rank}.{stamp_ms}.pt.trace.json.gz"
+
+
+def window_folder(step: str, window: str) -> str:
+    return f"step-{step}/{window}"
+
+
+def rank_file(folder: str, step: str, rank: int, window: str | None = None) -> str:
+    return f"{folder}/{step}.{window + '.' if window else ''}rank{rank}.json"

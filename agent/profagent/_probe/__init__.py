@@ -1,0 +1,88 @@
+"""The probe runs inside the job's interpreter: standard library only, Python 3.7 and up.
+
+Each run's spool gets its own copy, as `_profagent_probe`, so an upgrade cannot change it under a job. This module
+loads in every Python of the job; the others wait until torch is imported.
+"""
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Callable
+
+STARTED = time.time()
+
+
+class _AfterImport:
+    """A finder that finds nothing itself, and calls back once a wanted module has run."""
+
+    def __init__(self) -> None:
+        self.wanted: "dict[str, Callable[[Any], None]]" = {}  # noqa: UP037
+
+    def find_spec(self, name: str, path: "Any" = None, target: "Any" = None) -> "Any":
+        if name not in self.wanted:
+            return None
+        try:
+            for finder in sys.meta_path:
+                spec = None if finder is self else finder.find_spec(name, path, target)
+                if spec is not None:
+                    self._call_back_from(spec.loader)
+                    return spec
+        except Exception:
+            pass
+        return None
+
+    def _call_back_from(self, loader: "Any") -> None:
+        execute = loader.exec_module
+
+        def exec_module(module: "Any") -> None:
+            execute(module)
+            vars(loader).pop("exec_module", None)
+            try:
+                self.wanted.pop(module.__name__)(module)
+            except Exception:
+                pass
+
+        loader.exec_module = exec_module
+
+
+_finder = _AfterImport()
+
+
+def after_import(name: str, callback: "Callable[[Any], None]") -> None:
+    if name in sys.modules:
+        callback(sys.modules[name])
+    else:
+        _finder.wanted[name] = callback
+
+
+def _attach(torch: "Any") -> None:
+    from . import hooks
+
+    hooks.attach(torch)
+
+
+def _first_to_create(path: str) -> bool:
+    try:
+        os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
+    except OSError:
+        return False
+    return True
+
+
+def start() -> None:
+    spool = os.environ.get("PROFAGENT_SPOOL")
+    if not spool or _finder in sys.meta_path:
+        return
+    _first_to_create(spool + "/seen/" + os.environ["PROFAGENT_TASK"])
+    # A TaskProlog can neither write to the job's stderr nor wrap a rank, so it leaves both to us.
+    if "PROFAGENT_NOTICE" in os.environ and _first_to_create(spool + "/said"):
+        os.write(2, os.fsencode(os.environ["PROFAGENT_NOTICE"] + "\n"))
+    if "PROFAGENT_WRAPPER" in os.environ and "PROFAGENT_WRAP" not in os.environ:
+        from . import restart
+
+        restart.under_wrapper()
+    sys.meta_path.insert(0, _finder)
+    after_import("torch", _attach)

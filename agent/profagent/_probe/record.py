@@ -1,0 +1,58 @@
+"""This process's folder in the spool: state.json, a lock that shows it is alive, and its traces."""
+
+from __future__ import annotations
+
+import fcntl
+import json
+import os
+import shutil
+import threading
+import time
+from typing import Any
+
+FORMAT = 1
+
+
+class Record:
+    def __init__(self, spool: str, started: float) -> None:
+        self.folder = os.path.join(spool, "processes", f"{time.time_ns()}-{os.getpid()}")
+        os.mkdir(self.folder, 0o700)
+        self.alive = os.open(self.folder + "/alive", os.O_WRONLY | os.O_CREAT, 0o600)
+        fcntl.lockf(self.alive, fcntl.LOCK_EX)  # Unlike flock, a forked child does not inherit it.
+        self.lock = threading.RLock()
+        self.state: dict[str, Any] = {
+            "format": FORMAT,
+            "pid": os.getpid(),
+            "task": os.environ["PROFAGENT_TASK"],
+            "wrap": os.environ.get("PROFAGENT_WRAP", ""),
+            "started": started,
+            "windows": [],
+            "facts": {},
+        }
+
+    def trace_path(self, window: str) -> str:
+        return f"{self.folder}/{window}.json"
+
+    def write(self) -> None:
+        with self.lock:
+            self.state["updated"] = time.time()
+            data = json.dumps(self.state, ensure_ascii=False).encode("utf-8", "replace")
+            try:
+                with open(self.folder + "/.state", "wb") as file:
+                    file.write(data)
+                os.replace(self.folder + "/.state", self.folder + "/state.json")
+            except OSError:
+                pass  # The spool is full or gone. The next write tries again.
+
+    def has_room(self, most_bytes: float, least_free: float) -> bool:
+        waiting = 0
+        for entry in os.scandir(self.folder):
+            try:
+                waiting += entry.stat().st_size
+            except FileNotFoundError:
+                pass  # Shipped just now.
+        return waiting < most_bytes and shutil.disk_usage(self.folder).free >= least_free
+
+    def remove(self) -> None:
+        with self.lock:
+            shutil.rmtree(self.folder, ignore_errors=True)

@@ -1,0 +1,113 @@
+"""Each step's wall time and loader wait, in bounded space. Times are in seconds, and steps count from 1."""
+
+from __future__ import annotations
+
+from statistics import median
+from typing import Any, NamedTuple
+
+MAX_BUCKETS = 256
+MAX_PLACES = 32
+WARM_UP_STEPS = 3
+NEIGHBOURS = 8
+LEAST_PAUSE = 0.1
+
+
+class Bucket(NamedTuple):
+    """Sums over the steps from `first` on that profiling did not disturb."""
+
+    first: int
+    steps: int
+    wall: float
+    loader: float
+    paused: float
+
+    @property
+    def step_time(self) -> float:
+        return (self.wall - self.paused) / self.steps
+
+
+class StepLog:
+    def __init__(self) -> None:
+        # The training thread only appends to `tail`; the watcher thread does the rest.
+        self.tail: list[tuple[float, float]] = []
+        self.folded = 0
+        self.before: list[float] = []
+        self.width = 1
+        self.buckets: list[Bucket] = []
+        self.profiled_ranges: list[tuple[int, int]] = []
+        self.disturbed: list[tuple[int, float, float]] = []
+        self.sightings: dict[int, list[tuple[str, str]]] = {}
+        self.pauses: dict[tuple[str, str], list[float]] = {}
+
+    def fold(self, everything: bool = False) -> None:
+        """Moves steps into buckets. The newest wait for their neighbours, which tell a pause from a new pace."""
+        tail = self.tail[:]
+        ready = len(tail) if everything else max(0, len(tail) - NEIGHBOURS)
+        busy = self.before + [wall - loader for wall, loader in tail]
+        offset = len(self.before)
+        for index in range(ready):
+            wall, loader = tail[index]
+            step = self.folded + index + 1
+            if step == 1:
+                continue  # It has no clear beginning, so it counts as start-up.
+            excess = 0.0
+            if wall - loader > LEAST_PAUSE:
+                at = offset + index
+                usual = median(busy[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1])
+                excess = busy[at] - usual if busy[at] > max(2 * usual, usual + LEAST_PAUSE) else 0.0
+            self._add(step, wall, loader, excess)
+        self.before = busy[: offset + ready][-NEIGHBOURS:]
+        self.folded += ready
+        del self.tail[:ready]
+        self.sightings = {step: seen for step, seen in self.sightings.items() if step > self.folded}
+
+    def _add(self, step: int, wall: float, loader: float, excess: float) -> None:
+        # The step after a window waits for the slowest rank's export.
+        disturbed = any(first <= step <= last + 1 for first, last in self.profiled_ranges)
+        if excess:
+            seen = self.sightings.get(step) or [("", "")]
+            cause, where = max(seen, key=seen.count)
+            if disturbed and not cause:
+                excess = 0.0
+            else:
+                self._pause("warm-up" if step <= WARM_UP_STEPS and cause != "checkpoint" else cause, where, excess)
+        if disturbed:
+            self.disturbed.append((step, wall - excess, loader))
+            return
+        self._merge(self.buckets, Bucket(step, 1, wall, loader, excess))
+        if len(self.buckets) > MAX_BUCKETS:
+            self.width *= 2
+            narrow, self.buckets = self.buckets, []
+            for bucket in narrow:
+                self._merge(self.buckets, bucket)
+
+    def _merge(self, buckets: list[Bucket], new: Bucket) -> None:
+        if buckets and buckets[-1].first // self.width == new.first // self.width:
+            first, steps, wall, loader, paused = buckets[-1]
+            buckets[-1] = Bucket(first, steps + new.steps, wall + new.wall, loader + new.loader, paused + new.paused)
+        else:
+            buckets.append(new)
+
+    def _pause(self, cause: str, where: str, seconds: float) -> None:
+        if (cause, where) not in self.pauses and len(self.pauses) >= MAX_PLACES:
+            where = ""
+        total = self.pauses.setdefault((cause, where), [0, 0.0])
+        total[0] += 1
+        total[1] += seconds
+
+    def settled(self) -> dict[str, Any]:
+        """The log as it would be if the job ended now."""
+        self.fold()
+        end = StepLog()
+        for name, value in vars(self).items():
+            setattr(end, name, value.copy() if isinstance(value, (list, dict)) else value)
+        end.pauses = {place: total[:] for place, total in self.pauses.items()}
+        end.fold(everything=True)
+        return {
+            "buckets": [(b.first, b.steps, round(b.wall, 6), round(b.loader, 6), round(b.paused, 6)) for b in end.buckets],
+            "disturbed": [(step, round(wall, 6), round(loader, 6)) for step, wall, loader in end.disturbed],
+            "pauses": [
+                {"cause": cause, "where": where, "count": int(times), "seconds": round(seconds, 4)}
+                for (cause, where), (times, seconds) in end.pauses.items()
+            ],
+        }

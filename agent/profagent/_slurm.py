@@ -1,0 +1,103 @@
+"""Asking Slurm. Only user commands and `doctor` do; hooks and the agent never."""
+
+import importlib.util
+import re
+import subprocess
+import sys
+from itertools import islice, product
+
+import msgspec
+
+MAX_HOSTS = 100_000
+_TIMEOUT = 20
+_ACTIVE = ("RUNNING", "CONFIGURING", "SUSPENDED")
+
+# A child, because importing pyslurm can end the interpreter. It exits 3 on another Slurm release than its own.
+_PYSLURM = """
+import json, sys
+import pyslurm
+if pyslurm.__version__.split(".")[:2] != [str(int(part)) for part in sys.argv[2].split(".")[:2]]:
+    sys.exit(3)
+job = pyslurm.Job.load(int(sys.argv[1]))
+print(json.dumps({"state": job.state, "comment": job.comment or "", "uid": job.user_id}))
+"""
+
+
+class Job(msgspec.Struct):
+    state: str
+    comment: str
+    uid: int
+
+    @property
+    def waiting(self) -> bool:
+        return self.state in ("PENDING", "REQUEUED")
+
+    @property
+    def active(self) -> bool:
+        return self.state in _ACTIVE
+
+
+def _output(*command: str) -> str | None:
+    try:
+        done = subprocess.run(
+            command, capture_output=True, errors="replace", timeout=_TIMEOUT, stdin=subprocess.DEVNULL
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return done.stdout if done.returncode == 0 else None
+
+
+def job(job_id: str) -> Job | None:
+    """None where Slurm is absent, silent, or has forgotten the job."""
+    if not re.fullmatch(r"[0-9]+([_+][0-9]+)?", job_id):
+        return None
+    return job_from_pyslurm(job_id) or job_from_commands(job_id)
+
+
+def job_from_pyslurm(job_id: str) -> Job | None:
+    if not job_id.isdigit() or importlib.util.find_spec("pyslurm") is None or not (release := version()):
+        return None
+    answer = _output(sys.executable, "-c", _PYSLURM, job_id, release)
+    return msgspec.json.decode(answer, type=Job) if answer else None
+
+
+def job_from_commands(job_id: str) -> Job | None:
+    answer = _output("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T %U %k")
+    if not answer:
+        return None
+    state, uid, comment = answer.split("\n")[0].split(" ", 2)
+    return Job(state, "" if comment == "(null)" else comment, int(uid))
+
+
+def version() -> str | None:
+    answer = _output("scontrol", "--version")
+    return answer.split()[-1] if answer else None
+
+
+def settings() -> dict[str, list[str]] | None:
+    """Slurm's running configuration. Newer releases list each prolog as Prolog[N]."""
+    answer = _output("scontrol", "show", "config")
+    if answer is None:
+        return None
+    found: dict[str, list[str]] = {}
+    for key, value in re.findall(r"^(\w+)(?:\[\d+\])? *= (.*)$", answer, re.MULTILINE):
+        found.setdefault(key, []).extend([] if value == "(null)" else [value.strip()])
+    return found
+
+
+def expand_hosts(hostlist: str) -> list[str]:
+    """'n[01-02,5],gpu' gives n01, n02, n5 and gpu."""
+    hosts: list[str] = []
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hostlist):
+        parts = re.split(r"\[([^\]]*)\]", pattern)
+        choices = [_numbers(part) if index % 2 else [part] for index, part in enumerate(parts)]
+        hosts += islice(map("".join, product(*choices)), MAX_HOSTS - len(hosts))
+    return hosts
+
+
+def _numbers(ranges: str) -> list[str]:
+    return [
+        str(number).zfill(len(low))
+        for low, high in re.findall(r"([0-9]{1,18})(?:-([0-9]{1,18}))?", ranges)
+        for number in range(int(low), int(high or low) + 1)[:MAX_HOSTS]
+    ]

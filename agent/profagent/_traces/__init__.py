@@ -1,0 +1,17 @@
+"""A reader per format, each giving the same table of events."""
+
+from pathlib import Path
+
+from .._files import open_regular
+from . import cupti, kineto
+from .table import Trace
+
+
+def is_database(path: Path) -> bool:
+    with open_regular(path) as file:
+        return file.read(16) == b"SQLite format 3\0"
+
+
+def read(path: Path) -> list[Trace]:
+    """One trace per process in the file."""
+    return cupti.read(path) if is_database(path) else [kineto.read(path)]
