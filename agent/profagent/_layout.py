@@ -12,11 +12,19 @@ TMP_NVIDIA = Path("/tmp/nvidia")
 # Fixed, because the hooks must find a job's run without reading the site file.
 RUNTIME = Path("/run/profagent")
 POLICY = RUNTIME / "policy"
+HOOK_FAULT = RUNTIME / "last-hook-output"
 
 
 def pointer(job: str, node: str) -> Path:
     """A symlink to the run's spool. The run lasts for as long as it points there, so a reboot ends it too."""
     return RUNTIME / f"{job}@{node}"
+
+
+def points_at(link: Path, target: Path) -> bool:
+    try:
+        return link.readlink() == target
+    except FileNotFoundError:
+        return False
 
 
 def agent_health() -> Path:

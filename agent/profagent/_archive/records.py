@@ -69,7 +69,6 @@ class RankEntry(Struct, omit_defaults=True):
     steps: int = 0
     step_age: float | None = None
     step_seconds: float | None = None
-    next_free_step: int = 0
     where: str = ""
     live: bool = False
 
@@ -78,6 +77,12 @@ class FileEntry(Struct):
     path: str
     size: int
     sha256: str
+
+
+class Shipment(Struct, omit_defaults=True):
+    outcome: Literal["stored", "summarised", "empty", "refused"]
+    detail: str = ""
+    cut_off: bool = False
 
 
 class Manifest(Versioned):
@@ -96,7 +101,7 @@ class Manifest(Versioned):
     ranks: list[RankEntry] = []
     files: list[FileEntry] = []
     notes: list[str] = []
-    shipped: dict[str, str] = {}  # What came of each source in the spool; empty text for success.
+    shipped: dict[str, Shipment] = {}  # By source, so that a restarted collector ships nothing twice.
     answered: list[str] = []
 
 

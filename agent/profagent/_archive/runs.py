@@ -104,7 +104,7 @@ class Run:
             if entry.trained or entry.windows or entry.world == world:
                 best.setdefault(entry.rank, entry)
         absent = [rank for rank in range(world) if rank not in best]
-        if "~" in step and not any(entry.trained for entry in entries):
+        if "+" in self.job:  # A heterogeneous job's other ranks are in its other components' runs.
             absent = []
         lost = [node for node, state in self.nodes.items() if state == "lost"]
         refusals = [f"{each.node}: {each.rejected}" for each in self.manifests if each.rejected]

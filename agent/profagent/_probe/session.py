@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 import weakref
@@ -119,4 +120,4 @@ class Session:
             if self.windows.is_safe_moment():
                 self.windows.close(how)
         finally:
-            self.save(ended=how)
+            self.save(ended=how, crashed=hasattr(sys, "last_value"))

@@ -21,8 +21,7 @@ class Launch:
     output: Path  # An empty folder of this rank's own.
     name: str  # For its files; unique in the job step.
     request: Request
-    in_python: bool  # The probe will open and close the capture.
-    environment: dict[str, str]
+    by_steps: bool  # The probe opens and closes the capture. Otherwise it is whole, or for `seconds=`.
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,7 @@ class Tool:
     command: Callable[[Launch], list[str]] | None = None  # What goes before the rank's own command.
     environment: Mapping[str, str] = field(default_factory=dict)
     warm_up: int = 4
+    shares_tmpdir: bool = False  # The tool always gets a TMPDIR of its own; with this, the rank gets it too.
     # The files that the event table is read from, and the command that makes such a file from a report.
     readable: str = ""
     reports: str = ""

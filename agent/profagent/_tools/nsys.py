@@ -7,14 +7,13 @@ from .base import Launch, Tool
 
 
 def _command(launch: Launch) -> list[str]:
-    request = launch.request
     command = [launch.program, "profile", f"--output={launch.output / launch.name}", "--trace=cuda,nvtx"]
     # By default nsys waits for the job's orphans, and kills the job when a capture ends.
     command += ["--sample=none", "--cpuctxsw=none", "--wait=primary", "--kill=none"]
-    if request.seconds and (not launch.in_python or (request.skip, request.steps) == (None, None)):
-        command.append(f"--duration={request.seconds}")
-    elif launch.in_python:
+    if launch.by_steps:
         command += ["--capture-range=nvtx", f"--nvtx-capture={CAPTURE_RANGE}", "--capture-range-end=repeat"]
+    elif launch.request.seconds:
+        command.append(f"--duration={launch.request.seconds}")
     return command + launch.extra
 
 

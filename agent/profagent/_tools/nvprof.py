@@ -23,7 +23,7 @@ def _command(launch: Launch) -> list[str]:
     if major >= 8:
         raise Refused(f"nvprof cannot profile a GPU of compute capability {major}.{minor}; use profile:nsys")
     command = [launch.program, "--profile-child-processes", "-f", "-o", f"{launch.output / launch.name}.%p.nvvp"]
-    if launch.in_python:
+    if launch.by_steps:
         command += ["--profile-from-start", "off"]
     elif launch.request.seconds:
         command += ["--timeout", str(launch.request.seconds)]

@@ -1,0 +1,210 @@
+"""Says of each rank on this node whether it was captured, and if not, why and what to do."""
+
+import time
+from dataclasses import dataclass
+from typing import Literal
+
+from .._archive.records import RankEntry, Shipment
+from .._request import Request, within
+from .._text import count
+from .spool import Contents, Process, Task, Window, Wrap
+
+State = Literal["pending", "captured", "partial", "skipped", "missing"]
+Account = tuple[State, str | None, str | None]
+
+_KEEP_PYTHONPATH = "append to PYTHONPATH instead of setting it, or run `profagent enable VENV` once"
+_NO_PROBE = {
+    "pythonpath": ("PYTHONPATH was overwritten, or Python ran with -I or -E, so the probe never loaded", _KEEP_PYTHONPATH),
+    "container": (
+        "Python ran in a container that cannot see the spool or lost the job's environment",
+        "with Apptainer, keep APPTAINER_BIND and drop --cleanenv and --containall; with pyxis, ask your admin for "
+        "profagent's enroot mounts and add --container-env=PYTHONPATH",
+    ),
+    "no-torch": ("Python ran, but never imported torch", "for other programs, use profile:nsys,seconds=30"),
+    "unknown": (
+        "no Python loaded the probe: the task ran no Python, or PYTHONPATH was overwritten",
+        _KEEP_PYTHONPATH + "; for other programs, use profile:nsys",
+    ),
+    "not-wrapped": (
+        "the rank could not be put under {tool}: the site has no SPANK plugin, or it ran in a batch script, under "
+        "--multi-prog or in a container",
+        "start it as `profagent run --profile {tool} -- COMMAND`",
+    ),
+}
+_STOOD_DOWN = {
+    "gave-way": (
+        "gave way to the script's own profiler, which exported no trace",
+        "remove the script's profiler, or have it call export_chrome_trace",
+    ),
+    "no-nvtx": ("this torch build has no NVTX, so no capture range could open", "pip install nvtx in the job's environment"),
+    "no-dlprof-module": (
+        "the job's Python cannot import nvidia_dlprof_pytorch_nvtx",
+        "install DLProf's PyTorch module there, or use profile:nsys",
+    ),
+    "cuda-graphs": ("a second capture is unsafe with CUDA graphs before CUDA 12.6", "ask for one window, with skip=N"),
+    "not-wrapped": _NO_PROBE["not-wrapped"],
+}
+_CUT_BY = {
+    "exit": "the job ended",
+    "sigterm": "the job was terminated",
+    "gave-way": "it gave way to the script's own profiler",
+    "graph-capture": "a CUDA graph capture began",
+    "fault": "the probe failed",
+}
+
+
+def source(process: Process, window: Window) -> str:
+    return f"{process.id}/{window.name}"
+
+
+@dataclass
+class Accountant:
+    contents: Contents
+    request: Request
+    first_step: int
+    node: str
+    shipped: dict[str, Shipment]
+    labels: dict[tuple[str, int], str]
+    sightings: dict[str, str]  # By task: why a Python that the sampler saw had no probe.
+    live_tasks: set[str]
+    over: bool
+
+    def ranks(self) -> list[RankEntry]:
+        contents = self.contents
+        by_task: dict[str, list[Process]] = {name: [] for name in (*contents.tasks, *(w.task for w in contents.wraps.values()))}
+        for process in contents.processes.values():
+            by_task.setdefault(process.task, []).append(process)
+        entries = []
+        for name, processes in by_task.items():
+            task = contents.tasks.get(name) or Task(name, {})
+            chosen = self._ranks_among(processes)
+            entries += [self._of_process(task, process) for process in chosen]
+            inside = {process.wrap for process in chosen}
+            bare = [wrap for wrap in contents.wraps.values() if wrap.task == name and wrap.id not in inside]
+            if not chosen:
+                entries += [self._of_wrap(task, wrap) for wrap in bare] or [self._of_task(task)]
+        return entries
+
+    def _ranks_among(self, processes: list[Process]) -> list[Process]:
+        """Launchers and helpers import torch too, but make no steps."""
+        working = [each for each in processes if each.steps or self._windows(each)]
+        taken = {each.rank for each in working}
+        numbered = {each.rank: each for each in reversed(processes) if each.declared and each.rank not in taken}
+        return [*working, *numbered.values()] or processes[:1]
+
+    def _windows(self, process: Process) -> list[tuple[Window, Shipment]]:
+        found = [(window, self.shipped.get(process.wrap or source(process, window))) for window in process.windows]
+        return [(w, shipment) for w, shipment in found if shipment and w.closed != "discarded" and shipment.outcome in ("stored", "summarised")]
+
+    def _entry(self, task: Task, holder: str, rank: int, account: Account) -> RankEntry:
+        state, reason, fix = account
+        if not within(self.request.ranks, rank) and state != "captured":
+            state, reason, fix = "skipped", "not among the request's ranks", None
+        reason, fix = (text and text.replace("{tool}", self.request.tool) for text in (reason, fix))
+        step = self.labels.get((holder, rank), task.step)
+        live = task.name in self.live_tasks and not self.over
+        return RankEntry(step, rank, self.node, state, reason, fix, 0 if "~" in step else task.world, live=live)
+
+    def _of_task(self, task: Task) -> RankEntry:
+        why = self.sightings.get(task.name) or ("no-torch" if task.name in self.contents.seen else "unknown")
+        if why == "unknown" and task.variables.get("container"):
+            why = "container"
+        elif why == "unknown" and task.variables.get("wrapper"):
+            why = "not-wrapped"
+        account: Account = ("missing", *_NO_PROBE[why])
+        if task.variables.get("left_out"):
+            account = "skipped", "not among the request's tasks", None
+        elif task.name in self.live_tasks and not self.over:
+            account = "pending", None, None
+        return self._entry(task, "", task.number, account)
+
+    def _of_wrap(self, task: Task, wrap: Wrap) -> RankEntry:
+        account = self._tool_trouble(wrap)
+        if account is None and self.shipped[wrap.id].outcome == "empty":
+            why = self.sightings.get(task.name) or ("no-torch" if task.name in self.contents.seen else "unknown")
+            account = self._no_output() if wrap.by_time else ("missing", *_NO_PROBE[why])
+        entry = self._entry(task, wrap.id, wrap.rank, account or ("captured", self.shipped[wrap.id].detail or None, None))
+        entry.windows = ["whole"] if entry.state == "captured" else []
+        return entry
+
+    def _tool_trouble(self, wrap: Wrap) -> Account | None:
+        if wrap.failure:
+            reason, _, fix = wrap.failure.partition("; ")
+            return "missing", f"ran unprofiled: {reason}", fix or None
+        shipment = self.shipped.get(wrap.id)
+        if shipment is None:
+            return "pending", None, None
+        return ("missing", shipment.detail, "ask for a shorter window") if shipment.outcome == "refused" else None
+
+    @staticmethod
+    def _no_output() -> Account:
+        return "missing", "{tool} wrote no output: it found no usable GPU, or was killed", "see tool.log under tools/ in the run's folder"
+
+    def _of_process(self, task: Task, process: Process) -> RankEntry:
+        entry = self._entry(task, process.id, process.rank, self._account(task, process))
+        if process.declared and process.world:
+            entry.world = process.world
+        entry.trained, entry.steps, entry.step_seconds = process.steps > 0, process.steps, process.step_seconds
+        entry.windows = [window.name for window, _ in self._windows(process)]
+        entry.live = entry.live or (process.alive and not self.over)
+        if process.alive and not self.over:
+            entry.step_age, entry.where = round(time.time() - (process.last_step_at or process.started), 2), process.where
+        return entry
+
+    def _account(self, task: Task, process: Process) -> Account:
+        wrap = self.contents.wraps.get(process.wrap)
+        if wrap and (trouble := self._tool_trouble(wrap)):
+            return trouble
+        if wrap and wrap.by_time and self.shipped[wrap.id].outcome != "empty":
+            return "captured", self.shipped[wrap.id].detail or None, None
+        windows = self._windows(process)
+        whole = [(w, s) for w, s in windows if not s.cut_off and (w.closed in ("steps", "time") or w.kind == "timed")]
+        if whole:
+            window, shipment = whole[-1]
+            if window.kind == "script":
+                return "captured", "gave way to the script's own profiler, whose traces are archived", None
+            if window.closed == "time" and window.kind != "timed":
+                return "captured", f"the window's time limit closed it after {count(window.done, 'step')}", "raise seconds="
+            return "captured", shipment.detail or None, None
+        unshipped = any(w.closed not in ("", "discarded") and source(process, w) not in self.shipped for w in process.windows)
+        waiting = process.alive or (unshipped and not wrap) or (not process.steps and task.name in self.live_tasks)
+        if waiting and not self.over:
+            return "pending", None, None
+        if windows:
+            window, shipment = windows[-1]
+            if shipment.cut_off:
+                return "partial", "killed while it wrote its trace; the whole events were saved", "run it again"
+            reason = f"{_CUT_BY.get(window.closed, 'it was killed')} after {window.done} of the window's {window.steps} steps"
+            return "partial", reason, "ask for an earlier or shorter window, with skip= and steps="
+        return self._without_trace(process, wrap)
+
+    def _without_trace(self, process: Process, wrap: Wrap | None) -> Account:
+        for window in process.windows:
+            shipment = self.shipped.get(source(process, window))
+            if shipment and shipment.outcome == "refused":
+                return "missing", shipment.detail, "ask for a shorter window, or ask your admin to look at the node"
+        if process.fault:
+            return "missing", f"the probe failed, and stood down: {process.fault}", "report this, with your torch version"
+        if process.stood_down in _STOOD_DOWN:
+            return "missing", *_STOOD_DOWN[process.stood_down]
+        if process.no_room:
+            return "missing", "the node's spool had no room for a trace", "ask your admin to run `profagent doctor` there"
+        if self.request.armed and process.steps:
+            return "skipped", "armed: only the step log was kept", "`profagent capture JOB` records a window while it runs"
+        if wrap and (process.windows or wrap.by_time):
+            return self._no_output()
+        if not process.ended:
+            how = "it outlived the job" if process.alive else "killed"
+            where = f", at {process.where}" if process.where else ""
+            return (
+                "missing",
+                f"{how} after {count(process.steps, 'step')}{where}, before it could save a window",
+                "see the job's output and `sacct` for a signal or a memory limit; skip= asks for an earlier window",
+            )
+        if not process.steps:
+            return "missing", "too few steps: it ended before any was recognised", "for a loop without an optimizer or a module, add seconds=N"
+        return (
+            "missing",
+            f"too few steps: it made {process.steps}, and the window opens at step {self.first_step}",
+            f"add skip={min(1, process.steps - 1)},steps={max(1, min(5, process.steps - 1))} to the request",
+        )

@@ -1,0 +1,223 @@
+"""Follows one run on one node, from its prolog until its spool is empty. It can be killed at any point."""
+
+import os
+import subprocess
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from .. import _layout, _slurm
+from .._archive import writer
+from .._archive.records import Samples
+from .._errors import Unreadable
+from .._files import names_in, try_json, write_json
+from .._layout import RunFolder, Spool
+from . import leftovers, plan
+from .accounting import Accountant
+from .assignment import Assignment, Progress
+from .dispatch import Dispatcher
+from .live import Live
+from .sampling import Sampler
+from .spool import Contents
+from .visit import Visit
+from .worker import Worker
+
+CYCLE_SECONDS = 0.5
+PROGRESS_SECONDS = 5
+SAMPLES_SECONDS = 60
+MAX_BACK_OFF = 60
+NOTIFY_SECONDS = 30
+
+
+def collect(assignment: Assignment, wait_for_end: Callable[[float], bool], tell: Callable[[Progress], None]) -> RunFolder:
+    """Rides out a failing archive while the job runs. After its end, OSError leaves the retry to the caller."""
+    contents = Contents(Spool(Path(assignment.spool)), assignment.site.limits.files)
+    back_off = 1
+    while True:
+        try:
+            contents.refresh()
+            tell(_backlog(contents))
+            return _Collector(assignment, contents, wait_for_end, tell).run()
+        except OSError as error:
+            progress = _backlog(contents)
+            progress.trouble = str(error)
+            tell(progress)
+            if wait_for_end(0):
+                if assignment.record.scratch and not contents.anyone_alive and not contents.wraps:
+                    leftovers.empty(Path(assignment.record.scratch))  # The next job needs the disk, archive or no.
+                raise
+            wait_for_end(back_off)
+            back_off = min(2 * back_off, MAX_BACK_OFF)
+
+
+def _backlog(contents: Contents) -> Progress:
+    paths = [contents.trace_file(process, window) for process in contents.processes.values() for window in process.windows]
+    paths += [path for wrap in contents.wraps for path in (contents.spool.wraps / wrap).glob("output/*")]
+    progress = Progress()
+    for path in filter(None, paths):
+        with suppress(OSError):
+            status = path.lstat()
+            progress.backlog_bytes += status.st_size
+            progress.oldest = min(progress.oldest or status.st_mtime, status.st_mtime)
+    return progress
+
+
+class _Collector:
+    def __init__(
+        self, assignment: Assignment, contents: Contents, wait_for_end: Callable[[float], bool], tell: Callable[[Progress], None]
+    ) -> None:
+        self.record, self.site = assignment.record, assignment.site
+        self.contents, self.wait_for_end, self.tell = contents, wait_for_end, tell
+        visit = self.visit = Visit(assignment, contents)
+        self.manifest, self.folder = visit.manifest, visit.folder
+        self.samples_file = self.folder / _layout.SAMPLES / visit.path.name
+        self.sampler = Sampler(contents, try_json(self.samples_file, Samples) or Samples(node=self.record.node))
+        self.live = Live(contents, self.manifest, self.folder, visit.request, self.site, self.record.part)
+        self.worker = Worker(self.site.limits, self._keep_up)
+        self.dispatcher = Dispatcher(visit, self.worker, self._commit)
+        self.over = False
+        self.told = self.sampled = time.time()
+        self.shown: object = None
+
+    def run(self) -> RunFolder:
+        try:
+            if not self.manifest.final:
+                self._follow()
+                self._finish_shipping()
+            if self.manifest.state not in ("done", "unused"):
+                headline = self._report()
+                self._clean()
+                self.manifest.state = "unused" if self.record.unused else "done"
+                self.visit.save(sync=True)
+                self._notify(headline)
+            else:
+                self._clean()
+            self._tell()
+        finally:
+            self.worker.stop()
+        return self.folder
+
+    def _follow(self) -> None:
+        deadline = None
+        while True:
+            if self.wait_for_end(0):
+                self.manifest.state = "collecting"
+                deadline = deadline or time.time() + self.site.timing.linger
+            self.contents.refresh()
+            # The epilog can run while the job's processes still write.
+            if deadline and (not self.contents.anyone_alive or time.time() > deadline):
+                return
+            self._keep_up()
+            self.dispatcher.ship(over=False)
+            self.worker.stop(only_if_idle=True)
+            if deadline:
+                time.sleep(0.1)
+            else:
+                self.wait_for_end(CYCLE_SECONDS)
+
+    def _keep_up(self) -> None:
+        """Everything that must go on during a long copy too."""
+        now, manifest = time.time(), self.manifest
+        asked = False
+        if not self.over and not manifest.final:
+            self.contents.refresh()
+            self.sampler.sample(self.visit.gpus)
+            self._account()
+            asked = not manifest.rejected and self.live.attend()
+        shown = manifest.state, manifest.alias, [(each.step, each.rank, each.state, each.trained) for each in manifest.ranks]
+        if asked or now - manifest.heartbeat >= manifest.interval or (shown != self.shown and now - manifest.heartbeat >= 1):
+            self.shown = shown
+            self.visit.save()
+        if now - self.sampled > SAMPLES_SECONDS:
+            self._save_samples()
+        if now - self.told > PROGRESS_SECONDS:
+            self._tell()
+
+    def _tell(self) -> None:
+        progress = _backlog(self.contents)
+        progress.shipped_bytes, self.dispatcher.shipped_bytes = self.dispatcher.shipped_bytes, 0
+        self.told = time.time()
+        self.tell(progress)
+
+    def _account(self) -> None:
+        visit = self.visit
+        visit.describe_job()
+        windows = plan.windows(visit.request, self.site.limits)
+        self.manifest.ranks = Accountant(
+            self.contents,
+            visit.request,
+            windows[0]["first"] if windows else 0,
+            self.record.node,
+            self.manifest.shipped,
+            visit.labels,
+            self.sampler.sightings,
+            set(self.sampler.live_tasks()),
+            self.over,
+        ).ranks()
+
+    def _commit(self) -> None:
+        self._account()
+        self.visit.save(sync=True)
+
+    def _save_samples(self) -> None:
+        self.sampled = time.time()
+        if self.sampler.samples.points:
+            writer.make_folder(self.samples_file.parent)
+            write_json(self.samples_file, self.sampler.samples)
+
+    def _finish_shipping(self) -> None:
+        self.over = True
+        self.dispatcher.ship(over=True)
+        self.live.at_end()
+        self._save_samples()
+        if self.contents.overflowed:
+            self.visit.note(f"the spool held more than the limit of {self.site.limits.files} files; the rest were not read")
+        if uncopied := sum(each.uncopied for each in self.contents.processes.values()):
+            self.visit.note(f"{uncopied} of the script's own traces were past the site's limits, and stay only where it wrote them")
+        self._account()
+        self.manifest.final = True
+        self.visit.save(sync=True)
+
+    def _report(self) -> str | None:
+        """Gives the headline on the node that finishes last.
+
+        On a large run only the 1st to 8th, 16th, 32nd... and last node write the report, since each reads all ranks.
+        """
+        finished = self.folder / _layout.FINISHED
+        writer.make_folder(finished)
+        (finished / self.visit.path.stem).touch(0o640)
+        nodes, headline, done = len(_slurm.expand_hosts(self.record.nodelist)), None, 0
+        while done != (done := len(names_in(finished))):  # A slower node must not rename an older report over a newer.
+            due = done <= 8 or done >= nodes or done.bit_count() == 1
+            if headline is None and not (due and writer.claim(self.folder, f"report{done}", self.record.token)):
+                return None
+            headline = self.manifest.rejected or "Nothing was recorded."
+            if any((self.folder / kind).is_dir() for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS)):
+                try:
+                    headline = str(self.worker.call("write_report", self.folder))
+                except Unreadable as error:
+                    self.visit.note(f"report.html could not be made: {error}")
+        return headline if done >= nodes else None
+
+    def _clean(self) -> None:
+        self.over = True
+        for folder in filter(None, (self.record.scratch, self.contents.spool.path)):
+            leftovers.empty(Path(folder), self._keep_up)
+
+    def _notify(self, headline: str | None) -> None:
+        if headline is None or not self.site.notify or not writer.claim(self.folder, "notified", self.record.token):
+            return
+        news = {
+            "PROFAGENT_JOB": self.manifest.alias or self.record.job,
+            "PROFAGENT_PATH": str(self.folder.path),
+            "PROFAGENT_REPORT": str(self.folder.report) if self.folder.report.exists() else "",
+            "PROFAGENT_HEADLINE": headline,
+        }
+        quiet = subprocess.DEVNULL
+        try:
+            subprocess.run(
+                self.site.notify, env=os.environ | news, stdin=quiet, stdout=quiet, stderr=quiet, timeout=NOTIFY_SECONDS, check=True
+            )
+        except (OSError, subprocess.SubprocessError) as error:
+            self.tell(Progress(trouble=f"the notify command failed: {error}"))

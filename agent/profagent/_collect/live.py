@@ -1,0 +1,129 @@
+"""What a collector does for a job that is still running: relays requests, and notices slowdowns and hangs."""
+
+import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from .. import _layout
+from .._analysis import slowdown
+from .._archive import writer
+from .._archive.records import Manifest, RankStacks, Stacks
+from .._config import Site
+from .._errors import BadRequest
+from .._files import write_json
+from .._layout import RunFolder
+from .._probe.stacks import users_line
+from .._request import Request, parse
+from . import asks, plan
+from .spool import Contents, Process
+
+STALE_SECONDS = 3
+STALL_STEPS = 10
+
+
+class _SpyFrame(Struct):
+    name: str
+    filename: str
+    line: int
+
+
+class _SpyThread(Struct):
+    frames: list[_SpyFrame]
+    owns_gil: bool = False
+
+
+def _stacks_from_outside(pid: int) -> list[list[tuple[str, int, str]]] | None:
+    """For a process whose native code holds the GIL, so that the probe's thread cannot run."""
+    program = shutil.which("py-spy", path=str(Path(sys.executable).parent)) or "py-spy"
+    with suppress(OSError, subprocess.SubprocessError, msgspec.DecodeError):
+        command = [program, "dump", "--json", "--nonblocking", "--pid", str(pid)]
+        answer = subprocess.run(command, capture_output=True, timeout=5, check=True).stdout
+        threads = sorted(msgspec.json.decode(answer, type=list[_SpyThread]), key=lambda each: not each.owns_gil)
+        stacks = [[(f.filename, f.line, f.name) for f in thread.frames if "_profagent_probe" not in f.filename] for thread in threads]
+        return [stack for stack in stacks if stack and not stack[0][0].endswith("/threading.py")] or None
+    return None
+
+
+class Live:
+    def __init__(self, contents: Contents, manifest: Manifest, folder: RunFolder, request: Request, site: Site, part: str) -> None:
+        self.contents, self.manifest, self.folder, self.request, self.site = contents, manifest, folder, request, site
+        self.stacks_file = folder / _layout.STACKS / writer.manifest_path(folder, part).name
+        self.polled = 0.0
+        self.stall_saved = 0.0
+        self.slowdowns_seen = 0
+
+    def _ranks(self) -> list[Process]:
+        alive = [each for each in self.contents.processes.values() if each.alive]
+        taken = {(each.step, each.rank) for each in alive if each.steps}
+        starting = {(each.step, each.rank): each for each in reversed(alive) if each.declared}
+        return [each for each in alive if each.steps] + [each for key, each in starting.items() if key not in taken] or alive[:1]
+
+    def attend(self) -> bool:
+        """True where somebody is waiting for a fresh manifest."""
+        now = time.time()
+        if now - self.polled < asks.POLL_SECONDS:
+            return False
+        self.polled, ranks = now, self._ranks()
+        self._mind_stall(ranks, now)
+        self._mind_slowdown(ranks)
+        pending = asks.read(self.folder, skip=self.manifest.answered)
+        for name, ask in pending.items():
+            if ask.kind == "look":
+                self._save_stacks(ranks, stalled=bool(self.stall_saved))
+            else:
+                with suppress(BadRequest, FileNotFoundError):
+                    window = plan.window(parse(ask.spec), self.site.limits, ask.first, ask.kind)
+                    write_json(self.contents.spool.requests / name, window | {"step": ask.step})
+        self.manifest.answered = [*self.manifest.answered, *pending][-1000:]
+        return bool(pending)
+
+    def _save_stacks(self, ranks: list[Process], stalled: bool) -> None:
+        now, found = time.time(), []
+        for each in ranks:
+            threads, stale = each.stacks, now - each.updated > STALE_SECONDS
+            if stale and (outside := _stacks_from_outside(each.pid)):
+                threads, stale = outside, False
+            age = round(now - (each.last_step_at or each.started), 1)
+            where = users_line(threads[0]) if threads else ""
+            found.append(RankStacks(each.step, each.rank, self.manifest.node, each.steps, age, threads, where, stale))
+        writer.make_folder(self.stacks_file.parent)
+        write_json(self.stacks_file, Stacks(taken=now, stalled=stalled, ranks=found), sync=stalled)
+
+    def _mind_stall(self, ranks: list[Process], now: float) -> None:
+        def patience(process: Process) -> float:
+            pace = process.step_seconds
+            return max(self.site.timing.stall, STALL_STEPS * pace) if pace else STALL_STEPS * self.site.timing.stall
+
+        if ranks and all(now - (each.last_step_at or each.started) > patience(each) for each in ranks):
+            if now - self.stall_saved > self.site.timing.stall:
+                self._save_stacks(ranks, stalled=True)
+                self.stall_saved = now
+        elif self.stall_saved and (ranks or self._ended_by_itself()):
+            self.stall_saved = 0.0
+            self._save_stacks(ranks, stalled=False)
+
+    def _ended_by_itself(self) -> bool:
+        """Then the stall was a long last evaluation or save, not a hang."""
+        ends = [each for each in self.contents.processes.values() if each.steps]
+        return bool(ends) and all(each.ended == "exit" and not each.crashed for each in ends)
+
+    def at_end(self) -> None:
+        if self.stall_saved and self._ended_by_itself():
+            self.stacks_file.unlink(missing_ok=True)
+
+    def _mind_slowdown(self, ranks: list[Process]) -> None:
+        if not ranks or self.slowdowns_seen >= self.site.slowdown_windows:
+            return
+        episodes = slowdown.find(ranks[0].log.buckets)
+        entries = [each for each in self.manifest.ranks if each.live and each.trained and each.step.partition("~")[0] == ranks[0].step]
+        if len(episodes) > self.slowdowns_seen and episodes[-1].ongoing and entries:
+            self.slowdowns_seen = len(episodes)
+            wanted = Request(self.request.tool, ranks=self.request.ranks)
+            ask = asks.window_ahead(self.folder, entries, self.request, wanted, self.site.limits, "slowdown")
+            asks.post(self.folder, f"slowdown{min(len(episodes), self.site.slowdown_windows)}", ask)

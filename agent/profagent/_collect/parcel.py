@@ -1,0 +1,30 @@
+"""What the collector asks of its worker, and what it gets back."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from .._archive.records import Facts, FileEntry, Shipment
+from .._layout import RunFolder
+
+
+@dataclass
+class Parcel:
+    folder: RunFolder
+    source: Path
+    host: str
+    room: float  # Bytes that traces may still take.
+    why_no_room: str
+    step: str
+    rank: int = 0
+    world: int = 0
+    window: str = ""
+    kind: str = "planned"
+    began: float = 0.0
+    facts: Facts = field(default_factory=Facts)
+    advice: tuple[str, str] | None = None  # A tool's name and program.
+
+
+@dataclass
+class Receipt:
+    shipment: Shipment
+    files: list[FileEntry] = field(default_factory=list)

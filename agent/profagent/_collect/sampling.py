@@ -1,0 +1,127 @@
+"""Samples the job's processes and GPUs, in bounded space, and notices Pythons that run without the probe."""
+
+import os
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, TypeVar
+
+import psutil
+
+from .._archive.records import GpuSample, Sample, Samples
+from .spool import Contents
+
+T = TypeVar("T")
+
+MAX_POINTS = 240
+FIRST_INTERVAL = 0.5
+# NVML's bits. A software power cap is left out: a healthy GPU under full load sits at it.
+_THROTTLING = {0x20: "thermal", 0x40: "thermal", 0x80: "power", 0x08: "hardware"}
+
+
+class Gpus:
+    """No driver, MIG and unsupported calls are ordinary; each just leaves a gap."""
+
+    def __init__(self, listed: str) -> None:
+        import pynvml
+
+        self.nvml = pynvml
+        self.handles: list[Any] = []
+        if self._ask(lambda: pynvml.nvmlInit() or True):
+            # Slurm's indices are NVML's, but CUDA's need not be, so anything else must be a UUID.
+            for name in listed.split(","):
+                find = pynvml.nvmlDeviceGetHandleByIndex if name.isdecimal() else pynvml.nvmlDeviceGetHandleByUUID
+                if handle := self._ask(find, int(name) if name.isdecimal() else name):
+                    self.handles.append(handle)
+
+    def _ask(self, call: Callable[..., T], *args: Any) -> T | None:
+        try:
+            return call(*args)
+        except self.nvml.NVMLError:
+            return None
+
+    def names(self) -> list[str]:
+        return [str(self._ask(self.nvml.nvmlDeviceGetUUID, each) or "GPU") for each in self.handles]
+
+    def read(self) -> list[GpuSample]:
+        nvml, samples = self.nvml, []
+        for handle in self.handles:
+            use, memory = self._ask(nvml.nvmlDeviceGetUtilizationRates, handle), self._ask(nvml.nvmlDeviceGetMemoryInfo, handle)
+            milliwatts = self._ask(nvml.nvmlDeviceGetPowerUsage, handle)
+            bits = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
+            reason = next((name for bit, name in _THROTTLING.items() if bits & bit), "")
+            samples.append(GpuSample(use and use.gpu, memory and memory.used, milliwatts and milliwatts / 1000, reason))
+        return samples
+
+
+class Sampler:
+    def __init__(self, contents: Contents, samples: Samples) -> None:
+        self.contents, self.samples = contents, samples
+        self.gpus: Gpus | None = None
+        self.interval = max(FIRST_INTERVAL, (samples.points[-1].time - samples.points[0].time) / MAX_POINTS if samples.points else 0)
+        self.last = 0.0
+        self.counters: dict[int, tuple[float, int, int]] = {}
+        self.cpus: set[int] = set()
+        self.sightings: dict[str, str] = {}
+
+    def live_tasks(self) -> dict[str, int]:
+        live = {}
+        for task in self.contents.tasks.values():
+            with suppress(psutil.Error):  # The time guards against a reused pid.
+                if (pid := task.whole("pid")) and psutil.Process(pid).create_time() <= task.noted + 2:
+                    live[task.name] = pid
+        return live
+
+    def sample(self, gpus: str) -> None:
+        now = time.time()
+        if now - self.last < self.interval or not (roots := self.live_tasks()):
+            return
+        if self.gpus is None and gpus:
+            self.gpus = Gpus(gpus)
+            self.samples.gpus = self.gpus.names()
+        counters, memory = {}, 0
+        for task, process in self._family(roots):
+            with suppress(psutil.Error), process.oneshot():
+                times = process.cpu_times()
+                memory += process.memory_info().rss
+                self.cpus.update(process.cpu_affinity())
+                io = process.io_counters()
+                counters[process.pid] = times.user + times.system, io.read_chars, io.write_chars
+                if task not in self.sightings and process.name().startswith("python") and (why := self._lost_probe(process)):
+                    self.sightings[task] = why
+        if self.last:
+            grown = [sum(max(0, new[n] - self.counters.get(pid, (0, 0, 0))[n]) for pid, new in counters.items()) for n in range(3)]
+            cores, read, written = (round(amount / (now - self.last), 2) for amount in grown)
+            self.samples.points.append(Sample(round(now, 2), cores, memory, read, written, self.gpus.read() if self.gpus else []))
+        self.last, self.counters, self.samples.cpus = now, counters, len(self.cpus)
+        if len(self.samples.points) > MAX_POINTS:
+            self.interval *= 2
+            del self.samples.points[1::2]
+
+    @staticmethod
+    def _family(roots: dict[str, int]) -> list[tuple[str, psutil.Process]]:
+        children = defaultdict(list)
+        for pid in psutil.pids():
+            with suppress(psutil.Error, OSError):
+                if pid != os.getpid() and os.stat(f"/proc/{pid}").st_uid == os.getuid():
+                    children[psutil.Process(pid).ppid()].append(pid)
+        family, queue = [], list(roots.items())
+        for task, pid in queue:
+            queue += [(task, child) for child in children.pop(pid, [])]
+            with suppress(psutil.Error):
+                family.append((task, psutil.Process(pid)))
+        return family
+
+    def _lost_probe(self, process: psutil.Process) -> str | None:
+        spool, command = self.contents.spool, process.cmdline()
+        if any("profagent" in word for word in command[1:4]):
+            return None  # Our own wrapper.
+        environment = process.environ()
+        elsewhere = False
+        with suppress(OSError):
+            elsewhere = not os.path.samefile(f"/proc/{process.pid}/root", "/")
+        if elsewhere and not ("PROFAGENT_SPOOL" in environment and os.path.exists(f"/proc/{process.pid}/root{spool.plan}")):
+            return "container"
+        isolated = bool({"-I", "-E"} & set(command[1:3]))
+        return "pythonpath" if environment and (isolated or str(spool.probe) not in environment.get("PYTHONPATH", "")) else None

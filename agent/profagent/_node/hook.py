@@ -1,0 +1,166 @@
+"""The prolog and epilog of a job that may have asked for profiling: `python -m profagent._node.hook prolog WRAPPER`."""
+
+import os
+import shutil
+import stat
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from .. import _config, _layout, _request
+from .._archive.records import safe_name
+from .._collect.assignment import Assignment, Record
+from .._config import GB, Site
+from .._errors import Failure
+from .._files import PRIVATE, write_json
+from .._layout import NodeSpool
+from .owner import Owner
+
+PREPARE_SECONDS = 10
+
+
+def make_roots_folder(path: Path, mode: int) -> None:
+    """Refuses one that a user could have planted, or could swap for a link."""
+    with suppress(FileExistsError):
+        path.parent.mkdir(0o755, parents=True, exist_ok=True)
+        path.mkdir()
+        path.chmod(mode)
+    for status in (path.lstat(), path.stat()):
+        open_to_others = stat.S_ISDIR(status.st_mode) and status.st_mode & 0o022 and not status.st_mode & stat.S_ISVTX
+        if status.st_uid != os.geteuid() or open_to_others:
+            raise Failure(f"{path} must belong to root, and be writable by others only if it is sticky")
+
+
+def _link_tmp_nvidia(scratch: Path) -> None:
+    shared = scratch / "nvidia"
+    make_roots_folder(shared, 0o1777)
+    # nsys opens its folder to all only if it makes it itself, and then without the sticky bit.
+    with suppress(Failure):
+        make_roots_folder(shared / "nsight_systems", 0o1777)
+    with suppress(FileExistsError):
+        _layout.TMP_NVIDIA.symlink_to(shared)
+
+
+def _wanted(site: Site, environment: dict[str, str]) -> tuple[str, bool] | None:
+    """The request's text, and whether it is the site's policy rather than the user's."""
+    spec = environment.get("SPANK_PROFAGENT")
+    spec = _request.find_spec(environment.get("SLURM_JOB_COMMENT", "")) if spec is None else spec
+    if spec is not None:
+        return None if spec.lower().removeprefix("profile:").partition(",")[0] == _request.OFF else (spec, False)
+    for rule in site.policy:
+        if rule.partition == environment.get("SLURM_JOB_PARTITION") and int(environment["SLURM_JOB_ID"]) % 100 < rule.percent:
+            return rule.request, True
+    return None
+
+
+def _refusal(site: Site, record: Record) -> str | None:
+    checks = (("user", record.user, site.allow.users), ("account", record.account, site.allow.accounts), ("partition", record.partition, site.allow.partitions))
+    for what, value, allowed in checks:
+        if allowed is not None and value not in map(str, allowed):
+            return f"the site does not allow profiling for {what} {value!a}; ask your admin"
+    if shutil.disk_usage(site.spool).free < site.limits.min_free_gb * GB:
+        return f"the spool of {record.node} is full; ask your admin to run `profagent doctor` there"
+    return None
+
+
+def _record(environment: dict[str, str], spec: str, by_policy: bool) -> Record:
+    get = environment.get
+    job, uid, gid = (int(environment[f"SLURM_JOB_{name}"]) for name in ("ID", "UID", "GID"))
+    user, node = get("SLURM_JOB_USER") or _layout.user_name(uid), environment["SLURMD_NODENAME"]
+    leader = int(get("SLURM_HET_JOB_ID") or 0)
+    tmp = os.stat("/tmp")
+    return Record(
+        cluster=get("SLURM_CLUSTER_NAME", "cluster"),
+        job=str(job),
+        attempt=int(get("SLURM_JOB_RESTART_COUNT") or get("SLURM_RESTART_COUNT") or 0),
+        node=node,
+        part=node,
+        token=os.urandom(4).hex(),
+        started=time.time(),
+        user=user,
+        uid=uid,
+        gid=gid,
+        groups=os.getgrouplist(user, gid),
+        spec=os.fsencode(spec)[: _request.MAX_LENGTH + 1],
+        by_policy=by_policy,
+        nodelist=get("SLURM_JOB_NODELIST") or get("SLURM_NODELIST", ""),
+        slurm_start=get("SLURM_JOB_START_TIME", ""),
+        partition=get("SLURM_JOB_PARTITION", ""),
+        account=get("SLURM_JOB_ACCOUNT", ""),
+        alias=f"{leader}+{job - leader}" if 0 < leader <= job else "",
+        gpus=get("SLURM_JOB_GPUS", ""),
+        host_tmp=f"{tmp.st_dev}:{tmp.st_ino}",
+    )
+
+
+def _give(folder: Path, record: Record) -> None:
+    folder.mkdir(0o700)
+    os.chown(folder, record.uid, record.gid, follow_symlinks=False)
+
+
+def _make_scratch(site: Site, record: Record) -> str:
+    """The same path on every node, since a batch script hands its own to the others. Empty where the disk is full."""
+    root = Path(site.scratch)
+    try:
+        make_roots_folder(root, 0o755)
+        _link_tmp_nvidia(root)
+        if shutil.disk_usage(root).free < site.limits.min_free_gb * GB:
+            return ""
+        folder = root / f"{record.job}.{record.attempt}"
+        if os.path.lexists(folder):
+            folder = root / f"{record.job}.{record.token}"
+        _give(folder, record)
+    except (OSError, Failure) as error:
+        print(f"no scratch for job {record.job}: {error}", file=sys.stderr)
+        return ""
+    return str(folder)
+
+
+def record_job(site: Site, environment: dict[str, str], wrapper: str, *, unused: bool) -> None:
+    """`unused` is for an epilog whose prolog never ran: the run must hear that this node has nothing."""
+    wanted = _wanted(site, environment)
+    if wanted is None:
+        return
+    make_roots_folder(Path(site.spool), 0o755)
+    record = _record(environment, *wanted)
+    record.refusal, record.unused = _refusal(site, record), unused
+    if record.refusal and record.by_policy:
+        return
+    spool = NodeSpool(Path(site.spool, f"{record.job}.{safe_name(record.token)}"))
+    spool.path.mkdir(0o711)
+    try:
+        _give(spool.owned, record)
+        if not unused:
+            # The pointer comes before the record: the agent takes a run without one as ended.
+            pointer = _layout.pointer(record.job, record.node)
+            pointer.unlink(missing_ok=True)
+            pointer.symlink_to(spool.path)
+            record.scratch = "" if record.refusal else _make_scratch(site, record)
+            if site.timing.epilog_wait:
+                spool.epilog_wait.write_text(f"{site.timing.epilog_wait}\n")
+        write_json(spool.record, record, PRIVATE)
+    except OSError:
+        for folder in filter(None, (record.scratch, spool.owned)):
+            with suppress(OSError):
+                os.rmdir(folder)
+        raise
+    if not unused:
+        owner = Owner(record.user, record.uid, record.gid, record.groups)
+        child = owner.start("prepare", Assignment(record, site, str(spool.owned), wrapper))
+        try:
+            sys.stderr.buffer.write(child.communicate(timeout=PREPARE_SECONDS)[0][-2000:])
+        finally:
+            child.kill()
+
+
+def main() -> None:
+    os.umask(0o022)
+    try:
+        record_job(_config.load(), dict(os.environ), sys.argv[2], unused=sys.argv[1] == "epilog")
+    except (Failure, OSError) as error:
+        sys.exit(f"{sys.argv[1]} of job {os.environ.get('SLURM_JOB_ID')}: {error}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""The per-rank wrapper, `profagent run`."""

@@ -1,0 +1,116 @@
+"""Does the hooks' and the agent's work for one command, where neither is there."""
+
+import os
+import select
+import signal
+import tempfile
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from .. import _layout
+from .._archive import homes
+from .._archive.records import safe_name
+from .._archive.runs import Run
+from .._collect import prepare
+from .._collect.assignment import Assignment, Record
+from .._collect.collector import collect
+from .._config import Site
+from .._files import write_whole
+from .._layout import Spool
+from .._request import Request
+from .._text import plain
+
+
+def say(text: str) -> None:
+    with suppress(OSError):
+        os.write(2, f"profagent: {plain(text)}\n".encode(errors="replace"))
+
+
+def _writable_archive(user: str) -> str:
+    *preferred, last = homes.archives()
+    for archive in preferred:
+        with suppress(OSError):
+            homes.make_home(archive, user)
+            return archive
+    with suppress(OSError):
+        os.makedirs(last.partition("{user}")[0], 0o700, exist_ok=True)
+    return last
+
+
+class Alone:
+    def __init__(self, request: Request, site: Site, environment: dict[str, str], name: str) -> None:
+        get = environment.get
+        step, number = get("SLURM_STEP_ID", ""), get("SLURM_PROCID", "0")
+        in_step = step.isdecimal() and int(step) < 1 << 31 and "SLURM_JOB_ID" in environment
+        self.task = f"{step}.{number}" if in_step else "batch.0" if "SLURM_JOB_ID" in environment else "0.0"
+        node, token, user = get("SLURMD_NODENAME") or os.uname().nodename, os.urandom(6).hex(), _layout.user_name(os.getuid())
+        self.record = Record(
+            cluster=get("SLURM_CLUSTER_NAME", "local"),
+            job=safe_name(get("SLURM_JOB_ID") or time.strftime("local-%y%m%d-%H%M%S-") + token[:3]),
+            attempt=int(get("SLURM_RESTART_COUNT") or 0),
+            node=node,
+            part=f"{node}-{token}",
+            token=token,
+            started=time.time(),
+            user=user,
+            uid=os.getuid(),
+            gid=os.getgid(),
+            spec=str(request).encode(),
+            slurm_start=get("SLURM_JOB_START_TIME", ""),
+            gpus=get("SLURM_STEP_GPUS") or get("SLURM_JOB_GPUS", ""),
+        )
+        self.site = msgspec.structs.replace(site, archive=_writable_archive(user), notify=[])
+        self.site.timing.linger = min(self.site.timing.linger, 2)  # The user is waiting.
+        self.spool = Spool(Path(tempfile.mkdtemp(prefix="profagent-")))
+        prepare.fill(self.spool, request, site.limits)
+        noted = {
+            "pid": str(os.getpid()),
+            "tasks": get("SLURM_NTASKS", "1") if in_step else "1",
+            "name": get("SLURM_JOB_NAME") or name,
+            "array": get("SLURM_ARRAY_JOB_ID", ""),
+            "array_task": get("SLURM_ARRAY_TASK_ID", ""),
+            "array_min": get("SLURM_ARRAY_TASK_MIN", ""),
+            "path": get("PATH", ""),
+            **{f"${name}": get(name, "") for folder in site.watch for name in prepare.VARIABLE.findall(folder)},
+            "end": "",
+        }
+        write_whole(self.spool.tasks / self.task, os.fsencode("".join(f"{k}={v}\0" for k, v in noted.items())))
+
+    def variables(self, environment: dict[str, str]) -> dict[str, str]:
+        path = os.pathsep.join(filter(None, (str(self.spool.probe), environment.get("PYTHONPATH"))))
+        return {"PROFAGENT_SPOOL": str(self.spool.path), "PROFAGENT_TASK": self.task, "PYTHONPATH": path}
+
+    def start(self) -> None:
+        """The collector keeps our blocked signals, so it finishes its work even after Ctrl-C or scancel."""
+        reader, self.running = os.pipe()
+        self.collector = os.fork()
+        if self.collector:
+            os.close(reader)
+            return
+        try:
+            os.close(self.running)
+            for descriptor in (0, 1):
+                os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            self._collect(reader)
+        except Exception as error:
+            say(f"could not archive the run: {error}. Its traces stay in {self.spool.processes}")
+        finally:
+            os._exit(0)
+
+    def _collect(self, reader: int) -> None:
+        assignment = Assignment(self.record, self.site, str(self.spool.path))
+        folder = collect(assignment, lambda seconds: bool(select.select([reader], [], [], seconds)[0]), lambda _: None)
+        with suppress(OSError):
+            self.spool.path.rmdir()
+        if self.task.endswith(".0"):
+            run = Run.open(folder)
+            command = "status" if run.state == "empty" else "report"
+            say(f"{'nothing was captured; see' if run.state == 'empty' else 'for the findings:'} profagent {command} {run.job}")
+
+    def finish(self) -> None:
+        os.close(self.running)
+        os.waitpid(self.collector, 0)

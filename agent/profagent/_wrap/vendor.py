@@ -1,0 +1,73 @@
+"""Runs one rank under a vendor tool, or without it, exactly once, when the tool will not start."""
+
+import os
+import re
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import _tools
+from .._collect import leftovers, spool
+from .._config import Site
+from .._files import write_json
+from .._request import Request, within
+from .._tools.base import Launch, Refused, runs_python
+from .supervise import NeverStarted, Supervisor
+
+_LAUNCHER = re.compile(r"torchrun|accelerate|deepspeed|torch\.distributed")
+
+
+@dataclass
+class Wrapped:
+    supervisor: Supervisor
+    request: Request
+    site: Site
+    folder: Path
+    environment: dict[str, str]
+
+    def run(self) -> int | None:
+        """None where the command has still to be run."""
+        environment, request = self.environment, self.request
+        task = environment["PROFAGENT_TASK"]
+        rank = int(environment["RANK"] if environment.get("RANK", "").isdecimal() else task.partition(".")[2])
+        command = self.supervisor.command
+        if not within(request.ranks, rank) and not _LAUNCHER.search(" ".join(command)):
+            return None
+        spool.hold(self.folder)
+        record = spool.Wrap(task=task, spec=str(request), rank=rank, started=time.time())
+        try:
+            return self._under_tool(record)
+        except Refused as refusal:
+            record.failure = str(refusal)
+        except NeverStarted as failure:
+            lines = (self.folder / "output/tool.log").read_text(errors="replace").strip().splitlines()
+            said = f": {lines[0][:200].replace(';', ',')}" if lines else ""
+            record.failure = f"{request.tool} {failure}{said}; see tool.log under tools/ in the run's folder"
+        write_json(self.folder / "wrap.json", record)
+        return None
+
+    def _under_tool(self, record: spool.Wrap) -> int:
+        environment, request = self.environment, self.request
+        tool, settings = _tools.named(request.tool), self.site.tool(request.tool)
+        program = tool.locate(settings.path, environment)
+        if program is None or tool.command is None:
+            raise Refused(
+                f"{settings.path or tool.program} was not found; load its module in the job, "
+                f"or ask your admin to set tools.{request.tool}.path"
+            )
+        output = self.folder / "output"
+        output.mkdir()
+        only_seconds = request.seconds is not None and request.skip is None and request.steps is None
+        record.by_time = only_seconds or not runs_python(self.supervisor.command, environment)
+        command = tool.command(Launch(program, settings.args, output, f"rank{record.rank}", request, not record.by_time))
+        record.program = os.path.abspath(program)
+        record.temporary = tempfile.mkdtemp(prefix="tool-")
+        write_json(self.folder / "wrap.json", record)
+        ours = {"TMPDIR": record.temporary, "PROFAGENT_TOOL": request.tool, leftovers.TOOL_MARK: self.folder.name}
+        restore = {leftovers.TOOL_MARK: None} | ({} if tool.shares_tmpdir else {"TMPDIR": environment.get("TMPDIR")})
+        try:
+            with (output / "tool.log").open("wb") as log:
+                return self.supervisor.run(self.folder, {**tool.environment, **environment, **ours}, restore, command, log)
+        finally:
+            leftovers.end_tool_processes(self.folder.name)

@@ -1,0 +1,71 @@
+# profagent's site file. The same file goes on compute nodes and login nodes.
+# The first three keys are required. The others are shown with their defaults, or with an example where marked.
+# The agent takes up changes by itself. A file named `disabled` beside this one stops all new profiling.
+
+# On a shared file system. Each user gets a folder in it, so make it mode 1777. To place those folders yourself,
+# name them with {user}, as in /home/{user}/profiles.
+archive: /shared/profagent
+
+# On each node's local disk, and not inside a folder that the site wipes when a job ends.
+spool: /var/spool/profagent
+
+# On each node's local disk. It holds JOBSCRATCH and TMPDIR, so keep the path short.
+scratch: /var/tmp/profagent
+
+# Example. Traces that a profiled job writes into these folders are archived too; the originals stay untouched.
+# {job}, {user} and the job's $VARIABLES are filled in.
+# watch:
+#   - $SCRATCH/logs/{job}
+
+# Example. Who may profile. A job must pass each list that is given; by default everybody may.
+# allow:
+#   users: [ada, grace]
+#   accounts: [vision]
+#   partitions: [gpu]
+
+# limits:
+#   window_steps: 200       # a request for more is cut to this
+#   window_seconds: 300     # likewise
+#   windows: 20             # per run: planned, asked for with `capture`, and a script's own, each
+#   run_gb: 20              # past it only summaries are kept; each node gets an equal part
+#   user_gb: null           # likewise, for all of a user's runs together
+#   array_traces: 32        # tasks of an array that keep their traces, unless the request has tasks=
+#   spool_gb: 4             # a rank with this much unshipped opens no new window
+#   min_free_gb: 0.1        # below it, the spool takes no new run or window, and scratch is not used
+#   collector_gb: 4         # memory for reading one file
+#   collector_seconds: 900  # time for one file
+#   files: 5000             # entries read from one folder of a spool, or from one watched folder
+
+# In seconds.
+# timing:
+#   heartbeat: 10           # how often a node rewrites its manifest; after six missed it shows as lost
+#   linger: 30              # how long to wait for processes that outlive the epilog
+#   stall: 60               # without a step for this long, and for ten steps' time, stacks are archived
+#   epilog_wait: 0          # how long the epilog waits for shipping; for nodes that power down after a job
+
+# Extra windows per run that are recorded when a job becomes slower than its own norm.
+# slowdown_windows: 2
+
+# Example. Without a path, a tool is looked up on the job's PATH. Its args come after ours, so they win.
+# tools:
+#   nsys: {path: /opt/nsight/bin/nsys, args: ["--cuda-graph-trace=node"]}
+#   dlprof: {path: /usr/local/bin/dlprof}
+#   nvprof: {path: /usr/local/cuda/bin/nvprof}
+#   gaudi: {path: /usr/local/bin/habana_perf_tool}
+
+# Example. Applies a request to a share of a partition's jobs, unasked. Users opt out with --comment=profile:off.
+# policy:
+#   - {partition: gpu, percent: 10, request: "torch,armed"}
+
+# What `profagent prune` removes. null keeps for ever.
+# retention:
+#   trace_days: 30
+#   report_days: 365
+#   user_gb: null           # per user; the oldest traces go first, and reports only after all traces
+
+# Example. A file for node_exporter's textfile collector.
+# metrics: /var/lib/prometheus/node-exporter/profagent.prom
+
+# Example. Runs once per run, as its owner, when the report is ready. It gets PROFAGENT_JOB, PROFAGENT_PATH,
+# PROFAGENT_REPORT and PROFAGENT_HEADLINE, and has 30 s.
+# notify: [sh, -c, 'echo "$PROFAGENT_HEADLINE" | mail -s "profagent: job $PROFAGENT_JOB" "$USER"']
