@@ -1,6 +1,7 @@
 """Asking Slurm. Only user commands and `doctor` do; hooks and the agent never."""
 
 import importlib.util
+import os
 import re
 import subprocess
 import sys
@@ -19,7 +20,7 @@ import pyslurm
 if pyslurm.__version__.split(".")[:2] != [str(int(part)) for part in sys.argv[2].split(".")[:2]]:
     sys.exit(3)
 job = pyslurm.Job.load(int(sys.argv[1]))
-print(json.dumps({"state": job.state, "comment": job.comment or "", "uid": job.user_id}))
+print(json.dumps({"state": job.state, "comment": job.comment or "", "uid": job.user_id, "end": job.end_time or 0}))
 """
 
 
@@ -27,6 +28,7 @@ class Job(msgspec.Struct):
     state: str
     comment: str
     uid: int
+    end: int  # When it ended, or will at the latest; 0 where Slurm cannot say.
 
     @property
     def waiting(self) -> bool:
@@ -38,9 +40,12 @@ class Job(msgspec.Struct):
 
 
 def _output(*command: str) -> str | None:
+    # Users keep filters and formats for squeue in their environment.
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
+    environment["SLURM_TIME_FORMAT"] = "%s"
     try:
         done = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=_TIMEOUT, stdin=subprocess.DEVNULL
+            command, capture_output=True, errors="replace", timeout=_TIMEOUT, stdin=subprocess.DEVNULL, env=environment
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
@@ -62,11 +67,12 @@ def job_from_pyslurm(job_id: str) -> Job | None:
 
 
 def job_from_commands(job_id: str) -> Job | None:
-    answer = _output("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T %U %k")
-    if not answer:
-        return None
-    state, uid, comment = answer.split("\n")[0].split(" ", 2)
-    return Job(state, "" if comment == "(null)" else comment, int(uid))
+    answer = _output("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%T %U %e %k")
+    jobs = [
+        Job(state, "" if comment == "(null)" else comment, int(uid), int(end) if end.isdigit() else 0)
+        for state, uid, end, comment in re.findall(r"^([A-Z_]+) (\d+) (\S+) (.*)$", answer or "", re.MULTILINE)
+    ]
+    return max(jobs, key=lambda each: (each.active, each.waiting), default=None)  # An array has a line per task.
 
 
 def version() -> str | None:

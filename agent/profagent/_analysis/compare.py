@@ -90,7 +90,9 @@ def compare(a: Evidence, b: Evidence) -> Comparison:
             if old or new:
                 result.parts.append(Change(part, round(old, 4), round(new * scale, 4)))
         old_tops, new_tops = _per_step(a.measured, 1.0), _per_step(b.measured, scale)
-        result.operators = [Change(name, round(old_tops[name], 4), round(new_tops[name], 4)) for name in old_tops if name in new_tops]
+        result.operators = [
+            Change(name, round(old_tops[name], 4), round(new_tops[name], 4)) for name in old_tops if name in new_tops
+        ]
         for changes in (result.parts, result.operators):
             changes.sort(key=lambda each: -abs(each.b_ms - each.a_ms))
     return result

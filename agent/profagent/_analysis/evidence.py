@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, reduce
 from statistics import median
 from typing import TypeVar
 
@@ -72,7 +72,12 @@ class Evidence:
 
     @cached_property
     def facts(self) -> Facts:
-        return next((each.facts for each in (*self.logs[:1], *self.ranks[:1])[::-1]), Facts())
+        return self.facts_of(min(self.hosts, default=0))
+
+    def facts_of(self, rank: int) -> Facts:
+        known = [each.facts for each in self.ranks if each.rank == rank]
+        known += [each.facts for each in self.logs if each.rank == rank]
+        return reduce(Facts.updated, known, Facts())
 
     @cached_property
     def hosts(self) -> dict[int, str]:

@@ -65,7 +65,7 @@ def read_all(paths: list[Path]) -> Iterator[list[Reading] | Unreadable]:
     return results
 
 
-Progress = Callable[[Iterator[list[Reading] | Unreadable], int], Iterator[list[Reading] | Unreadable]]
+Progress = Callable[[Iterator[list[Reading] | Unreadable], list[Path]], Iterator[list[Reading] | Unreadable]]
 
 
 def gather(path: Path, progress: Progress | None = None) -> tuple[dict[str, list[Reading]], list[str]]:
@@ -74,7 +74,7 @@ def gather(path: Path, progress: Progress | None = None) -> tuple[dict[str, list
     readings: list[Reading] = []
     notes = []
     results = read_all(paths)
-    for file, result in zip(paths, progress(results, len(paths)) if progress else results, strict=True):
+    for file, result in zip(paths, progress(results, paths) if progress else results, strict=True):
         if isinstance(result, list):
             readings += result
         elif file == path:

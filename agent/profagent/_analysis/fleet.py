@@ -34,7 +34,9 @@ class Digest(Versioned):
 
 def digest(evidence: Evidence, verdict: Verdict) -> Digest:
     run, totals = evidence.runs[0], evidence.budget
-    step_ms = totals.step_time * 1000 if totals and totals.step_time else next((r.step_ms for r in evidence.ranks), None)
+    step_ms = (
+        totals.step_time * 1000 if totals and totals.step_time else next((r.step_ms for r in evidence.ranks), None)
+    )
     return Digest(
         cluster=run.info.cluster,
         job=run.job,
@@ -104,7 +106,18 @@ def survey(digests: list[Digest], most_jobs: int) -> Fleet:
             row.runs, row.users = row.runs + 1, len(users[key])
             row.gpu_hours += cost.gpu_hours or 0
             row.node_hours += node_hours
-            rows.append(JobRow(run.cluster, run.job, run.user, run.name, cost.title, cost.lost_share, cost.gpu_hours or 0, node_hours))
+            rows.append(
+                JobRow(
+                    run.cluster,
+                    run.job,
+                    run.user,
+                    run.name,
+                    cost.title,
+                    cost.lost_share,
+                    cost.gpu_hours or 0,
+                    node_hours,
+                )
+            )
         jobs += sorted(rows, key=_worth)[:1]
         # On a job's only node, a straggler says nothing of the node.
         slow = [c for c in run.costs if c.rule == "throttling" or (c.rule == "straggler" and len(run.hosts) > 1)]

@@ -75,7 +75,9 @@ def _add_split(summary: Summary, division: split.Division, host_steps: steps.Ste
         summary.step_count, summary.step_ms = len(lengths), _ms(np.median(lengths))
         summary.steps = [
             Step(number, _ms(length), Split(**{name: _ms(values[index]) for name, values in parts.items()}))
-            for index, (number, length) in enumerate(zip(host_steps.numbers[kept][:MAX_STEPS], lengths[kept], strict=False))
+            for index, (number, length) in enumerate(
+                zip(host_steps.numbers[kept][:MAX_STEPS], lengths[kept], strict=False)
+            )
         ]
 
 

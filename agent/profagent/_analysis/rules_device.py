@@ -12,7 +12,9 @@ MEMORY_SHARE = 0.9
 MME_SHARE = 0.3
 
 
-def _finding(evidence: Evidence, rule: str, cause: str, share: float | None, title: str, message: str, fix: str) -> Finding:
+def _finding(
+    evidence: Evidence, rule: str, cause: str, share: float | None, title: str, message: str, fix: str
+) -> Finding:
     return Finding(
         rule=rule,
         cause=cause,
@@ -30,7 +32,9 @@ def host_bound(evidence: Evidence) -> Finding | None:
         return None
     ranks, device = evidence.measured, device_word(evidence)
     share = typical(ranks, lambda each: each.split.share("host"))
-    share -= sum(part for cost in ("blocking_reads", "compiling") if (part := cost_share(evidence, cost)) >= SMALL_COST_SHARE)
+    share -= sum(
+        part for cost in ("blocking_reads", "compiling") if (part := cost_share(evidence, cost)) >= SMALL_COST_SHARE
+    )
     kernels = typical(ranks, lambda each: each.counts.get("kernel", 0))
     if share < HOST_SHARE or kernels < 10:
         return None
@@ -43,7 +47,7 @@ def host_bound(evidence: Evidence) -> Finding | None:
             return None
     elif any(each.inflated for each in ranks):
         saving = None
-        message += " Recording stacks or shapes slows the host, so without unprofiled steps the real cost is unknown."
+        message += " Recording stacks or shapes slows the host, and there is no unprofiled step to compare."
     if cost_share(evidence, "long_waits") > share / 2:
         title = f"The {device} waits for host code"
         message += " Most of it is in long stretches without a launch."
@@ -74,7 +78,7 @@ def blocking_reads(evidence: Evidence) -> Finding | None:
         share,
         f"Reading tensors makes the host wait, and then the {device}",
         f"After the host waits in {call}, the {device} runs dry for {of_step(evidence, share)}.",
-        "Take .item(), .cpu(), print(tensor) and synchronize() out of the step: sum on the device, and read every N steps.",
+        "Take .item(), .cpu(), print(tensor) and synchronize() out of the step: sum on the device, and read rarely.",
     )
 
 
@@ -82,7 +86,11 @@ def pageable_copies(evidence: Evidence) -> Finding | None:
     share = cost_share(evidence, "pageable_copies")
     if share < SMALL_COST_SHARE:
         return None
-    pinned = "Pin the tensors that the loop makes itself" if evidence.facts.pin_memory else "Set pin_memory=True in the DataLoader"
+    pinned = (
+        "Pin the tensors that the loop makes itself"
+        if evidence.facts.pin_memory
+        else "Set pin_memory=True in the DataLoader"
+    )
     return _finding(
         evidence,
         "pageable_copies",
@@ -116,8 +124,12 @@ def fp32_without_tensor_cores(evidence: Evidence) -> Finding | None:
 
 
 def memory_near_limit(evidence: Evidence) -> Finding | None:
-    facts = {each.rank: each.facts for each in evidence.ranks} | {each.rank: each.facts for each in evidence.logs if each.facts.device_bytes}
-    full = {rank: f for rank, f in facts.items() if f.device_bytes and f.peak_device_bytes > MEMORY_SHARE * f.device_bytes}
+    facts = {each.rank: each.facts for each in evidence.ranks} | {
+        each.rank: each.facts for each in evidence.logs if each.facts.device_bytes
+    }
+    full = {
+        rank: f for rank, f in facts.items() if f.device_bytes and f.peak_device_bytes > MEMORY_SHARE * f.device_bytes
+    }
     if not full:
         return None
     worst = max(full.values(), key=lambda each: each.peak_device_bytes)
@@ -128,7 +140,7 @@ def memory_near_limit(evidence: Evidence) -> Finding | None:
         title="Device memory is nearly full",
         message=f"Tensors peak at {size(worst.peak_device_bytes)} of {size(worst.device_bytes)}, where the allocator "
         "starts to retry and a larger sample can end the job.",
-        fix="Use activation checkpointing or a smaller batch, and set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
+        fix="Use activation checkpointing or a smaller batch; set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True.",
     )
 
 
@@ -147,7 +159,8 @@ def data_parallel(evidence: Evidence) -> Finding | None:
 
 def idle_matrix_engines(evidence: Evidence) -> Finding | None:
     ranks = [each for each in evidence.measured if each.engines]
-    mme, tpc = (typical(ranks, lambda each, name=name: each.engines.get(name, 0)) for name in ("MME", "TPC"))  # type: ignore[misc]
+    mme = typical(ranks, lambda each: each.engines.get("MME", 0))
+    tpc = typical(ranks, lambda each: each.engines.get("TPC", 0))
     if mme >= MME_SHARE or tpc < 0.5:
         return None
     return _finding(

@@ -125,7 +125,8 @@ def slowed_down(evidence: Evidence) -> Finding | None:
         finding.message += f" Since then the others wait for {who(evidence, late[0])} ({late[1]})."
     elif before and after:
         growth = {
-            part: fmean(getattr(each.split, part) for each in after[0]) - fmean(getattr(each.split, part) for each in before[-1])
+            part: fmean(getattr(each.split, part) for each in after[0])
+            - fmean(getattr(each.split, part) for each in before[-1])
             for part in PARTS
         }
         part = max(growth, key=growth.__getitem__)
@@ -140,7 +141,9 @@ def slowed_down(evidence: Evidence) -> Finding | None:
 
 
 def hang(evidence: Evidence) -> Finding | None:
-    ranks = [rank for each in evidence.stacks if each.stalled for rank in each.ranks if evidence.step in ("", rank.step)]
+    ranks = [
+        rank for each in evidence.stacks if each.stalled for rank in each.ranks if evidence.step in ("", rank.step)
+    ]
     if not ranks:
         return None
     groups = hangs.group(ranks)

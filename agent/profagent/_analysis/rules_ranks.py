@@ -54,7 +54,9 @@ def loader_fix(facts: Facts) -> str:
     wanted = min(wanted, max(cores - 1, 2)) if cores else wanted
     options = [f"num_workers={wanted}"] + ["persistent_workers=True"] * (not facts.persistent_workers)
     options += ["pin_memory=True"] * bool(facts.accelerator and not facts.pin_memory)
-    return f"Set {', '.join(options)} in the DataLoader (it has num_workers={workers}), or copy the data to $JOBSCRATCH."
+    return (
+        f"Set {', '.join(options)} in the DataLoader (it has num_workers={workers}), or copy the data to $JOBSCRATCH."
+    )
 
 
 def _common_steps(summaries: list[Summary]) -> list[list[Split]]:
@@ -86,7 +88,7 @@ def late_ranks(summaries: list[Summary]) -> tuple[list[int], str, float, float, 
         return None
 
     def middle(group: list[int], part: str) -> float:
-        return median(median(getattr(splits[at], part) for splits in steps) for at in group)
+        return float(median(median(getattr(splits[at], part) for splits in steps) for at in group))
 
     # Beside a rank that is very late, one that is a little slow holds nobody up.
     least = min(middle([at], "communication") for at in late)
@@ -130,7 +132,7 @@ def _straggler_in_step_logs(evidence: Evidence) -> Finding | None:
 def _straggler(evidence: Evidence, ranks: list[int], cause: str, share: float, message: str) -> Finding:
     hosts = ",".join(sorted({evidence.hosts[rank] for rank in ranks} - {""})[:8]) or "NODE"
     if cause == "input":
-        facts = next((each.facts for each in (*evidence.ranks, *evidence.logs) if each.rank == ranks[0]), Facts())
+        facts = evidence.facts_of(ranks[0])
         fix = "Find why this rank's share of the data is slower to read. " + loader_fix(facts)
     else:
         fix = _FIXES[cause].format(hosts=hosts)
@@ -161,7 +163,9 @@ def loader_starvation(evidence: Evidence) -> Finding | None:
             finding.confidence = "low"
             finding.message += " The device may have been working meanwhile; no trace shows it."
     elif evidence.measured:
-        finding.step_share = sorted(each.split.share("loader") for each in evidence.measured)[len(evidence.measured) // 4]
+        finding.step_share = sorted(each.split.share("loader") for each in evidence.measured)[
+            len(evidence.measured) // 4
+        ]
         waiter = f"The {device_word(evidence)} sits idle" if evidence.on_device else "Nothing is computed"
         finding.message = f"{waiter} for {of_step(evidence, finding.step_share)} while the DataLoader makes a batch."
         finding.confidence = confidence(evidence)
@@ -202,7 +206,11 @@ def exposed_communication(evidence: Evidence) -> Finding | None:
 
 def gpu_without_nccl(evidence: Evidence) -> Finding | None:
     share = cost_share(evidence, "host_collectives")
-    if not evidence.on_device or share < 0.05 or typical(evidence.measured, lambda each: each.counts.get("collective", 0)):
+    if (
+        not evidence.on_device
+        or share < 0.05
+        or typical(evidence.measured, lambda each: each.counts.get("collective", 0))
+    ):
         return None
     return Finding(
         rule="gpu_without_nccl",

@@ -56,7 +56,9 @@ def find(log: Sequence[Bucket]) -> list[Slowdown]:
                 slow = buckets[at:end]
                 lost = sum((each.step_time - norm) * each.steps for each in slow)
                 pace = median(each.step_time for each in slow)
-                found.append(Slowdown(slow[0].first, norm, pace, lost, end == len(buckets), _loader(slow) - _loader(normal)))
+                found.append(
+                    Slowdown(slow[0].first, norm, pace, lost, end == len(buckets), _loader(slow) - _loader(normal))
+                )
                 at = end
                 continue
         normal.append(buckets[at])

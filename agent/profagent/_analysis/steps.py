@@ -66,7 +66,8 @@ def on_device(trace: Trace, steps: Steps, launches: Launches) -> Steps:
     done = np.append(-np.inf, np.maximum.accumulate(end[order]))
 
     def when_done(times: Floats) -> Floats:
-        return np.maximum(times, done[np.searchsorted(launched[order], times)])
+        later: Floats = np.maximum(times, done[np.searchsorted(launched[order], times)])
+        return later
 
     return Steps(steps.numbers, when_done(steps.start), when_done(steps.end))
 

@@ -73,7 +73,9 @@ def _price(finding: Finding, evidence: Evidence) -> None:
     finding.hosts = finding.hosts or sorted({evidence.hosts.get(rank, "") for rank in finding.ranks} - {""})
 
 
-def _without_findings(evidence: Evidence, blank: float) -> tuple[Literal["nothing to fix", "cannot tell", "no GPU data"], str]:
+def _without_findings(
+    evidence: Evidence, blank: float
+) -> tuple[Literal["nothing to fix", "cannot tell", "no GPU data"], str]:
     ranks, device = evidence.measured, device_word(evidence)
     if evidence.lacks_device_data:
         return "no GPU data", (
@@ -95,7 +97,10 @@ def _without_findings(evidence: Evidence, blank: float) -> tuple[Literal["nothin
         part = max(("communication", "copies", "loader", "host"), key=ranks[0].split.share)
         share = of_step(evidence, typical(ranks, lambda each: each.split.share(part)))
         hint = " Adding `stack` to the request shows the Python lines." if part == "host" else ""
-        return "cannot tell", f"Cannot tell: compute is only {busy:.0%} and {part} time is {share}, but no rule finds a cause.{hint}"
+        return (
+            "cannot tell",
+            f"Cannot tell: compute is only {busy:.0%} and {part} time is {share}, but no rule finds a cause.{hint}",
+        )
     worker = f"the {device} computes" if evidence.on_device else "operators run"
     return "nothing to fix", f"Nothing to fix: {worker} for {of_step(evidence, busy)}."
 
@@ -105,7 +110,11 @@ def _notes(evidence: Evidence) -> list[str]:
     ranks = evidence.ranks
     if evidence.distortion:
         change = evidence.distortion - 1
-        notes.append(f"Profiling slowed the window's steps by {change:.0%}." if change >= 0.02 else "Profiling did not measurably slow the window.")
+        notes.append(
+            f"Profiling slowed the window's steps by {change:.0%}."
+            if change >= 0.02
+            else "Profiling did not measurably slow the window."
+        )
     if len(ranks) > 1 and min(len(each.steps) for each in ranks) < ENOUGH_STEPS:
         steps = min(each.step_count for each in ranks)
         notes.append(f"With {count(steps, 'step')} recorded, no straggler can be named; that takes {ENOUGH_STEPS + 1}.")

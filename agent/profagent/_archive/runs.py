@@ -13,7 +13,9 @@ from .records import Manifest, RankEntry, RunInfo, load
 
 MISSED_BEATS = 6
 OPEN_STATES = ("pending", "running", "collecting")
-_ASK_ADMIN = "if the node comes back, its agent ships what it holds; else ask your admin to run `profagent doctor` there"
+_ASK_ADMIN = (
+    "if the node comes back, its agent ships what it holds; else ask your admin to run `profagent doctor` there"
+)
 _PREFERENCE = ("captured", "partial", "pending", "missing", "skipped")
 
 
@@ -68,7 +70,7 @@ class Run:
         # A node that has not spoken may see its first step later, or only its epilog.
         patience = max((each.heartbeat + MISSED_BEATS * each.interval for each in self.manifests), default=0)
         absent = "pending" if self.now < max(patience, self.info.started + 5) else "lost"
-        return {node: absent for node in _slurm.expand_hosts(self.info.nodelist)} | states
+        return dict.fromkeys(_slurm.expand_hosts(self.info.nodelist), absent) | states
 
     @property
     def is_open(self) -> bool:

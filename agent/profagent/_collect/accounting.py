@@ -14,7 +14,10 @@ Account = tuple[State, str | None, str | None]
 
 _KEEP_PYTHONPATH = "append to PYTHONPATH instead of setting it, or run `profagent enable VENV` once"
 _NO_PROBE = {
-    "pythonpath": ("PYTHONPATH was overwritten, or Python ran with -I or -E, so the probe never loaded", _KEEP_PYTHONPATH),
+    "pythonpath": (
+        "PYTHONPATH was overwritten, or Python ran with -I or -E, so the probe never loaded",
+        _KEEP_PYTHONPATH,
+    ),
     "container": (
         "Python ran in a container that cannot see the spool or lost the job's environment",
         "with Apptainer, keep APPTAINER_BIND and drop --cleanenv and --containall; with pyxis, ask your admin for "
@@ -36,7 +39,10 @@ _STOOD_DOWN = {
         "gave way to the script's own profiler, which exported no trace",
         "remove the script's profiler, or have it call export_chrome_trace",
     ),
-    "no-nvtx": ("this torch build has no NVTX, so no capture range could open", "pip install nvtx in the job's environment"),
+    "no-nvtx": (
+        "this torch build has no NVTX, so no capture range could open",
+        "pip install nvtx in the job's environment",
+    ),
     "no-dlprof-module": (
         "the job's Python cannot import nvidia_dlprof_pytorch_nvtx",
         "install DLProf's PyTorch module there, or use profile:nsys",
@@ -71,7 +77,9 @@ class Accountant:
 
     def ranks(self) -> list[RankEntry]:
         contents = self.contents
-        by_task: dict[str, list[Process]] = {name: [] for name in (*contents.tasks, *(w.task for w in contents.wraps.values()))}
+        by_task: dict[str, list[Process]] = {
+            name: [] for name in (*contents.tasks, *(w.task for w in contents.wraps.values()))
+        }
         for process in contents.processes.values():
             by_task.setdefault(process.task, []).append(process)
         entries = []
@@ -94,7 +102,11 @@ class Accountant:
 
     def _windows(self, process: Process) -> list[tuple[Window, Shipment]]:
         found = [(window, self.shipped.get(process.wrap or source(process, window))) for window in process.windows]
-        return [(w, shipment) for w, shipment in found if shipment and w.closed != "discarded" and shipment.outcome in ("stored", "summarised")]
+        return [
+            (w, shipment)
+            for w, shipment in found
+            if shipment and w.closed != "discarded" and shipment.outcome in ("stored", "summarised")
+        ]
 
     def _entry(self, task: Task, holder: str, rank: int, account: Account) -> RankEntry:
         state, reason, fix = account
@@ -123,7 +135,9 @@ class Accountant:
         if account is None and self.shipped[wrap.id].outcome == "empty":
             why = self.sightings.get(task.name) or ("no-torch" if task.name in self.contents.seen else "unknown")
             account = self._no_output() if wrap.by_time else ("missing", *_NO_PROBE[why])
-        entry = self._entry(task, wrap.id, wrap.rank, account or ("captured", self.shipped[wrap.id].detail or None, None))
+        entry = self._entry(
+            task, wrap.id, wrap.rank, account or ("captured", self.shipped[wrap.id].detail or None, None)
+        )
         entry.windows = ["whole"] if entry.state == "captured" else []
         return entry
 
@@ -138,7 +152,11 @@ class Accountant:
 
     @staticmethod
     def _no_output() -> Account:
-        return "missing", "{tool} wrote no output: it found no usable GPU, or was killed", "see tool.log under tools/ in the run's folder"
+        return (
+            "missing",
+            "{tool} wrote no output: it found no usable GPU, or was killed",
+            "see tool.log under tools/ in the run's folder",
+        )
 
     def _of_process(self, task: Task, process: Process) -> RankEntry:
         entry = self._entry(task, process.id, process.rank, self._account(task, process))
@@ -148,7 +166,10 @@ class Accountant:
         entry.windows = [window.name for window, _ in self._windows(process)]
         entry.live = entry.live or (process.alive and not self.over)
         if process.alive and not self.over:
-            entry.step_age, entry.where = round(time.time() - (process.last_step_at or process.started), 2), process.where
+            entry.step_age, entry.where = (
+                round(time.time() - (process.last_step_at or process.started), 2),
+                process.where,
+            )
         return entry
 
     def _account(self, task: Task, process: Process) -> Account:
@@ -164,9 +185,15 @@ class Accountant:
             if window.kind == "script":
                 return "captured", "gave way to the script's own profiler, whose traces are archived", None
             if window.closed == "time" and window.kind != "timed":
-                return "captured", f"the window's time limit closed it after {count(window.done, 'step')}", "raise seconds="
+                return (
+                    "captured",
+                    f"the window's time limit closed it after {count(window.done, 'step')}",
+                    "raise seconds=",
+                )
             return "captured", shipment.detail or None, None
-        unshipped = any(w.closed not in ("", "discarded") and source(process, w) not in self.shipped for w in process.windows)
+        unshipped = any(
+            w.closed not in ("", "discarded") and source(process, w) not in self.shipped for w in process.windows
+        )
         waiting = process.alive or (unshipped and not wrap) or (not process.steps and task.name in self.live_tasks)
         if waiting and not self.over:
             return "pending", None, None
@@ -174,7 +201,7 @@ class Accountant:
             window, shipment = windows[-1]
             if shipment.cut_off:
                 return "partial", "killed while it wrote its trace; the whole events were saved", "run it again"
-            reason = f"{_CUT_BY.get(window.closed, 'it was killed')} after {window.done} of the window's {window.steps} steps"
+            reason = f"{_CUT_BY.get(window.closed, 'it was killed')} after {window.done} of {window.steps} steps"
             return "partial", reason, "ask for an earlier or shorter window, with skip= and steps="
         return self._without_trace(process, wrap)
 
@@ -184,13 +211,25 @@ class Accountant:
             if shipment and shipment.outcome == "refused":
                 return "missing", shipment.detail, "ask for a shorter window, or ask your admin to look at the node"
         if process.fault:
-            return "missing", f"the probe failed, and stood down: {process.fault}", "report this, with your torch version"
+            return (
+                "missing",
+                f"the probe failed, and stood down: {process.fault}",
+                "report this, with your torch version",
+            )
         if process.stood_down in _STOOD_DOWN:
             return "missing", *_STOOD_DOWN[process.stood_down]
         if process.no_room:
-            return "missing", "the node's spool had no room for a trace", "ask your admin to run `profagent doctor` there"
+            return (
+                "missing",
+                "the node's spool had no room for a trace",
+                "ask your admin to run `profagent doctor` there",
+            )
         if self.request.armed and process.steps:
-            return "skipped", "armed: only the step log was kept", "`profagent capture JOB` records a window while it runs"
+            return (
+                "skipped",
+                "armed: only the step log was kept",
+                "`profagent capture JOB` records a window while it runs",
+            )
         if wrap and (process.windows or wrap.by_time):
             return self._no_output()
         if not process.ended:
@@ -202,7 +241,11 @@ class Accountant:
                 "see the job's output and `sacct` for a signal or a memory limit; skip= asks for an earlier window",
             )
         if not process.steps:
-            return "missing", "too few steps: it ended before any was recognised", "for a loop without an optimizer or a module, add seconds=N"
+            return (
+                "missing",
+                "too few steps: it ended before any was recognised",
+                "for a loop without an optimizer or a module, add seconds=N",
+            )
         return (
             "missing",
             f"too few steps: it made {process.steps}, and the window opens at step {self.first_step}",

@@ -41,7 +41,9 @@ def read(folder: RunFolder, skip: Iterable[str] = ()) -> dict[str, Ask]:
     return asks
 
 
-def window_ahead(folder: RunFolder, ranks: list[RankEntry], job: Request, wanted: Request, limits: Limits, kind: str) -> Ask:
+def window_ahead(
+    folder: RunFolder, ranks: list[RankEntry], job: Request, wanted: Request, limits: Limits, kind: str
+) -> Ask:
     """A window far enough ahead for every rank to hear of it in time, and clear of the other windows."""
     pace = min([entry.step_seconds for entry in ranks if entry.step_seconds] or [LEAD_SECONDS])
     # Each rank's count is up to a second old, and the collector's view of it half a second more.
@@ -55,4 +57,6 @@ def window_ahead(folder: RunFolder, ranks: list[RankEntry], job: Request, wanted
         if first <= other["first"] + other["steps"] and other["first"] <= first + length:
             first = other["first"] + other["steps"] + 1
     step = ranks[0].step.partition("~")[0]
-    return Ask(kind="slowdown" if kind == "slowdown" else "asked", made=time.time(), step=step, first=first, spec=str(wanted))
+    return Ask(
+        kind="slowdown" if kind == "slowdown" else "asked", made=time.time(), step=step, first=first, spec=str(wanted)
+    )

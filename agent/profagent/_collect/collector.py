@@ -30,7 +30,9 @@ MAX_BACK_OFF = 60
 NOTIFY_SECONDS = 30
 
 
-def collect(assignment: Assignment, wait_for_end: Callable[[float], bool], tell: Callable[[Progress], None]) -> RunFolder:
+def collect(
+    assignment: Assignment, wait_for_end: Callable[[float], bool], tell: Callable[[Progress], None]
+) -> RunFolder:
     """Rides out a failing archive while the job runs. After its end, OSError leaves the retry to the caller."""
     contents = Contents(Spool(Path(assignment.spool)), assignment.site.limits.files)
     back_off = 1
@@ -52,7 +54,9 @@ def collect(assignment: Assignment, wait_for_end: Callable[[float], bool], tell:
 
 
 def _backlog(contents: Contents) -> Progress:
-    paths = [contents.trace_file(process, window) for process in contents.processes.values() for window in process.windows]
+    paths = [
+        contents.trace_file(process, window) for process in contents.processes.values() for window in process.windows
+    ]
     paths += [path for wrap in contents.wraps for path in (contents.spool.wraps / wrap).glob("output/*")]
     progress = Progress()
     for path in filter(None, paths):
@@ -65,7 +69,11 @@ def _backlog(contents: Contents) -> Progress:
 
 class _Collector:
     def __init__(
-        self, assignment: Assignment, contents: Contents, wait_for_end: Callable[[float], bool], tell: Callable[[Progress], None]
+        self,
+        assignment: Assignment,
+        contents: Contents,
+        wait_for_end: Callable[[float], bool],
+        tell: Callable[[Progress], None],
     ) -> None:
         self.record, self.site = assignment.record, assignment.site
         self.contents, self.wait_for_end, self.tell = contents, wait_for_end, tell
@@ -125,8 +133,16 @@ class _Collector:
             self.sampler.sample(self.visit.gpus)
             self._account()
             asked = not manifest.rejected and self.live.attend()
-        shown = manifest.state, manifest.alias, [(each.step, each.rank, each.state, each.trained) for each in manifest.ranks]
-        if asked or now - manifest.heartbeat >= manifest.interval or (shown != self.shown and now - manifest.heartbeat >= 1):
+        shown = (
+            manifest.state,
+            manifest.alias,
+            [(each.step, each.rank, each.state, each.trained) for each in manifest.ranks],
+        )
+        if (
+            asked
+            or now - manifest.heartbeat >= manifest.interval
+            or (shown != self.shown and now - manifest.heartbeat >= 1)
+        ):
             self.shown = shown
             self.visit.save()
         if now - self.sampled > SAMPLES_SECONDS:
@@ -172,9 +188,13 @@ class _Collector:
         self.live.at_end()
         self._save_samples()
         if self.contents.overflowed:
-            self.visit.note(f"the spool held more than the limit of {self.site.limits.files} files; the rest were not read")
+            self.visit.note(
+                f"the spool held more than the limit of {self.site.limits.files} files; the rest were not read"
+            )
         if uncopied := sum(each.uncopied for each in self.contents.processes.values()):
-            self.visit.note(f"{uncopied} of the script's own traces were past the site's limits, and stay only where it wrote them")
+            self.visit.note(
+                f"{uncopied} of the script's own traces were past the site's limits, and stay only where it wrote them"
+            )
         self._account()
         self.manifest.final = True
         self.visit.save(sync=True)
@@ -202,7 +222,7 @@ class _Collector:
 
     def _clean(self) -> None:
         self.over = True
-        for folder in filter(None, (self.record.scratch, self.contents.spool.path)):
+        for folder in filter(None, (self.record.scratch, str(self.contents.spool.path))):
             leftovers.empty(Path(folder), self._keep_up)
 
     def _notify(self, headline: str | None) -> None:
@@ -217,7 +237,13 @@ class _Collector:
         quiet = subprocess.DEVNULL
         try:
             subprocess.run(
-                self.site.notify, env=os.environ | news, stdin=quiet, stdout=quiet, stderr=quiet, timeout=NOTIFY_SECONDS, check=True
+                self.site.notify,
+                env=os.environ | news,
+                stdin=quiet,
+                stdout=quiet,
+                stderr=quiet,
+                timeout=NOTIFY_SECONDS,
+                check=True,
             )
         except (OSError, subprocess.SubprocessError) as error:
             self.tell(Progress(trouble=f"the notify command failed: {error}"))

@@ -81,7 +81,10 @@ class Dispatcher:
         nodes = max(1, len(_slurm.expand_hosts(self.visit.record.nodelist)))
         yield limits.run_gb * GB / nodes - used, f"the run is past the site's cap of {limits.run_gb:g} GB"
         if limits.user_gb is not None:
-            yield (limits.user_gb * GB - self._used_by_other_runs) / nodes - used, f"your runs are past the site's cap of {limits.user_gb:g} GB"
+            yield (
+                (limits.user_gb * GB - self._used_by_other_runs) / nodes - used,
+                f"your runs are past the site's cap of {limits.user_gb:g} GB",
+            )
         for task in list(self.contents.tasks.values())[:1]:
             place = (task.whole("array_task") - task.whole("array_min")) // max(1, task.whole("array_step"))
             if task.variables.get("array_task") and place >= limits.array_traces and not self.visit.request.tasks:
@@ -145,10 +148,16 @@ class Dispatcher:
             for path in temporary.rglob(pattern) if temporary else ():
                 shutil.move(path, output / path.name)
         step = wrap.task.partition(".")[0]
-        inside = [each for each in self.contents.processes.values() if each.wrap == wrap.id and (each.steps or each.windows)]
+        inside = [
+            each for each in self.contents.processes.values() if each.wrap == wrap.id and (each.steps or each.windows)
+        ]
         ranks = {each.rank: (self.visit.label(each.id, step, each.rank), each.facts) for each in inside}
         wrote = output.is_dir() and any(name != "tool.log" for name in os.listdir(output))
-        label, rank = (ranks[min(ranks)][0], min(ranks)) if ranks else (self.visit.label(wrap.id, step, wrap.rank) if wrote else step, wrap.rank)
+        label, rank = (
+            (ranks[min(ranks)][0], min(ranks))
+            if ranks
+            else (self.visit.label(wrap.id, step, wrap.rank) if wrote else step, wrap.rank)
+        )
         parcel = self._parcel(output, label)
         parcel.rank, parcel.world = rank, max([each.world for each in inside], default=0)
         try:

@@ -45,13 +45,18 @@ def _stacks_from_outside(pid: int) -> list[list[tuple[str, int, str]]] | None:
         command = [program, "dump", "--json", "--nonblocking", "--pid", str(pid)]
         answer = subprocess.run(command, capture_output=True, timeout=5, check=True).stdout
         threads = sorted(msgspec.json.decode(answer, type=list[_SpyThread]), key=lambda each: not each.owns_gil)
-        stacks = [[(f.filename, f.line, f.name) for f in thread.frames if "_profagent_probe" not in f.filename] for thread in threads]
+        stacks = [
+            [(f.filename, f.line, f.name) for f in thread.frames if "_profagent_probe" not in f.filename]
+            for thread in threads
+        ]
         return [stack for stack in stacks if stack and not stack[0][0].endswith("/threading.py")] or None
     return None
 
 
 class Live:
-    def __init__(self, contents: Contents, manifest: Manifest, folder: RunFolder, request: Request, site: Site, part: str) -> None:
+    def __init__(
+        self, contents: Contents, manifest: Manifest, folder: RunFolder, request: Request, site: Site, part: str
+    ) -> None:
         self.contents, self.manifest, self.folder, self.request, self.site = contents, manifest, folder, request, site
         self.stacks_file = folder / _layout.STACKS / writer.manifest_path(folder, part).name
         self.polled = 0.0
@@ -62,7 +67,9 @@ class Live:
         alive = [each for each in self.contents.processes.values() if each.alive]
         taken = {(each.step, each.rank) for each in alive if each.steps}
         starting = {(each.step, each.rank): each for each in reversed(alive) if each.declared}
-        return [each for each in alive if each.steps] + [each for key, each in starting.items() if key not in taken] or alive[:1]
+        return [each for each in alive if each.steps] + [
+            each for key, each in starting.items() if key not in taken
+        ] or alive[:1]
 
     def attend(self) -> bool:
         """True where somebody is waiting for a fresh manifest."""
@@ -121,7 +128,11 @@ class Live:
         if not ranks or self.slowdowns_seen >= self.site.slowdown_windows:
             return
         episodes = slowdown.find(ranks[0].log.buckets)
-        entries = [each for each in self.manifest.ranks if each.live and each.trained and each.step.partition("~")[0] == ranks[0].step]
+        entries = [
+            each
+            for each in self.manifest.ranks
+            if each.live and each.trained and each.step.partition("~")[0] == ranks[0].step
+        ]
         if len(episodes) > self.slowdowns_seen and episodes[-1].ongoing and entries:
             self.slowdowns_seen = len(episodes)
             wanted = Request(self.request.tool, ranks=self.request.ranks)

@@ -23,7 +23,9 @@ def fill(spool: Spool, request: Request, limits: Limits) -> None:
     for folder in (spool.tasks, spool.seen, spool.processes, spool.wraps, spool.requests, spool.probe):
         folder.mkdir(0o700, exist_ok=True)
     package = spool.probe / "_profagent_probe"
-    shutil.copytree(_layout.PROBE_SOURCE, package, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile)
+    shutil.copytree(
+        _layout.PROBE_SOURCE, package, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile
+    )
     package.chmod(0o700)
     startup = (package / "sitecustomize.py").rename(spool.probe / "sitecustomize.py")
     for module in (startup, package / "__init__.py"):  # Jobs with PYTHONDONTWRITEBYTECODE would compile them each time.
@@ -36,7 +38,9 @@ def for_hooks(assignment: Assignment) -> None:
     try:
         request = record.request()
     except BadRequest as mistake:
-        settings = {"refusal": "" if record.by_policy else f"profagent: this job runs unprofiled: {plain(str(mistake))}"}
+        settings = {
+            "refusal": "" if record.by_policy else f"profagent: this job runs unprofiled: {plain(str(mistake))}"
+        }
     else:
         fill(spool, request, site.limits)
         tool = _tools.named(request.tool)

@@ -47,7 +47,10 @@ class Gpus:
     def read(self) -> list[GpuSample]:
         nvml, samples = self.nvml, []
         for handle in self.handles:
-            use, memory = self._ask(nvml.nvmlDeviceGetUtilizationRates, handle), self._ask(nvml.nvmlDeviceGetMemoryInfo, handle)
+            use, memory = (
+                self._ask(nvml.nvmlDeviceGetUtilizationRates, handle),
+                self._ask(nvml.nvmlDeviceGetMemoryInfo, handle),
+            )
             milliwatts = self._ask(nvml.nvmlDeviceGetPowerUsage, handle)
             bits = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
             reason = next((name for bit, name in _THROTTLING.items() if bits & bit), "")
@@ -59,7 +62,9 @@ class Sampler:
     def __init__(self, contents: Contents, samples: Samples) -> None:
         self.contents, self.samples = contents, samples
         self.gpus: Gpus | None = None
-        self.interval = max(FIRST_INTERVAL, (samples.points[-1].time - samples.points[0].time) / MAX_POINTS if samples.points else 0)
+        self.interval = max(
+            FIRST_INTERVAL, (samples.points[-1].time - samples.points[0].time) / MAX_POINTS if samples.points else 0
+        )
         self.last = 0.0
         self.counters: dict[int, tuple[float, int, int]] = {}
         self.cpus: set[int] = set()
@@ -88,12 +93,21 @@ class Sampler:
                 self.cpus.update(process.cpu_affinity())
                 io = process.io_counters()
                 counters[process.pid] = times.user + times.system, io.read_chars, io.write_chars
-                if task not in self.sightings and process.name().startswith("python") and (why := self._lost_probe(process)):
+                if (
+                    task not in self.sightings
+                    and process.name().startswith("python")
+                    and (why := self._lost_probe(process))
+                ):
                     self.sightings[task] = why
         if self.last:
-            grown = [sum(max(0, new[n] - self.counters.get(pid, (0, 0, 0))[n]) for pid, new in counters.items()) for n in range(3)]
+            grown = [
+                sum(max(0, new[n] - self.counters.get(pid, (0, 0, 0))[n]) for pid, new in counters.items())
+                for n in range(3)
+            ]
             cores, read, written = (round(amount / (now - self.last), 2) for amount in grown)
-            self.samples.points.append(Sample(round(now, 2), cores, memory, read, written, self.gpus.read() if self.gpus else []))
+            self.samples.points.append(
+                Sample(round(now, 2), cores, memory, read, written, self.gpus.read() if self.gpus else [])
+            )
         self.last, self.counters, self.samples.cpus = now, counters, len(self.cpus)
         if len(self.samples.points) > MAX_POINTS:
             self.interval *= 2
@@ -121,7 +135,13 @@ class Sampler:
         elsewhere = False
         with suppress(OSError):
             elsewhere = not os.path.samefile(f"/proc/{process.pid}/root", "/")
-        if elsewhere and not ("PROFAGENT_SPOOL" in environment and os.path.exists(f"/proc/{process.pid}/root{spool.plan}")):
+        if elsewhere and not (
+            "PROFAGENT_SPOOL" in environment and os.path.exists(f"/proc/{process.pid}/root{spool.plan}")
+        ):
             return "container"
         isolated = bool({"-I", "-E"} & set(command[1:3]))
-        return "pythonpath" if environment and (isolated or str(spool.probe) not in environment.get("PYTHONPATH", "")) else None
+        return (
+            "pythonpath"
+            if environment and (isolated or str(spool.probe) not in environment.get("PYTHONPATH", ""))
+            else None
+        )

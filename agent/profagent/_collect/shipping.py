@@ -100,8 +100,11 @@ def ship_trace(parcel: Parcel) -> Receipt:
         receipt.shipment = Shipment("summarised", parcel.why_no_room, trace.cut_off)
         return receipt
     header = copies.stamped(stream.header, parcel.rank, parcel.world)
-    name = f"{_layout.window_folder(parcel.step, parcel.window)}/{_layout.trace_name(parcel.rank, int(parcel.began * 1000))}"
-    entry = writer.store(parcel.folder, name, lambda file: copies.write(file, header, copies.mended_events(parcel.source)))
+    name = _layout.window_folder(parcel.step, parcel.window)
+    name += "/" + _layout.trace_name(parcel.rank, int(parcel.began * 1000))
+    entry = writer.store(
+        parcel.folder, name, lambda file: copies.write(file, header, copies.mended_events(parcel.source))
+    )
     if _keep(parcel, receipt, entry):
         if trace.repairs or trace.cut_off:
             _keep(parcel, receipt, _copy(parcel, parcel.source, _original_name(parcel), PRIVATE))
@@ -112,7 +115,9 @@ def ship_trace(parcel: Parcel) -> Receipt:
 
 def _output_of(command: list[str], folder: str) -> tuple[int, bytes]:
     try:
-        done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=folder)
+        done = subprocess.run(
+            command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, cwd=folder
+        )
     except OSError as error:
         return 127, str(error).encode()
     return done.returncode, done.stdout
@@ -131,7 +136,9 @@ def _advice(parcel: Parcel, archived: Path, tool: str, program: str) -> list[Fil
     return [writer.store(parcel.folder, name, lambda file: file.write(text))]
 
 
-def ship_tool_output(parcel: Parcel, tool_name: str, program: str, ranks: dict[int, tuple[str, Facts]], read: bool) -> Receipt:
+def ship_tool_output(
+    parcel: Parcel, tool_name: str, program: str, ranks: dict[int, tuple[str, Facts]], read: bool
+) -> Receipt:
     """`parcel.source` is the tool's folder; `ranks` gives the step label and facts of the ranks that ran under it."""
     tool, receipt, problems = _tools.named(tool_name), Receipt(Shipment("stored")), []
     if read and tool.export:
@@ -139,7 +146,9 @@ def ship_tool_output(parcel: Parcel, tool_name: str, program: str, ranks: dict[i
             status, text = _output_of(tool.export(program, report, report.with_suffix(".sqlite")), str(parcel.source))
             if status:
                 problems.append(f"{report.name} could not be exported: {text.decode(errors='replace').strip()[-200:]}")
-    files = [path for path in sorted(parcel.source.rglob("*")) if path.is_file() and not path.is_symlink()][:MAX_TOOL_FILES]
+    files = [path for path in sorted(parcel.source.rglob("*")) if path.is_file() and not path.is_symlink()][
+        :MAX_TOOL_FILES
+    ]
     home = f"{_layout.TOOL_OUTPUT}/{parcel.step}/rank{parcel.rank}"
     own = parcel.step, parcel.rank
     unmarked = count(1)
@@ -158,7 +167,9 @@ def ship_tool_output(parcel: Parcel, tool_name: str, program: str, ranks: dict[i
                 parcel.window = safe_name(trace.window or f"whole{next(unmarked)}")
                 receipt.files += _summarise(parcel, trace, facts)
         # These hold the job's environment, tokens included, so a support group must not read them.
-        name = "/".join(re.sub(r"[^\w.+-]", "_", part, flags=re.ASCII) for part in path.relative_to(parcel.source).parts)
+        name = "/".join(
+            re.sub(r"[^\w.+-]", "_", part, flags=re.ASCII) for part in path.relative_to(parcel.source).parts
+        )
         entry = _copy(parcel, path, f"{home}/{name}", PRIVATE)
         if path.name == "tool.log":
             receipt.files.append(entry)
@@ -167,7 +178,9 @@ def ship_tool_output(parcel: Parcel, tool_name: str, program: str, ranks: dict[i
     if all(path.name == "tool.log" for path in files):
         receipt.shipment = Shipment("empty")
     elif not any(path.match(tool.readable) for path in files) and any(path.suffix == ".qdstrm" for path in files):
-        problems.append("the tool was stopped before it made a report; QdstrmImporter converts the .qdstrm that was kept")
+        problems.append(
+            "the tool was stopped before it made a report; QdstrmImporter converts the .qdstrm that was kept"
+        )
     receipt.shipment.detail = receipt.shipment.detail or "; ".join(problems[:2])
     return receipt
 

@@ -23,7 +23,9 @@ class Visit:
         self.folder = writer.join(home, record.run_info(), record.part, record.token, unused=record.unused)
         self.path: Path = writer.manifest_path(self.folder, record.part)
         earlier = try_json(self.path, Manifest)
-        self.manifest = earlier if earlier and earlier.token == record.token else Manifest(node=record.node, token=record.token)
+        self.manifest = (
+            earlier if earlier and earlier.token == record.token else Manifest(node=record.node, token=record.token)
+        )
         self.manifest.interval = self.site.timing.heartbeat
         self.labels: dict[tuple[str, int], str] = {}
         self.request = Request()

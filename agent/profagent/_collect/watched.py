@@ -33,6 +33,11 @@ def new_traces(folder: Path, since: float, over: bool, most: int) -> list[tuple[
             with suppress(OSError):
                 status = path.lstat()
                 settled = over or time.time() - status.st_mtime > SETTLED_SECONDS
-                if stat.S_ISREG(status.st_mode) and status.st_uid == os.geteuid() and status.st_mtime >= since - 1 and settled:
+                if (
+                    stat.S_ISREG(status.st_mode)
+                    and status.st_uid == os.geteuid()
+                    and status.st_mtime >= since - 1
+                    and settled
+                ):
                     found.append((path, status))
     return sorted(found, key=lambda each: (each[1].st_mtime, each[0]))

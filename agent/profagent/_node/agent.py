@@ -109,7 +109,9 @@ class Agent:
         now = time.monotonic()
         due = now + (0.1 if self._discover() else RESCAN_SECONDS)
         for run in list(self.runs.values()):
-            run.ended = run.ended or not _layout.points_at(_layout.pointer(run.record.job, run.record.node), run.spool.path)
+            run.ended = run.ended or not _layout.points_at(
+                _layout.pointer(run.record.job, run.record.node), run.spool.path
+            )
             if run.child and run.child.poll() is not None:
                 self._child_ended(run, run.child)
             elif run.child and now - run.heard > SILENT_SECONDS:
@@ -243,8 +245,13 @@ class Agent:
         state.runs, state.ended_runs = len(runs), sum(run.ended for run in runs)
         state.failing_runs = sum(bool(run.progress.trouble or run.failures > 2) for run in runs)
         state.backlog_bytes = sum(run.progress.backlog_bytes for run in runs)
-        state.oldest_unshipped_seconds = round(max((time.time() - r.progress.oldest for r in runs if r.progress.oldest), default=0))
-        if before != (state.runs, state.failing_runs) or time.time() - state.heartbeat_timestamp_seconds > RESCAN_SECONDS / 2:
+        state.oldest_unshipped_seconds = round(
+            max((time.time() - r.progress.oldest for r in runs if r.progress.oldest), default=0)
+        )
+        if (
+            before != (state.runs, state.failing_runs)
+            or time.time() - state.heartbeat_timestamp_seconds > RESCAN_SECONDS / 2
+        ):
             try:
                 health.publish(state, self.site.metrics)
             except OSError as error:
@@ -253,7 +260,7 @@ class Agent:
 
 def _remove(spool: NodeSpool, scratch: str) -> None:
     """Only empty folders and root's own files. The record goes last, so a kill at any point leaves a run to redo."""
-    for folder in filter(None, (scratch, spool.owned)):
+    for folder in filter(None, (scratch, str(spool.owned))):
         with suppress(FileNotFoundError):
             os.rmdir(folder)
     for file in (spool.epilog_wait, spool.record):

@@ -48,7 +48,8 @@ def publish(health: Health, metrics: str | None) -> None:
     write_json(_layout.agent_health(), health, 0o644)
     if metrics:
         text = "".join(
-            f"# HELP profagent_{name} {about}\n# TYPE profagent_{name} {kind}\nprofagent_{name} {getattr(health, name)}\n"
+            f"# HELP profagent_{name} {about}\n# TYPE profagent_{name} {kind}\n"
+            f"profagent_{name} {getattr(health, name)}\n"
             for name, kind, about in _METRICS
         )
         write_whole(Path(metrics), text.encode(), 0o644)

@@ -49,13 +49,20 @@ def _wanted(site: Site, environment: dict[str, str]) -> tuple[str, bool] | None:
     if spec is not None:
         return None if spec.lower().removeprefix("profile:").partition(",")[0] == _request.OFF else (spec, False)
     for rule in site.policy:
-        if rule.partition == environment.get("SLURM_JOB_PARTITION") and int(environment["SLURM_JOB_ID"]) % 100 < rule.percent:
+        if (
+            rule.partition == environment.get("SLURM_JOB_PARTITION")
+            and int(environment["SLURM_JOB_ID"]) % 100 < rule.percent
+        ):
             return rule.request, True
     return None
 
 
 def _refusal(site: Site, record: Record) -> str | None:
-    checks = (("user", record.user, site.allow.users), ("account", record.account, site.allow.accounts), ("partition", record.partition, site.allow.partitions))
+    checks = (
+        ("user", record.user, site.allow.users),
+        ("account", record.account, site.allow.accounts),
+        ("partition", record.partition, site.allow.partitions),
+    )
     for what, value, allowed in checks:
         if allowed is not None and value not in map(str, allowed):
             return f"the site does not allow profiling for {what} {value!a}; ask your admin"
@@ -141,7 +148,7 @@ def record_job(site: Site, environment: dict[str, str], wrapper: str, *, unused:
                 spool.epilog_wait.write_text(f"{site.timing.epilog_wait}\n")
         write_json(spool.record, record, PRIVATE)
     except OSError:
-        for folder in filter(None, (record.scratch, spool.owned)):
+        for folder in filter(None, (record.scratch, str(spool.owned))):
             with suppress(OSError):
                 os.rmdir(folder)
         raise

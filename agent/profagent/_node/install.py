@@ -17,7 +17,7 @@ from .._errors import BadSiteFile, Failure
 from .._files import write_whole
 
 HOOKS = ("prolog", "epilog", "task-prolog")
-STUB = b"#!/bin/sh\n# profagent was removed. Slurm drains a node whose hook is missing, so this stays until slurm.conf drops it.\n"
+STUB = b"#!/bin/sh\n# profagent was removed. This stub stays, since Slurm drains a node whose hook is missing.\n"
 _WRAPPER = '''#!{python} -I
 """Put before each rank by profagent's plugin. Not a shell script, since sh would drop exported bash functions."""
 import os, signal, sys
@@ -60,10 +60,18 @@ class Installation:
 
     def install(self, plugin: bool, slurm_include: Path | None) -> Lines:
         if any(character.isspace() for character in f"{self.folder}{self.python}"):
-            raise Failure("Slurm's files and a #! line cannot hold a path with a space; choose another --prefix or Python")
+            raise Failure(
+                "Slurm's files and a #! line cannot hold a path with a space; choose another --prefix or Python"
+            )
         os.umask(0o022)
         site_file = _config.site_path().absolute()
-        values = {"PYTHON": self.python, "CONFIG": site_file, "DISABLED": site_file.with_name("disabled"), "WRAPPER": self.folder / "wrap", "PROLOG": self.folder / "prolog"}
+        values = {
+            "PYTHON": self.python,
+            "CONFIG": site_file,
+            "DISABLED": site_file.with_name("disabled"),
+            "WRAPPER": self.folder / "wrap",
+            "PROLOG": self.folder / "prolog",
+        }
         lines = Lines([f"Prolog={self.folder}/prolog", f"Epilog={self.folder}/epilog"], [], [], [])
         for hook in HOOKS:
             text = (_layout.SHIPPED / "slurm" / hook).read_text()
@@ -72,7 +80,11 @@ class Installation:
             lines.files.append(self._write(self.folder / hook, text.encode(), 0o755))
         lines.files.append(self._write(self.folder / "wrap", _WRAPPER.format(python=self.python).encode(), 0o755))
         for unit in sorted((_layout.SHIPPED / "systemd").iterdir()):
-            text = unit.read_text().replace("@PROFAGENT@", f"{self.python} -I -m profagent").replace("@CONFIG@", str(site_file))
+            text = (
+                unit.read_text()
+                .replace("@PROFAGENT@", f"{self.python} -I -m profagent")
+                .replace("@CONFIG@", str(site_file))
+            )
             lines.files.append(self._write(self.prefix / "lib/systemd/system" / unit.name, text.encode(), 0o644))
         if not self.staged(site_file).exists():
             lines.files.append(self._write(site_file, (_layout.SHIPPED / "config/profagent.yaml").read_bytes(), 0o644))
@@ -84,7 +96,9 @@ class Installation:
             lines.plugstack_conf.append(f"optional {self.folder}/profagent.so")
         except Failure as why:
             lines.slurm_conf.append(f"TaskProlog={self.folder}/task-prolog")
-            lines.notes.append(f"No SPANK plugin ({why}). TaskProlog stands in: it has no --profagent=, and it breaks pyxis.")
+            lines.notes.append(
+                f"No SPANK plugin ({why}). TaskProlog stands in: it has no --profagent=, and it breaks pyxis."
+            )
         if self.root == Path("/"):
             lines.notes += self._check(lines)
         return lines
@@ -98,7 +112,15 @@ class Installation:
             raise Failure("it needs a C compiler and slurm/spank.h")
         with tempfile.TemporaryDirectory() as folder:
             built, source = Path(folder, "profagent.so"), _layout.SHIPPED / "slurm/spank/profagent.c"
-            command = [compiler, "-shared", "-fPIC", "-O2", "-Wall", f"-I{headers}", f'-DTASK_HOOK="{self.folder}/task-prolog"']
+            command = [
+                compiler,
+                "-shared",
+                "-fPIC",
+                "-O2",
+                "-Wall",
+                f"-I{headers}",
+                f'-DTASK_HOOK="{self.folder}/task-prolog"',
+            ]
             done = subprocess.run([*command, "-o", str(built), str(source)], capture_output=True, text=True)
             if done.returncode:
                 raise Failure(f"the compiler said: {done.stderr.strip()[-300:]}")
@@ -108,13 +130,17 @@ class Installation:
         notes = []
         nobody = 65534 if os.geteuid() == 0 else None
         try:
-            subprocess.run([self.python, "-I", "-c", "import profagent"], user=nobody, cwd="/", check=True, capture_output=True)
+            subprocess.run(
+                [self.python, "-I", "-c", "import profagent"], user=nobody, cwd="/", check=True, capture_output=True
+            )
         except (OSError, subprocess.CalledProcessError):
-            notes.append(f"Ordinary users cannot run {self.python}, so nothing would be collected. Install profagent where all can read it.")
+            notes.append(f"Ordinary users cannot run {self.python}. Install profagent where all can read it.")
         with suppress(BadSiteFile):
             site = _config.load()
             mounts = [_layout.RUNTIME, self.folder, site.spool, site.scratch]
-            text = "".join(f"{path} {path} none x-create=dir,rbind,nosuid,nodev,nofail,silent 0 -1\n" for path in mounts)
+            text = "".join(
+                f"{path} {path} none x-create=dir,rbind,nosuid,nodev,nofail,silent 0 -1\n" for path in mounts
+            )
             lines.files.append(self._write(self.folder / "enroot.fstab", text.encode(), 0o644))
             archive = Path(site.archive)
             if "{user}" not in site.archive and not archive.exists():

@@ -16,7 +16,12 @@ class Owner:
     groups: list[int]
 
     def start(self, task: str, orders: object) -> "subprocess.Popen[bytes]":
-        environment = {"PATH": "/usr/local/bin:/usr/bin:/bin", "LANG": "C.UTF-8", "USER": self.name, "LOGNAME": self.name}
+        environment = {
+            "PATH": "/usr/local/bin:/usr/bin:/bin",
+            "LANG": "C.UTF-8",
+            "USER": self.name,
+            "LOGNAME": self.name,
+        }
         environment |= {"HOME": os.path.expanduser(f"~{self.name}"), "OPENBLAS_NUM_THREADS": "1"}
         # A Python from a module system cannot start without it. It is root's own value, never a job's.
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}

@@ -17,7 +17,9 @@ HOME_SECONDS = 3600
 def prune(archives: list[str], policy: Retention, dry_run: bool) -> tuple[list[Removal], list[str]]:
     removals: list[Removal] = []
     problems = []
-    for home in (home for archive in archives for home in (homes.all_homes if os.geteuid() == 0 else homes.own_homes)(archive)):
+    for home in (
+        home for archive in archives for home in (homes.all_homes if os.geteuid() == 0 else homes.own_homes)(archive)
+    ):
         status = home.lstat()
         try:
             user = pwd.getpwuid(status.st_uid)

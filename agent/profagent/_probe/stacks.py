@@ -15,7 +15,10 @@ _HERE = os.path.dirname(__file__)
 _STANDARD = os.path.dirname(os.__file__)
 _CAUSES = (
     ("compile", re.compile(r"_dynamo/convert_frame\.py")),
-    ("checkpoint", re.compile(r"serialization\.py:_?save\b|safetensors|distributed/checkpoint|:\w*(save|ckpt)\w*$", re.M)),
+    (
+        "checkpoint",
+        re.compile(r"serialization\.py:_?save\b|safetensors|distributed/checkpoint|:\w*(save|ckpt)\w*$", re.M),
+    ),
     ("evaluation", re.compile(r":_?(run_|do_)?(eval|evaluat\w+|validat\w+|test)(_\w+)?$", re.M)),
 )
 

@@ -104,7 +104,9 @@ class StepLog:
         end.pauses = {place: total[:] for place, total in self.pauses.items()}
         end.fold(everything=True)
         return {
-            "buckets": [(b.first, b.steps, round(b.wall, 6), round(b.loader, 6), round(b.paused, 6)) for b in end.buckets],
+            "buckets": [
+                (b.first, b.steps, round(b.wall, 6), round(b.loader, 6), round(b.paused, 6)) for b in end.buckets
+            ],
             "disturbed": [(step, round(wall, 6), round(loader, 6)) for step, wall, loader in end.disturbed],
             "pauses": [
                 {"cause": cause, "where": where, "count": int(times), "seconds": round(seconds, 4)}

@@ -9,4 +9,6 @@ def _advice(program: str, trace: Path) -> list[str]:
     return [program, "--trace", str(trace)]
 
 
-TOOL = Tool(recorder="kineto", program="habana_perf_tool", environment={"HABANA_PROFILE": "1"}, warm_up=20, advice=_advice)
+TOOL = Tool(
+    recorder="kineto", program="habana_perf_tool", environment={"HABANA_PROFILE": "1"}, warm_up=20, advice=_advice
+)

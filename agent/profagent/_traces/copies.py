@@ -86,7 +86,14 @@ def table_events(trace: Trace, batch: int = 50_000) -> Iterator[Events]:
     """For formats that no viewer of Chrome traces reads."""
     on_device = {int(lane) for lane in trace.lane[trace.rows(*ON_DEVICE)]}
     yield [
-        {"ph": "M", "name": "thread_name", "pid": int(n not in on_device), "tid": n + 1, "ts": 0, "args": {"name": name}}
+        {
+            "ph": "M",
+            "name": "thread_name",
+            "pid": int(n not in on_device),
+            "tid": n + 1,
+            "ts": 0,
+            "args": {"name": name},
+        }
         for n, name in enumerate(trace.lanes)
     ]
     for at in range(0, len(trace.start), batch):

@@ -112,20 +112,22 @@ class EventStream:
         with open_regular(self.path) as file:
             zipped = file.read(2) == b"\x1f\x8b"
             file.seek(0)
-            source = igzip.IGzipFile(fileobj=file) if zipped else file
+            source: Any = igzip.IGzipFile(fileobj=file) if zipped else file
             most = min(MAX_BYTES, max(RATIO_APPLIES_FROM, MAX_RATIO * os.fstat(file.fileno()).st_size))
             total, more = 0, True
             while more:
                 pieces, size = [], 0
                 try:  # In small pieces, since a cut-off gzip file loses the read that meets its end.
-                    while size < BATCH_BYTES and (piece := source.read1(1 << 16)):  # type: ignore[attr-defined]
+                    while size < BATCH_BYTES and (piece := source.read1(1 << 16)):
                         pieces.append(piece)
                         size += len(piece)
                     more = size >= BATCH_BYTES
-                except (EOFError, isal_zlib.error, igzip.BadGzipFile):
+                except (EOFError, isal_zlib.error, igzip.BadGzipFile):  # type: ignore[misc]
                     self.cut_off, more = True, False
                 if (total := total + size) > most:
-                    raise Unreadable(f"it unpacks past the limit of {MAX_RATIO} times its size, or {MAX_BYTES >> 30} GiB")
+                    raise Unreadable(
+                        f"it unpacks past the limit of {MAX_RATIO} times its size, or {MAX_BYTES >> 30} GiB"
+                    )
                 yield b"".join(pieces)
 
     def _read_header(self, blocks: Iterator[bytes]) -> bytes:

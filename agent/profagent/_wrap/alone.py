@@ -46,7 +46,11 @@ class Alone:
         step, number = get("SLURM_STEP_ID", ""), get("SLURM_PROCID", "0")
         in_step = step.isdecimal() and int(step) < 1 << 31 and "SLURM_JOB_ID" in environment
         self.task = f"{step}.{number}" if in_step else "batch.0" if "SLURM_JOB_ID" in environment else "0.0"
-        node, token, user = get("SLURMD_NODENAME") or os.uname().nodename, os.urandom(6).hex(), _layout.user_name(os.getuid())
+        node, token, user = (
+            get("SLURMD_NODENAME") or os.uname().nodename,
+            os.urandom(6).hex(),
+            _layout.user_name(os.getuid()),
+        )
         self.record = Record(
             cluster=get("SLURM_CLUSTER_NAME", "local"),
             job=safe_name(get("SLURM_JOB_ID") or time.strftime("local-%y%m%d-%H%M%S-") + token[:3]),
@@ -108,8 +112,8 @@ class Alone:
             self.spool.path.rmdir()
         if self.task.endswith(".0"):
             run = Run.open(folder)
-            command = "status" if run.state == "empty" else "report"
-            say(f"{'nothing was captured; see' if run.state == 'empty' else 'for the findings:'} profagent {command} {run.job}")
+            advice = "nothing was captured; see profagent status" if run.state == "empty" else "see profagent report"
+            say(f"{advice} {run.job}")
 
     def finish(self) -> None:
         os.close(self.running)

@@ -41,7 +41,12 @@ def run(spec: str | None, command: list[str]) -> NoReturn:
             supervisor.become(environment)
         site = _site()
         if not prepared:
-            alone = Alone(request, site, environment, os.path.basename(next((w for w in command if w.endswith(".py")), command[0])))
+            alone = Alone(
+                request,
+                site,
+                environment,
+                os.path.basename(next((w for w in command if w.endswith(".py")), command[0])),
+            )
             environment |= alone.variables(environment)
             alone.start()
         folder = _own_folder(request, site, environment)

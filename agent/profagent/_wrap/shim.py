@@ -69,11 +69,11 @@ def main() -> None:
     witnessed: dict[int, float] = {}
     relayed: list[tuple[float, int]] = []
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
-        ready, _, _ = select.select([signals, wrapper], [], [], 0.02 if relayed else None)
+        ready, _, _ = select.select([signals, wrapper.fileno()], [], [], 0.02 if relayed else None)
         now = time.monotonic()
         if signals in ready:
             witnessed |= dict.fromkeys(os.read(signals, 256), now)
-        if wrapper in ready:
+        if wrapper.fileno() in ready:
             if not (message := wrapper.recv(1)):
                 os.kill(child, signal.SIGKILL)  # Only SIGKILL ends the wrapper, and it was meant for the command.
                 return

@@ -52,9 +52,14 @@ class Supervisor:
         raise AssertionError
 
     def run(
-        self, folder: Path, environment: dict[str, str], restore: dict[str, str | None], tool: list[str], log: IO[bytes] | None
+        self,
+        folder: Path,
+        environment: dict[str, str],
+        restore: dict[str, str | None],
+        tool: list[str],
+        log: IO[bytes] | None,
     ) -> int:
-        """Gives the command's exit code, or minus its signal. `restore` is how its environment differs from the tool's."""
+        """Gives the command's exit code, or minus its signal. Its environment is the tool's, with `restore`."""
         handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
         address = f"/proc/{os.getpid()}/fd/{handle}/shim"  # A socket's path must be short.
         with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
@@ -110,9 +115,9 @@ class Supervisor:
     def _relay(connection: socket.socket) -> int:
         signals = shim.catch(shim.RELAYED)
         while True:
-            ready, _, _ = select.select([signals, connection], [], [])
+            ready, _, _ = select.select([signals, connection.fileno()], [], [])
             with suppress(ConnectionError):
-                if connection in ready:
+                if connection.fileno() in ready:
                     return int(connection.recv(32) or -signal.SIGKILL)
                 for number in os.read(signals, 256):
                     connection.send(bytes([number]))

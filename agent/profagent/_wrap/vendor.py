@@ -60,7 +60,9 @@ class Wrapped:
         output.mkdir()
         only_seconds = request.seconds is not None and request.skip is None and request.steps is None
         record.by_time = only_seconds or not runs_python(self.supervisor.command, environment)
-        command = tool.command(Launch(program, settings.args, output, f"rank{record.rank}", request, not record.by_time))
+        command = tool.command(
+            Launch(program, settings.args, output, f"rank{record.rank}", request, not record.by_time)
+        )
         record.program = os.path.abspath(program)
         record.temporary = tempfile.mkdtemp(prefix="tool-")
         write_json(self.folder / "wrap.json", record)
@@ -68,6 +70,8 @@ class Wrapped:
         restore = {leftovers.TOOL_MARK: None} | ({} if tool.shares_tmpdir else {"TMPDIR": environment.get("TMPDIR")})
         try:
             with (output / "tool.log").open("wb") as log:
-                return self.supervisor.run(self.folder, {**tool.environment, **environment, **ours}, restore, command, log)
+                return self.supervisor.run(
+                    self.folder, {**tool.environment, **environment, **ours}, restore, command, log
+                )
         finally:
             leftovers.end_tool_processes(self.folder.name)

@@ -1,0 +1,43 @@
+# The system's Python, because the test cluster's ordinary users cannot read one under root's home.
+PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+SHELL_SCRIPTS := slurm/prolog slurm/epilog slurm/task-prolog .ci/run $(wildcard scripts/*.sh packaging/*.sh examples/*.sh)
+
+.PHONY: demo demo-slurm test lint tools bench deb rpm
+
+demo: .venv/demo
+	OMP_NUM_THREADS=1 profagent run -- torchrun --standalone --nproc-per-node 2 examples/train.py --plant slow-rank
+	profagent status last
+	@echo
+	@profagent report last
+
+demo-slurm: tools .venv/demo
+	PYTHONPATH=tests $(BIN)/python -m cluster.demo
+
+# Tests marked `quiet` judge a job by its timing, so they have the machine to themselves.
+test: lint
+	$(BIN)/pytest -n 2 -m "not quiet"
+	$(BIN)/pytest -m quiet
+
+lint: tools .venv/test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	shellcheck $(SHELL_SCRIPTS)
+	cc -Wall -Wextra -Werror -fsyntax-only slurm/spank/profagent.c tests/stand_ins/nvml.c
+
+bench: tools .venv/test
+	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ONLY)
+
+deb rpm:
+	PYTHON=$(PYTHON) packaging/build.sh $@
+
+tools:
+	PYTHON=$(PYTHON) scripts/setup-tests.sh
+
+# Debian's Python cannot make a venv with pip until python3-venv is installed; another Python then serves.
+.venv/demo .venv/test: pyproject.toml
+	test -x $(BIN)/pip || $(PYTHON) -m venv --clear .venv || python3 -m venv --clear .venv
+	$(BIN)/pip install --quiet --editable '.[$(notdir $@)]'
+	touch $@

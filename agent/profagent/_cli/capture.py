@@ -1,0 +1,84 @@
+import time
+
+import click
+import msgspec
+
+from .. import _config, _layout, _request
+from .._archive.runs import Run
+from .._collect import asks, plan
+from .._errors import BadRequest, Failure
+from .._text import duration, name_ranks
+from . import common, report, running
+
+
+@click.command("capture")
+@click.argument("job")
+@click.argument("spec", default="")
+@click.option("--timeout", type=click.FloatRange(0), help="Seconds to wait; by default it follows the job's pace.")
+@common.json_option
+def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
+    """Record a window in a running job now, and report on it.
+
+    The job must be profiled or armed. SPEC takes steps=, seconds=, ranks=, shapes, stack and memory.
+    """
+    try:
+        wanted = _request.parse(spec)
+    except BadRequest as mistake:
+        raise click.UsageError(str(mistake)) from None
+    if wanted.skip is not None or wanted.repeat or wanted.tasks or wanted.armed:
+        raise click.UsageError("skip, repeat, tasks and armed mean nothing for a window that is recorded now")
+    runs = running.runs_of(job)
+    if not running.is_running(runs) or runs[0].rejected:
+        raise Failure(f"job {job} is {runs[0].state}, not running")
+    own = _request.parse(runs[0].info.request)
+    if wanted.tool != own.tool and wanted.tool in spec.lower():
+        raise click.UsageError(f"the job runs under {own.tool}, and that cannot change while it runs")
+    wanted = msgspec.structs.replace(wanted, tool=own.tool)
+    site = _config.load_if_present()
+    limits = site.limits if site else _config.Limits()
+    earlier = sum(ask.kind == "asked" for ask in asks.read(runs[0].folder).values())
+    if earlier >= limits.windows:
+        raise Failure(f"the site allows {limits.windows} captures per run")
+    runs, silent = running.look(runs)
+    if silent:
+        raise Failure(f"no answer from {', '.join(silent[:8])}; is the agent running there?")
+    ranks = [entry for run in runs for entry in run.ranks if entry.trained and entry.step_age is not None]
+    ranks = [entry for entry in ranks if entry.step == ranks[-1].step]
+    if not ranks:
+        raise Failure(f"job {job} is making no steps; `profagent stacks {job}` shows where it is")
+    ask = asks.window_ahead(runs[0].folder, ranks, own, wanted, limits, "asked")
+    for run in runs:
+        asks.post(run.folder, f"window{time.time_ns()}", ask)
+    last = ask.first + plan.window(wanted, limits, ask.first, "asked")["steps"] - 1
+    expected = (last - ranks[0].steps) * (ranks[0].step_seconds or 1)
+    click.echo(f"profagent: recording steps {ask.first} to {last}, in about {duration(expected)}", err=True)
+    if own.tool not in ("torch", "gaudi"):
+        click.echo(
+            f"profagent: {own.tool} hands over its files when the rank ends; then see `profagent report {job}`",
+            err=True,
+        )
+        return
+    numbers = {entry.rank for entry in ranks if _request.within(wanted.ranks, entry.rank)}
+    runs, window, absent = _await(runs, ranks[0].step, f"{ask.first}-{last}", numbers, timeout or 3 * expected + 60)
+    if window is None:
+        raise Failure(
+            f"no window arrived; see `profagent status {job}`. The request stays in {runs[0].folder / _layout.REQUESTS}"
+        )
+    if absent:
+        click.echo(f"profagent: nothing arrived from {name_ranks(absent)}", err=True)
+    report.show(job, runs, ranks[0].step, window, as_json)
+
+
+def _await(
+    runs: list[Run], step: str, numbers: str, ranks: set[int], seconds: float
+) -> tuple[list[Run], str | None, set[int]]:
+    deadline = time.monotonic() + seconds
+    while True:
+        time.sleep(0.3)
+        runs = [Run.open(run.folder) for run in runs]
+        entries = [entry for run in runs for entry in run.ranks if entry.step == step]
+        arrived = {
+            e.rank: name for e in entries for name in e.windows if name.lstrip("abcdefghijklmnopqrstuvwxyz") == numbers
+        }
+        if ranks <= arrived.keys() or time.monotonic() > deadline or not any(run.is_open for run in runs):
+            return runs, next(iter(arrived.values()), None), ranks - arrived.keys()

@@ -1,0 +1,107 @@
+"""What several commands share: options, JSON output, and finding what JOB or PATH means."""
+
+import os
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import click
+import msgspec
+
+from .. import _slurm
+from .._archive import homes
+from .._archive.runs import Run
+from .._errors import Failure, NoSuchRun
+from .._layout import RunFolder
+
+if TYPE_CHECKING:
+    from .._analysis.evidence import Evidence
+
+T = TypeVar("T")
+
+BAR_AFTER_BYTES = 20 << 20
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+html_option = click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page.")
+step_option = click.option("--step", help="The job step; by default the one that trained longest.")
+window_option = click.option("--window", help="The window; by default the latest.")
+
+
+def print_json(value: object) -> None:
+    encoded = msgspec.json.encode(value, enc_hook=lambda path: os.fsencode(path).decode(errors="replace"))
+    sys.stdout.buffer.write(msgspec.json.format(encoded, indent=1) + b"\n")
+
+
+def write_page(page: Path, text: str) -> None:
+    page.write_text(text, encoding="utf-8", errors="replace")
+
+
+def open_runs(target: str) -> list[Run] | None:
+    """None where the target is a trace file or a folder of them. A job's id wins over a file of that name."""
+    if "/" not in target:
+        try:
+            return [Run.open(folder) for folder in homes.find(target)]
+        except NoSuchRun:
+            if not os.path.exists(target):
+                raise
+    if not os.path.exists(target):
+        raise Failure(f"{target} does not exist")
+    folder = RunFolder(Path(target).absolute())
+    return [Run.open(folder)] if folder.info.is_file() and (folder / "nodes").is_dir() else None
+
+
+def is_array(runs: list[Run], target: str) -> bool:
+    return runs[0].job.startswith(f"{target}_")
+
+
+def wait_for_runs(target: str) -> list[Run] | None:
+    unheard_since = time.monotonic()
+    while True:
+        try:
+            runs = open_runs(target)
+            if not any(run.is_open for run in runs or ()) and not (
+                runs and is_array(runs, target) and _is_queued(target)
+            ):
+                return runs
+            time.sleep(0.5)
+        except NoSuchRun:
+            if _is_queued(target):
+                unheard_since = time.monotonic()
+            elif _slurm.job(target) is None or time.monotonic() - unheard_since > 60:
+                raise
+            time.sleep(3)  # Each round asks slurmctld.
+
+
+def _is_queued(target: str) -> bool:
+    job = _slurm.job(target)
+    return job is not None and (job.waiting or job.active)
+
+
+def _with_bar(results: Iterator[T], paths: list[Path]) -> Iterator[T]:
+    sizes = [path.stat().st_size * (20 if path.suffix == ".gz" else 1) if path.exists() else 0 for path in paths]
+    if not sys.stderr.isatty() or sum(sizes) < BAR_AFTER_BYTES:
+        yield from results
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TimeElapsedColumn
+
+    with Progress(
+        *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=Console(stderr=True), transient=True
+    ) as bar:
+        task = bar.add_task("Reading traces", total=sum(sizes) if len(paths) > 1 else None)
+        for result, size in zip(results, sizes, strict=True):
+            bar.advance(task, size)
+            yield result
+
+
+def evidence_of(target: str, runs: list[Run] | None, step: str | None = None, window: str | None = None) -> "Evidence":
+    if runs is None:
+        from .._analysis.files import from_path
+
+        return from_path(Path(target), window, _with_bar)
+    from .._analysis.evidence import from_runs
+
+    if len(runs) > 1 and is_array(runs, target):
+        raise Failure(f"job {target} is an array; name one task, as in {runs[0].job}")
+    return from_runs(runs, step, window)

@@ -1,0 +1,1 @@
+"""Findings for the terminal, for the browser and for scripts."""

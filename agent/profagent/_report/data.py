@@ -1,0 +1,141 @@
+"""The report as JSON, and the figures that the terminal and the page both show."""
+
+import shlex
+from collections import Counter, defaultdict
+from statistics import fmean
+from typing import Any
+
+import msgspec
+
+from .. import _request, _tools
+from .._analysis.evidence import Evidence
+from .._analysis.finding import Finding
+from .._analysis.summary import PARTS, Split, Summary, Top
+from .._analysis.verdict import Verdict
+from .._text import count, duration, size
+
+SCHEMA = 1
+
+
+def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "schema": SCHEMA,
+        "title": evidence.title,
+        "verdict": verdict.verdict,
+        "headline": verdict.headline,
+        "findings": verdict.findings,
+        "ranks": [_rank(each) for each in evidence.ranks]
+        or [_logged_rank(each.rank, each.host) for each in evidence.logs],
+        "step": evidence.step,
+        "window": evidence.window,
+        "windows": list(evidence.windows),
+        "budget": evidence.budget,
+        "distortion": evidence.distortion,
+        "notes": verdict.notes,
+        "viewers": viewers(evidence),
+    }
+
+
+def _rank(summary: Summary) -> dict[str, Any]:
+    extras = (
+        "host",
+        "source",
+        "split",
+        "counts",
+        "engines",
+        "operators",
+        "kernels",
+        "collectives",
+        "facts",
+        "repairs",
+        "cut_off",
+    )
+    promised = {"rank": summary.rank, "steps": summary.step_count, "step_ms": summary.step_ms, "device": summary.device}
+    return promised | {name: getattr(summary, name) for name in extras}
+
+
+def _logged_rank(rank: int, host: str) -> dict[str, Any]:
+    return {"rank": rank, "steps": 0, "step_ms": None, "device": None, "host": host}
+
+
+def viewers(evidence: Evidence) -> list[str]:
+    """A command line for each vendor's own viewer, on the first file that it opens."""
+    lines: dict[str, str] = {}
+    for run in evidence.runs:
+        paths = sorted(
+            run.folder / file.path
+            for manifest in run.manifests
+            for file in manifest.files
+            if file.path.startswith("tools/")
+        )
+        for name in _request.TOOLS if paths else ():
+            for pattern, viewer in _tools.named(name).viewers.items():
+                if path := next((each for each in paths if each.match(pattern)), None):
+                    lines.setdefault(viewer, f"{viewer} {shlex.quote(str(path))}")
+    return list(lines.values())
+
+
+def cost(finding: Finding, evidence: Evidence) -> str:
+    parts = []
+    if finding.lost_share is not None:
+        totals = evidence.budget
+        of_what = f"the job's time ({duration(finding.lost_share * totals.total)})" if totals else "the time"
+        parts.append(f"up to {finding.lost_share:.0%} of {of_what}")
+        if totals and finding.step_share:
+            parts.append(f"{finding.step_share:.0%} of each step")
+    if finding.gpu_hours:
+        parts.append(
+            f"{finding.gpu_hours:.3g} GPU-hours" if finding.gpu_hours < 1000 else f"{finding.gpu_hours:,.0f} GPU-hours"
+        )
+    return ", ".join(parts) or "cost unknown"
+
+
+def overview(evidence: Evidence) -> list[str]:
+    ranks, totals = evidence.ranks, evidence.budget
+    hosts = set(evidence.hosts.values()) - {""}
+    facts = [count(len(evidence.hosts), "rank") + (f" on {count(len(hosts), 'node')}" if hosts else "")]
+    facts += filter(None, [evidence.facts.device])
+    if totals and totals.step_time:
+        facts.append(f"{count(totals.step_count, 'step')} of {duration(totals.step_time)}")
+    elif ranks and ranks[0].step_ms:
+        facts.append(f"{count(ranks[0].step_count, 'step')} of {duration(ranks[0].step_ms / 1000)}")
+    if evidence.runs and evidence.window:
+        facts.append(f"window {evidence.window}")
+    for engine, share in ranks[0].engines.items() if ranks else ():
+        facts.append(f"{engine} {share:.0%} busy")
+    return facts
+
+
+def budget_parts(evidence: Evidence) -> dict[str, float]:
+    totals = evidence.budget
+    if not totals or not totals.total:
+        return {}
+    parts = {"start-up": totals.start_up, "steps": totals.steps, "pauses": totals.pauses}
+    return parts | {"profiling": totals.profiling, "wind-down": totals.wind_down}
+
+
+def mean_split(summaries: list[Summary]) -> Split:
+    return Split(*(fmean(getattr(each.split, part) for each in summaries) for part in PARTS))
+
+
+def tops(summaries: list[Summary], kind: str) -> list[Top]:
+    """Means over the ranks."""
+    calls: Counter[str] = Counter()
+    times: dict[str, float] = defaultdict(float)
+    for summary in summaries:
+        for top in getattr(summary, kind):
+            calls[top.name] += top.calls
+            times[top.name] += top.ms
+    ordered = sorted(times, key=lambda name: -times[name])[:30]
+    return [Top(name, round(calls[name] / len(summaries)), times[name] / len(summaries)) for name in ordered]
+
+
+def setup(evidence: Evidence) -> dict[str, str]:
+    facts = msgspec.structs.asdict(evidence.facts)
+    facts["cpus"] = len(facts["cpus"]) or ""
+    shown = {
+        name: size(value) if name.endswith("_bytes") else str(value)
+        for name, value in facts.items()
+        if value not in ("", None) and (value != 0 or name in ("loader_workers", "pin_memory"))
+    }
+    return {name.replace("_bytes", " memory").replace("_", " "): value for name, value in shown.items()}

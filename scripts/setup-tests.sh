@@ -1,0 +1,51 @@
+#!/bin/sh
+# Installs what the tests need beyond Python packages: from Debian as root, and from conda-forge into .tools.
+# Whatever cannot be installed here is named, and its tests skip; with CI=true they fail.
+set -eu
+cd "$(dirname "$0")/.."
+tools=$PWD/.tools
+mkdir -p "$tools"
+
+if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
+    missing=
+    for package in slurm-wlm libslurm-dev munge gcc libc6-dev iproute2 acl procps shellcheck chromium \
+        fonts-dejavu-core mmdebstrap debian-archive-keyring rpm python3-venv; do
+        dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
+    done
+    if [ -n "$missing" ]; then
+        apt-get update -q
+        # shellcheck disable=SC2086
+        DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $missing
+    fi
+else
+    echo "Not root on Debian: installing no system packages. Tests that need Slurm or Chromium may skip."
+fi
+
+if command -v micromamba >/dev/null; then
+    conda_forge() {
+        folder=$tools/$1
+        shift
+        [ -e "$folder/.done" ] || { micromamba create -qy -p "$folder" -c conda-forge "$@" && touch "$folder/.done"; } ||
+            echo "Could not install $*."
+    }
+    conda_forge nsys 'nsight-compute>=2026.1'
+    conda_forge nvprof cuda-nvprof
+    conda_forge apptainer apptainer
+    # Unlike Debian's own, this Python also runs inside a root of another Debian release.
+    conda_forge python "python=$("${PYTHON:-python3}" -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+else
+    echo "No micromamba: the tests of nsys, nvprof, Apptainer and the second Slurm release will skip."
+fi
+
+# A clean root of another Debian release, for the package and for a second Slurm. ROOTS names others, such as forky.
+if [ "$(id -u)" = 0 ] && command -v mmdebstrap >/dev/null; then
+    grep -q bookworm /etc/os-release && other=trixie || other=bookworm
+    for release in ${ROOTS:-$other}; do
+        root=$tools/debian-$release
+        [ -d "$root" ] && continue
+        rm -rf "$root.part"
+        mmdebstrap --quiet --variant=minbase \
+            --include=slurm-wlm,libslurm-dev,munge,python3,python3-venv,gcc,libc6-dev,iproute2,make,ca-certificates,procps \
+            "$release" "$root.part" && mv "$root.part" "$root"
+    done
+fi

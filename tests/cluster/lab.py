@@ -1,0 +1,270 @@
+"""A throw-away two-node Slurm cluster in its own namespaces, with profagent installed from a wheel.
+
+All that it writes is on tmpfs inside those namespaces, and they end with this process. Each node has its own host
+name, /tmp, /run and local disk. With `root`, the cluster runs in an overlay of that Debian root.
+"""
+
+import json
+import os
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from pathlib import Path
+
+import psutil
+
+from support import BIN, ROOT, TOOLS, until
+
+NODES = ("n1", "n2")
+USERS = {"ada": 61001, "bob": 61002, "eve": 61003, "sue": 61004}
+HOME = "/srv/lab"
+ARCHIVE, SPOOL, SCRATCH = f"{HOME}/archive", "/srv/local/spool", "/srv/local/scratch"
+SITE_FILE = "/etc/profagent/profagent.yaml"
+ENVIRONMENT = {"PATH": f"{HOME}/venv/bin:/usr/sbin:/usr/bin:/sbin:/bin", "LANG": "C.UTF-8", "OMP_NUM_THREADS": "1"}
+FINAL_STATES = ("complete", "partial", "empty", "rejected", "lost")
+# As packaging/systemd/profagent.service has them.
+AGENT_CAPABILITIES = "+chown,+dac_override,+fowner,+kill,+setgid,+setuid"
+
+SLURM_CONF = f"""
+ClusterName=lab
+SlurmctldHost=login(127.0.0.1)
+SlurmUser=root
+AuthInfo=socket={HOME}/munge/socket
+StateSaveLocation={HOME}/state
+SlurmdSpoolDir=/srv/local/slurmd
+SlurmctldLogFile={HOME}/logs/slurmctld.log
+SlurmdLogFile={HOME}/logs/slurmd-%n.log
+SlurmctldPidFile=/run/slurmctld.pid
+SlurmdPidFile=/run/slurmd.pid
+ProctrackType=proctrack/linuxproc
+TaskPlugin=task/none
+MpiDefault=none
+MailProg=/bin/true
+SelectType=select/cons_tres
+SelectTypeParameters=CR_CPU
+SlurmdParameters=config_overrides
+SlurmctldParameters=enable_configless
+SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf_interval=1
+ReturnToService=2
+KillWait=8
+MinJobAge=600
+NodeName=n1 NodeAddr=127.0.0.11 Port=17001 CPUs=16
+NodeName=n2 NodeAddr=127.0.0.12 Port=17002 CPUs=16
+PartitionName=main Nodes=n[1-2] Default=YES
+PartitionName=watched Nodes=n[1-2]
+"""
+
+
+def why_not():
+    if os.geteuid() != 0:
+        return "root, to start a Slurm cluster in namespaces"
+    if not (shutil.which("slurmctld", path=ENVIRONMENT["PATH"]) and Path("/usr/include/slurm/spank.h").exists()):
+        return "Debian's slurm-wlm, libslurm-dev and munge"
+    return None
+
+
+def copy_of_sources(to):
+    """Builds write into their source folder, so each gets its own."""
+    unwanted = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build", "dist", "tests")
+    return shutil.copytree(ROOT, to, symlinks=True, ignore=unwanted)
+
+
+class Lab:
+    def __init__(self, root=None):
+        self.work = Path(tempfile.mkdtemp(prefix="profagent-lab-"))
+        self.children, self.holders, self.agents, self.daemons = [], {}, {}, {}
+        self.root = root
+        # As process 1 it must reap orphans, which ignoring SIGCHLD does. It ends when our end of its stdin closes.
+        self.init = subprocess.Popen(
+            ["unshare", "-n", "-m", "-u", "-p", "-f", "--kill-child", "--mount-proc", "env", "--ignore-signal=CHLD", "cat"],
+            stdin=subprocess.PIPE,
+        )
+        try:
+            self.holders["login"] = self._holder(self.init)
+            self._make_machine()
+        except BaseException:
+            self.close()
+            raise
+
+    @staticmethod
+    def _holder(process):
+        return until(lambda: [p.pid for p in psutil.Process(process.pid).children(True) if p.name() == "cat"])[0]
+
+    def close(self):
+        self.init.stdin.close()
+        for child in self.children:
+            child.kill()
+        for child in (*self.children, self.init):
+            child.wait()
+        shutil.rmtree(self.work)
+
+    def _command(self, script, node, user):
+        command = ["nsenter", "-t", str(self.holders[node]), "-n", "-m", "-u", "-p"]
+        if user:
+            command += ["setpriv", f"--reuid={user}", "--regid=users", "--init-groups", "env", f"USER={user}"]
+            command += [f"HOME={HOME}/home/{user}"]
+        return [*command, "bash", "-c", f"umask 022; {'cd; ' if user else ''}{script}"]
+
+    def sh(self, script, node="login", user=None, check=True, stdin=""):
+        done = subprocess.run(
+            self._command(script, node, user), env=ENVIRONMENT, input=stdin, capture_output=True, errors="replace", timeout=400
+        )
+        assert not check or done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
+        return done
+
+    def spawn(self, script, node="login", user=None, **options):
+        options = {"stdin": subprocess.PIPE, "stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options
+        self.children.append(subprocess.Popen(self._command(script, node, user), env=ENVIRONMENT, **options))
+        return self.children[-1]
+
+    def path(self, path, node="login"):
+        """The file as this process can reach it."""
+        return Path(f"/proc/{self.holders[node]}/root{path}")
+
+    def _make_machine(self):
+        work, libraries = self.work, sysconfig.get_path("purelib")
+        new = f"{work}/root" if self.root else ""
+        overlay = f"lowerdir={self.root or '/etc'},upperdir={work}/upper,workdir={work}/work"
+        binds = {"libs": libraries, "examples": ROOT / "examples", "tests": ROOT / "tests", "tools": TOOLS, "bin": BIN}
+        TOOLS.mkdir(exist_ok=True)
+        # The checkout may itself lie under /srv, so its folders are bound aside first.
+        self.sh(f"""set -e
+            mount -t tmpfs -o mode=755 lab {work}; cd {work}; mkdir upper work root srv
+            mount -t tmpfs -o mode=755 lab srv; mkdir srv/lab srv/local; mount -t tmpfs -o mode=755 lab srv/lab
+            {"".join(f"mkdir srv/lab/{name}; mount --bind {shlex.quote(str(at))} srv/lab/{name}; " for name, at in binds.items())}
+            mount -t overlay -o {overlay} lab {new or "/etc"}
+            mount --rbind srv {new}/srv
+        """)
+        if self.root:
+            self.sh(f"""set -e; cd {new}; mount --rbind /dev dev; mount --rbind /sys sys; mount -t proc proc proc
+                mkdir old; pivot_root . old; umount -l /old""")
+        hosts = "127.0.0.1 localhost login\n127.0.0.11 n1\n127.0.0.12 n2\n"
+        self.sh(f"""set -e
+            mount --make-rshared {HOME}; hostname login; mount -t tmpfs -o mode=1777 lab /tmp; mount -t tmpfs -o mode=755 lab /run
+            ip link set lo up; ip link add lab0 type veth peer name lab1; ip address add 192.0.2.1/24 dev lab0; ip link set lab0 up
+            rm -rf /etc/hosts /etc/profagent /etc/slurm; printf '{hosts}' >/etc/hosts; mkdir /etc/profagent /etc/slurm
+            cd {HOME}; mkdir home logs state munge; mkdir -m 1777 archive; echo 'support:x:61100:sue' >>/etc/group
+        """)
+        for user, uid in USERS.items():
+            self.sh(f"""echo '{user}:x:{uid}:100::{HOME}/home/{user}:/bin/bash' >>/etc/passwd
+                install -d -o {user} -g users -m 700 {HOME}/home/{user}""")
+        python = f"{HOME}/tools/python/bin/python" if self.root else os.path.realpath(sys.executable)
+        self.sh(f"""set -e; {python} -m venv --without-pip {HOME}/venv; cd {HOME}/venv
+            echo {HOME}/libs >$(echo lib/python3.??/site-packages)/libs.pth
+            cp {HOME}/bin/py-spy bin; printf '#!/bin/sh\\nexec python -m torch.distributed.run "$@"\\n' >bin/torchrun; chmod +x bin/torchrun
+        """)
+        for node in NODES:
+            holder = self.spawn(f"""exec unshare -m -u --propagation unchanged sh -ec 'hostname {node}
+                mount -t tmpfs -o mode=1777 lab /tmp; mount -t tmpfs -o mode=755 lab /run
+                mount -t tmpfs -o mode=755 lab /srv/local; mkdir /srv/local/slurmd; exec cat'""")
+            self.holders[node] = self._holder(holder)
+        self.configure()
+
+    def install_wheel(self):
+        source = copy_of_sources(self.work / "source")
+        wheel = ["wheel", "-q", "--no-deps", "--no-build-isolation", "--no-index", "-w", self.work, source]
+        subprocess.run([sys.executable, "-m", "pip", *wheel], check=True)
+        shutil.copy(next(self.work.glob("*.whl")), self.path(HOME))
+        self.sh(f"python -m pip install -q --no-deps --no-index --ignore-installed {HOME}/*.whl")
+
+    def install_hooks(self, options=""):
+        return json.loads(self.sh(f"profagent install --json --prefix {HOME}/prefix {options}").stdout)
+
+    def configure(self, extra="", archive=ARCHIVE):
+        self.path(SITE_FILE).write_text(f"archive: {archive}\nspool: {SPOOL}\nscratch: {SCRATCH}\n{extra}\n")
+
+    def start_slurm(self, slurm_conf, plugstack_conf, configless=False):
+        for name in list(self.daemons):
+            self.stop_daemon(name)
+        self.path("/etc/slurm/slurm.conf").write_text(SLURM_CONF + "\n".join(slurm_conf) + "\n")
+        self.path("/etc/slurm/plugstack.conf").write_text("\n".join(plugstack_conf) + "\n")
+        if not self.sh("slurmd -V").stdout.split()[1].startswith("22."):
+            self.path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        if not self.path(f"{HOME}/munge/key").exists():
+            self.sh(f"cd {HOME}/munge; head -c 128 /dev/urandom >key; chmod 600 key")
+            files = " ".join(f"--{name}-file={HOME}/munge/{name}" for name in ("key", "pid", "seed"))
+            self.spawn(f"exec munged -F -f --socket={HOME}/munge/socket {files}")
+            until(self.path(f"{HOME}/munge/socket").exists)
+        self.daemons["login"] = self.spawn("exec slurmctld -D -i")
+        until(lambda: "UP" in self.sh("scontrol ping", check=False).stdout, 30, "slurmctld")
+        for node in NODES:
+            hidden = "mount -t tmpfs lab /etc/slurm; " if configless else ""
+            self.daemons[node] = self.spawn(f"{hidden}exec slurmd -D -N {node} {'--conf-server login' * configless}", node)
+        until(self.is_idle, 60, "idle nodes")
+
+    def start(self):
+        self.install_wheel()
+        self.lines = self.install_hooks()
+        self.start_slurm(self.lines["slurm_conf"], self.lines["plugstack_conf"])
+        for node in NODES:
+            self.start_agent(node)
+        return self
+
+    @staticmethod
+    def inner(child):
+        """nsenter forks to enter a PID namespace."""
+        return until(psutil.Process(child.pid).children)[0]
+
+    def stop_daemon(self, name):
+        child = self.daemons.pop(name)
+        self.inner(child).terminate()
+        child.wait()
+
+    def start_agent(self, node, before="", capabilities=AGENT_CAPABILITIES):
+        health = self.path(f"/run/profagent/agent.{node}.json", node)
+        health.unlink(missing_ok=True)
+        confined = f"setpriv --no-new-privs --bounding-set=-all,{capabilities}"
+        self.agents[node] = self.spawn(f"{before} exec {confined} profagent agent >>{HOME}/logs/agent-{node}.log 2>&1", node)
+        until(health.exists, 30, "the agent")
+
+    def stop_agent(self, node, kill=False):
+        child = self.agents.pop(node)
+        (self.inner(child).kill if kill else self.inner(child).terminate)()
+        child.wait()
+
+    def is_idle(self):
+        return self.sh("sinfo -h -N -p main -o %T", check=False).stdout.split() == ["idle"] * len(NODES)
+
+    def submit(self, script, options="--comment=profile:torch", user="ada"):
+        submit = f"sbatch --parsable -o %j.out -e %j.err {options}"
+        return self.sh(submit, user=user, stdin=f"#!/bin/bash\n{script}\n").stdout.strip()
+
+    def wait(self, job):
+        """Gives Slurm's state and exit code."""
+        until(lambda: not self.sh(f"squeue -h -j {job}").stdout, 240, f"job {job} to end")
+        fields = dict(word.partition("=")[::2] for word in self.sh(f"scontrol -o show job {job}").stdout.split())
+        return fields["JobState"], fields["ExitCode"]
+
+    def output(self, job, stream="out", user="ada"):
+        path = self.path(f"{HOME}/home/{user}/{job}.{stream}")
+        return path.read_text(errors="replace") if path.exists() else ""
+
+    def ask(self, words, user="ada"):
+        return json.loads(self.sh(f"profagent {words} --json", user=user).stdout)
+
+    def status_when(self, job, condition, user="ada", seconds=90):
+        seen = []
+
+        def look():
+            seen[:] = [self.ask(f"status {job}", user)]
+            return condition(seen[0]) and seen[0]
+
+        return until(look, seconds, seen)
+
+    def finish(self, job, user="ada"):
+        """Gives the status of a job that ended well and is archived."""
+        assert self.wait(job) == ("COMPLETED", "0:0"), self.output(job, "err", user)
+        return self.archived(job, user)
+
+    def archived(self, job, user="ada"):
+        return self.status_when(job, lambda status: status["state"] in FINAL_STATES and status["path"], user)
+
+    def leftovers(self):
+        folders = [self.path(folder, node) for node in NODES for folder in (SPOOL, SCRATCH)]
+        return [str(path) for folder in folders for path in folder.glob("*") if path.name != "nvidia"]
+
+    def logs(self):
+        return self.sh(f"tail -n 25 {HOME}/logs/*", check=False).stdout
