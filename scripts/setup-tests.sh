@@ -45,7 +45,7 @@ if [ "$(id -u)" = 0 ] && command -v mmdebstrap >/dev/null; then
         [ -d "$root" ] && continue
         rm -rf "$root.part"
         mmdebstrap --quiet --variant=minbase \
-            --include=slurm-wlm,libslurm-dev,munge,python3,python3-venv,gcc,libc6-dev,iproute2,make,ca-certificates,procps \
+            --include=slurm-wlm,libslurm-dev,munge,python3,python3-venv,gcc,libc6-dev,iproute2,make,ca-certificates,procps,rpm \
             "$release" "$root.part" && mv "$root.part" "$root"
     done
 fi

@@ -32,7 +32,6 @@ SLURM_CONF = f"""
 ClusterName=lab
 SlurmctldHost=login(127.0.0.1)
 SlurmUser=root
-AuthInfo=socket={HOME}/munge/socket
 StateSaveLocation={HOME}/state
 SlurmdSpoolDir=/srv/local/slurmd
 SlurmctldLogFile={HOME}/logs/slurmctld.log
@@ -79,7 +78,19 @@ class Lab:
         self.root = root
         # As process 1 it must reap orphans, which ignoring SIGCHLD does. It ends when our end of its stdin closes.
         self.init = subprocess.Popen(
-            ["unshare", "-n", "-m", "-u", "-p", "-f", "--kill-child", "--mount-proc", "env", "--ignore-signal=CHLD", "cat"],
+            [
+                "unshare",
+                "-n",
+                "-m",
+                "-u",
+                "-p",
+                "-f",
+                "--kill-child",
+                "--mount-proc",
+                "env",
+                "--ignore-signal=CHLD",
+                "cat",
+            ],
             stdin=subprocess.PIPE,
         )
         try:
@@ -110,7 +121,12 @@ class Lab:
 
     def sh(self, script, node="login", user=None, check=True, stdin=""):
         done = subprocess.run(
-            self._command(script, node, user), env=ENVIRONMENT, input=stdin, capture_output=True, errors="replace", timeout=400
+            self._command(script, node, user),
+            env=ENVIRONMENT,
+            input=stdin,
+            capture_output=True,
+            errors="replace",
+            timeout=400,
         )
         assert not check or done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
         return done
@@ -141,7 +157,7 @@ class Lab:
         if self.root:
             self.sh(f"""set -e; cd {new}; mount --rbind /dev dev; mount --rbind /sys sys; mount -t proc proc proc
                 mkdir old; pivot_root . old; umount -l /old""")
-        hosts = "127.0.0.1 localhost login\n127.0.0.11 n1\n127.0.0.12 n2\n"
+        hosts = "127.0.0.1 localhost login\n127.0.0.11 n1\n127.0.0.12 n2\n::ffff:127.0.0.1 localhost\n"
         self.sh(f"""set -e
             mount --make-rshared {HOME}; hostname login; mount -t tmpfs -o mode=1777 lab /tmp; mount -t tmpfs -o mode=755 lab /run
             ip link set lo up; ip link add lab0 type veth peer name lab1; ip address add 192.0.2.1/24 dev lab0; ip link set lab0 up
@@ -186,13 +202,17 @@ class Lab:
         if not self.path(f"{HOME}/munge/key").exists():
             self.sh(f"cd {HOME}/munge; head -c 128 /dev/urandom >key; chmod 600 key")
             files = " ".join(f"--{name}-file={HOME}/munge/{name}" for name in ("key", "pid", "seed"))
-            self.spawn(f"exec munged -F -f --socket={HOME}/munge/socket {files}")
-            until(self.path(f"{HOME}/munge/socket").exists)
+            self.spawn(f"exec munged -F -f --socket={HOME}/munge/munge.socket.2 {files}")
+            until(self.path(f"{HOME}/munge/munge.socket.2").exists)
+            for node in self.holders:
+                self.sh(f"ln -s {HOME}/munge /run/munge", node)
         self.daemons["login"] = self.spawn("exec slurmctld -D -i")
         until(lambda: "UP" in self.sh("scontrol ping", check=False).stdout, 30, "slurmctld")
         for node in NODES:
             hidden = "mount -t tmpfs lab /etc/slurm; " if configless else ""
-            self.daemons[node] = self.spawn(f"{hidden}exec slurmd -D -N {node} {'--conf-server login' * configless}", node)
+            self.daemons[node] = self.spawn(
+                f"{hidden}exec slurmd -D -N {node} {'--conf-server login' * configless}", node
+            )
         until(self.is_idle, 60, "idle nodes")
 
     def start(self):
@@ -217,7 +237,9 @@ class Lab:
         health = self.path(f"/run/profagent/agent.{node}.json", node)
         health.unlink(missing_ok=True)
         confined = f"setpriv --no-new-privs --bounding-set=-all,{capabilities}"
-        self.agents[node] = self.spawn(f"{before} exec {confined} profagent agent >>{HOME}/logs/agent-{node}.log 2>&1", node)
+        self.agents[node] = self.spawn(
+            f"{before} exec {confined} profagent agent >>{HOME}/logs/agent-{node}.log 2>&1", node
+        )
         until(health.exists, 30, "the agent")
 
     def stop_agent(self, node, kill=False):

@@ -11,7 +11,9 @@ from support import step_numbers, until
 
 def test_capture_records_the_same_steps_on_every_rank_of_an_armed_job(lab):
     lab.sh("rm -f go", user="ada")
-    job = lab.submit(f"srun {LOOP} --ddp --until go --sleep 0.02; srun -N1 printenv SLURM_STEP_ID", "-N2 --comment=profile:armed")
+    job = lab.submit(
+        f"srun {LOOP} --ddp --until go --sleep 0.02; srun -N1 printenv SLURM_STEP_ID", "-N2 --comment=profile:armed"
+    )
     running = lab.status_when(job, lambda status: [rank["steps"] > 0 for rank in status["ranks"]] == [True, True])
     assert all(rank["step_age"] is not None for rank in running["ranks"]) and not check_archive(lab, running)
     report = lab.ask(f"capture {job} steps=7")
@@ -44,14 +46,21 @@ def test_a_noisy_healthy_job_triggers_nothing(lab):
 
 def test_a_hung_job_says_which_rank_never_reached_the_collective_even_after_it_is_killed(lab):
     lab.configure("timing: {stall: 4}")
-    job = lab.submit(f"srun {LOOP} --ddp --steps 50 --stop-at 20 --hang-rank 2 --hold-gil", "-N2 -n3 --comment=profile:armed")
+    job = lab.submit(
+        f"srun {LOOP} --ddp --steps 50 --stop-at 20 --hang-rank 2 --hold-gil", "-N2 -n3 --comment=profile:armed"
+    )
     until(lambda: "waiting" in lab.output(job), 120)
     folder = lab.path(lab.ask(f"status {job}")["path"])
     until(lambda: len(list(folder.glob("stacks/*"))) == 2, 90, "stacks archived unasked")
     source = lab.path(f"{HOME}/tests/scripts/loop.py").read_text().splitlines()
     line = 1 + next(number for number, text in enumerate(source) if "PyDLL" in text)
     odd, others = lab.ask(f"stacks {job}")["groups"]
-    assert (odd["ranks"], odd["odd"], odd["where"], others["ranks"]) == ([2], True, f"loop.py:{line} in wait_here", [0, 1])
+    assert (odd["ranks"], odd["odd"], odd["where"], others["ranks"]) == (
+        [2],
+        True,
+        f"loop.py:{line} in wait_here",
+        [0, 1],
+    )
     assert "the odd one out" in lab.sh(f"profagent stacks {job}", user="ada").stdout
     lab.sh(f"scancel {job}")
     lab.archived(job)

@@ -129,7 +129,9 @@ def test_each_missing_rank_has_its_reason_and_fix(lab):
     lab.path(f"{HOME}/ranks.sh").write_text(ranks)
     status = lab.finish(lab.submit(f"srun -n4 sh {HOME}/ranks.sh", "-N2 -n4 --comment=profile:torch"))
     assert (status["state"], [rank["state"] for rank in status["ranks"]]) == ("partial", ["captured"] + ["missing"] * 3)
-    for rank, reason in zip(status["ranks"][1:], ("never imported torch", "^PYTHONPATH was", "too few steps"), strict=True):
+    for rank, reason in zip(
+        status["ranks"][1:], ("never imported torch", "^PYTHONPATH was", "too few steps"), strict=True
+    ):
         assert re.search(reason, rank["reason"]) and rank["fix"]
 
 
@@ -158,7 +160,7 @@ def test_a_private_tmp_gets_a_link_into_the_job_s_scratch(lab):
     job = lab.submit("sleep 60", "-w n1 --comment=profile:torch")
     lab.status_when(job, lambda status: status["state"] == "running")
     hook = f"SLURMD_NODENAME=n1 {HOME}/prefix/lib/profagent/task-prolog {job} 7 0 >/dev/null; readlink /tmp/nvidia"
-    private = f"mount -t tmpfs -o mode=1777 own /tmp; setpriv --reuid=ada --regid=users --clear-groups sh -c \"{hook}\""
+    private = f'mount -t tmpfs -o mode=1777 own /tmp; setpriv --reuid=ada --regid=users --clear-groups sh -c "{hook}"'
     assert lab.sh(f"unshare -m sh -c '{private}'", "n1").stdout == f"{SCRATCH}/{job}.0/nvidia\n"
 
 

@@ -65,12 +65,16 @@ def test_links_and_fifos_in_spool_and_scratch_achieve_nothing(lab):
     lab.sh("mkdir -p /srv/local/roots; cd /srv/local/roots; echo root-secret >file; chmod 600 file", "n1")
     lab.sh(f"cp {HOME}/tests/fixtures/small.trace.json /srv/local/open; chmod 666 /srv/local/open", "n1")
     lab.sh("mkdir -p keep; echo mine >keep/file", user="eve")
-    job = lab.submit(f"{PLANT} links; ln -s /srv/local/roots $HOME/keep $JOBSCRATCH; mkfifo $JOBSCRATCH/fifo", ON_N1, "eve")
+    job = lab.submit(
+        f"{PLANT} links; ln -s /srv/local/roots $HOME/keep $JOBSCRATCH; mkfifo $JOBSCRATCH/fifo", ON_N1, "eve"
+    )
     status = lab.finish(job, "eve")
     assert (status["state"], check_archive(lab, status)) == ("empty", [])
     assert lab.sh(f"grep -rl root-secret {ARCHIVE}", check=False).stdout == ""
     until(lambda: not lab.leftovers(), 10)
-    assert lab.sh(f"cat /srv/local/roots/file {HOME}/home/eve/keep/file; stat -c %a /srv/local/open", "n1").stdout.split() == [
+    assert lab.sh(
+        f"cat /srv/local/roots/file {HOME}/home/eve/keep/file; stat -c %a /srv/local/open", "n1"
+    ).stdout.split() == [
         "root-secret",
         "mine",
         "666",
@@ -82,7 +86,9 @@ def test_bombs_are_refused_while_another_user_is_served(lab):
     ordinary = lab.submit(LOOP, ON_N1)
     assert lab.finish(ordinary)["state"] == "complete"
     notes = "\n".join(lab.finish(bombs, "eve")["notes"])
-    assert "unpacks past the limit" in notes and "nested deeper" in notes and "more than the limit of 5000 files" in notes
+    assert (
+        "unpacks past the limit" in notes and "nested deeper" in notes and "more than the limit of 5000 files" in notes
+    )
 
 
 def test_a_comment_full_of_shell_newlines_and_invalid_bytes_is_only_text(lab):

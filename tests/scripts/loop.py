@@ -33,7 +33,9 @@ model = torch.nn.Linear(8, 8)
 if args.ddp:
     if "RANK" not in os.environ:
         port = 20000 + int(os.environ["SLURM_JOB_ID"])
-        os.environ.update(RANK=str(rank), WORLD_SIZE=os.environ["SLURM_NTASKS"], MASTER_ADDR="n1", MASTER_PORT=str(port))
+        os.environ.update(
+            RANK=str(rank), WORLD_SIZE=os.environ["SLURM_NTASKS"], MASTER_ADDR="n1", MASTER_PORT=str(port)
+        )
     dist.init_process_group("gloo")
     model = torch.nn.parallel.DistributedDataParallel(model)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.1)

@@ -53,6 +53,8 @@ def find(log: Sequence[Bucket]) -> list[Slowdown]:
                 end = at + len(stretch)
                 while end < len(buckets) and _slow_share(buckets[end : end + 8], limit) > 0.25:
                     end += 1
+                while end < len(buckets) and buckets[end].step_time > limit:
+                    end += 1
                 slow = buckets[at:end]
                 lost = sum((each.step_time - norm) * each.steps for each in slow)
                 pace = median(each.step_time for each in slow)

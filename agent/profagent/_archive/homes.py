@@ -117,8 +117,7 @@ def _find_in(homes: list[Path], wanted: str) -> list[RunFolder]:
         name = _RUN.fullmatch(entry.name) if entry.name.startswith(wanted) else None
         if name and wanted in (entry.name, name["job"], re.sub(r"[_+]\d+$", "", name["job"])):
             attempts.setdefault(name["job"], []).append(os.path.realpath(entry.path))
-    jobs = sorted(attempts, key=lambda job: (len(job), job))
-    latest = [path for job in jobs for path in _newest_first(attempts[job])[:1]]
+    latest = [path for paths in attempts.values() for path in _newest_first(paths)[:1]]
     return [RunFolder(Path(path)) for path in dict.fromkeys(latest)]
 
 

@@ -12,6 +12,7 @@ from .._layout import RunFolder
 from .records import Manifest, RankEntry, RunInfo, load
 
 MISSED_BEATS = 6
+FIRST_MANIFEST_SECONDS = 60
 OPEN_STATES = ("pending", "running", "collecting")
 _ASK_ADMIN = (
     "if the node comes back, its agent ships what it holds; else ask your admin to run `profagent doctor` there"
@@ -68,8 +69,9 @@ class Run:
             if states.get(manifest.node, "done") in ("done", "unused"):
                 states[manifest.node] = self._state_of(manifest)
         # A node that has not spoken may see its first step later, or only its epilog.
-        patience = max((each.heartbeat + MISSED_BEATS * each.interval for each in self.manifests), default=0)
-        absent = "pending" if self.now < max(patience, self.info.started + 5) else "lost"
+        deadlines = [each.heartbeat + MISSED_BEATS * each.interval for each in self.manifests]
+        deadline = max(deadlines or [self.folder.info.stat().st_ctime + FIRST_MANIFEST_SECONDS])
+        absent = "pending" if self.now < deadline else "lost"
         return dict.fromkeys(_slurm.expand_hosts(self.info.nodelist), absent) | states
 
     @property

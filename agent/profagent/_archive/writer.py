@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 from .. import _layout, _slurm
 from .._errors import Unreadable
-from .._files import SHARED, create, sync_folder, try_json, write_json
+from .._files import SHARED, create, read_small, sync_folder, try_json, write_json, write_whole
 from .._layout import RunFolder
 from .homes import folder_names
 from .records import FileEntry, Manifest, RunInfo, safe_name
@@ -58,22 +58,20 @@ def join(home: Path, info: RunInfo, part: str, token: str, *, unused: bool) -> R
 
 def add_alias(folder: RunFolder, alias: str, attempt: int) -> None:
     for name in folder_names(alias, attempt):
-        if _link_or_match(folder.path.with_name(name), folder.path.name):
+        link = folder.path.with_name(name)
+        with suppress(FileExistsError):
+            link.symlink_to(folder.path.name)
+        if os.readlink(link) == folder.path.name:
             return
 
 
-def _link_or_match(path: Path, target: str) -> bool:
-    """Making a symlink is atomic on every shared file system, and sets its content in the same step."""
-    try:
-        path.symlink_to(target)
-    except FileExistsError:
-        return os.readlink(path) == target
-    return True
-
-
 def claim(folder: RunFolder, name: str, holder: str) -> bool:
-    make_folder(folder / _layout.CLAIMS)
-    return _link_or_match(folder / _layout.CLAIMS / name, holder)
+    """The first to claim a name keeps it, also after a restart."""
+    path = folder / _layout.CLAIMS / name
+    make_folder(path.parent)
+    with suppress(FileExistsError):
+        write_whole(path, os.fsencode(holder), replace=False)
+    return read_small(path) == os.fsencode(holder)
 
 
 def claim_label(folder: RunFolder, step: str, rank: int, holder: str) -> str:

@@ -41,7 +41,7 @@ def open_runs(target: str) -> list[Run] | None:
     """None where the target is a trace file or a folder of them. A job's id wins over a file of that name."""
     if "/" not in target:
         try:
-            return [Run.open(folder) for folder in homes.find(target)]
+            return sorted(map(Run.open, homes.find(target)), key=lambda run: (len(run.job), run.job))
         except NoSuchRun:
             if not os.path.exists(target):
                 raise

@@ -9,19 +9,20 @@ from .install import prefix_option
 
 @click.command("uninstall")
 @prefix_option
+@click.option("--hooks-only", is_flag=True, help="Leave the other files, for a package manager to remove.")
 @common.json_option
-def command(prefix: Path, as_json: bool) -> None:
-    """Remove the plugin and the units, and empty the hooks.
+def command(prefix: Path, hooks_only: bool, as_json: bool) -> None:
+    """Empty the hooks, which idles the plugin, and remove the rest.
 
     Jobs keep running with the old lines in Slurm's files. The archive and the site file stay.
     """
     from .._node.install import Installation
 
-    stubs = Installation(Path(os.path.abspath(prefix))).uninstall()
+    stubs = Installation(Path(os.path.abspath(prefix))).uninstall(hooks_only)
     if as_json:
         common.print_json({"stubs": stubs})
     else:
         click.echo(
-            "These now do nothing. Delete them once slurm.conf no longer names them:\n"
+            "These now do nothing. Delete them once Slurm's files no longer name them:\n"
             + "\n".join(f"    {stub}" for stub in stubs)
         )

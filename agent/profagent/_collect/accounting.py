@@ -12,6 +12,7 @@ from .spool import Contents, Process, Task, Window, Wrap
 State = Literal["pending", "captured", "partial", "skipped", "missing"]
 Account = tuple[State, str | None, str | None]
 
+_ASK_ADMIN = "ask your admin to run `profagent doctor` on the node"
 _KEEP_PYTHONPATH = "append to PYTHONPATH instead of setting it, or run `profagent enable VENV` once"
 _NO_PROBE = {
     "pythonpath": (
@@ -199,6 +200,8 @@ class Accountant:
             return "pending", None, None
         if windows:
             window, shipment = windows[-1]
+            if shipment.cut_off and window.closed:
+                return "partial", "the spool filled up under its trace; the whole events were saved", _ASK_ADMIN
             if shipment.cut_off:
                 return "partial", "killed while it wrote its trace; the whole events were saved", "run it again"
             reason = f"{_CUT_BY.get(window.closed, 'it was killed')} after {window.done} of {window.steps} steps"
@@ -222,7 +225,7 @@ class Accountant:
             return (
                 "missing",
                 "the node's spool had no room for a trace",
-                "ask your admin to run `profagent doctor` there",
+                _ASK_ADMIN,
             )
         if self.request.armed and process.steps:
             return (

@@ -99,8 +99,13 @@ class Installation:
             lines.notes.append(
                 f"No SPANK plugin ({why}). TaskProlog stands in: it has no --profagent=, and it breaks pyxis."
             )
+        with suppress(BadSiteFile):
+            site = _config.parse(self.staged(site_file).read_bytes())
+            mounts = [_layout.RUNTIME, self.folder, site.spool, site.scratch]
+            text = "".join(f"{path} {path} none x-create=dir,rbind,nosuid,nodev,nofail,silent\n" for path in mounts)
+            lines.files.append(self._write(self.folder / "enroot.fstab", text.encode(), 0o644))
         if self.root == Path("/"):
-            lines.notes += self._check(lines)
+            lines.notes += self._check()
         return lines
 
     def _build_plugin(self, include: Path | None) -> bytes:
@@ -126,7 +131,7 @@ class Installation:
                 raise Failure(f"the compiler said: {done.stderr.strip()[-300:]}")
             return built.read_bytes()
 
-    def _check(self, lines: Lines) -> list[str]:
+    def _check(self) -> list[str]:
         notes = []
         nobody = 65534 if os.geteuid() == 0 else None
         try:
@@ -137,23 +142,21 @@ class Installation:
             notes.append(f"Ordinary users cannot run {self.python}. Install profagent where all can read it.")
         with suppress(BadSiteFile):
             site = _config.load()
-            mounts = [_layout.RUNTIME, self.folder, site.spool, site.scratch]
-            text = "".join(
-                f"{path} {path} none x-create=dir,rbind,nosuid,nodev,nofail,silent 0 -1\n" for path in mounts
-            )
-            lines.files.append(self._write(self.folder / "enroot.fstab", text.encode(), 0o644))
             archive = Path(site.archive)
             if "{user}" not in site.archive and not archive.exists():
                 notes.append(f"Make the archive, on a shared file system: install -d -m 1777 {archive}")
         return notes
 
-    def uninstall(self) -> list[str]:
+    def uninstall(self, hooks_only: bool) -> list[str]:
         if not self.staged(self.folder).is_dir():
             raise Failure(f"nothing is installed in {self.folder}")
         os.umask(0o022)
         stubs = [self._write(self.folder / hook, STUB, 0o755) for hook in HOOKS]
+        # Without the hooks the plugin does nothing, while a missing one makes every srun print an error.
+        stubs += map(str, self.staged(self.folder).glob("profagent.so"))
         units = [self.prefix / "lib/systemd/system" / unit.name for unit in (_layout.SHIPPED / "systemd").iterdir()]
-        for path in (*units, *(self.folder / name for name in ("profagent.so", "wrap", "enroot.fstab"))):
+        others = [*units, *(self.folder / name for name in ("wrap", "enroot.fstab"))]
+        for path in [] if hooks_only else others:
             self.staged(path).unlink(missing_ok=True)
         with suppress(BadSiteFile, OSError):
             if self.root == Path("/") and _layout.points_at(_layout.TMP_NVIDIA, Path(_config.load().scratch, "nvidia")):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import functools
+import importlib.util
 import json
 import os
 import shutil
@@ -141,4 +142,7 @@ def attach(torch: Any) -> None:
     if hasattr(torch.nn.modules.module, "register_module_parameter_registration_hook"):
         torch.nn.modules.module.register_module_parameter_registration_hook(probe.note_model)
     probe.begin()
+    # Gaudi's bridge reads this as it loads, which is before we can know that the job uses it.
+    if probe.plan["recorder"] == "kineto" and importlib.util.find_spec("habana_frameworks"):
+        os.environ.setdefault("HABANA_PROFILE", "1")
     shield(steps.StepSignals(torch, probe.begin, shield).install)()

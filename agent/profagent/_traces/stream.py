@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 
 import msgspec
-from isal import igzip, isal_zlib
+from isal import igzip_lib
 from msgspec import field
 
 from .._errors import NotATrace, Unreadable
@@ -27,6 +27,7 @@ _EVENTS_BEGIN = re.compile(rb'"traceEvents"\s*:\s*\[')
 _BETWEEN = r'\}\s*,\s*(?=\{\s*"(?:ph|name|cat|ts|pid|tid|args|dur|id)"\s*:)'
 _BETWEEN_BYTES, _BETWEEN_TEXT = re.compile(_BETWEEN.encode()), re.compile(_BETWEEN)
 _NEXT_EVENT_OR_END = re.compile(r'\{\s*(?:"|\Z)|\](?=\s*(?:,\s*"|\}|,?\s*\Z))')
+_END = re.compile(r"[\s,]*\]")
 _UNDECODED = re.compile("[\udc80-\udcff]+")
 
 
@@ -109,26 +110,39 @@ class EventStream:
             raise Unreadable(f"it is nested deeper than the limit of {MAX_DEPTH} levels") from None
 
     def _blocks(self) -> Iterator[bytes]:
+        """All but the last hold at least BATCH_BYTES."""
         with open_regular(self.path) as file:
             zipped = file.read(2) == b"\x1f\x8b"
             file.seek(0)
-            source: Any = igzip.IGzipFile(fileobj=file) if zipped else file
             most = min(MAX_BYTES, max(RATIO_APPLIES_FROM, MAX_RATIO * os.fstat(file.fileno()).st_size))
-            total, more = 0, True
-            while more:
-                pieces, size = [], 0
-                try:  # In small pieces, since a cut-off gzip file loses the read that meets its end.
-                    while size < BATCH_BYTES and (piece := source.read1(1 << 16)):
-                        pieces.append(piece)
-                        size += len(piece)
-                    more = size >= BATCH_BYTES
-                except (EOFError, isal_zlib.error, igzip.BadGzipFile):  # type: ignore[misc]
-                    self.cut_off, more = True, False
-                if (total := total + size) > most:
+            total, block = 0, b""
+            for piece in self._unzipped(file) if zipped else iter(lambda: file.read(BATCH_BYTES), b""):
+                total, block = total + len(piece), block + piece
+                if total > most:
                     raise Unreadable(
                         f"it unpacks past the limit of {MAX_RATIO} times its size, or {MAX_BYTES >> 30} GiB"
                     )
-                yield b"".join(pieces)
+                if len(block) >= BATCH_BYTES:
+                    yield block
+                    block = b""
+            yield block
+
+    def _unzipped(self, file: BinaryIO) -> Iterator[bytes]:
+        """Not by a gzip file object, which drops the last data of a file that is cut off."""
+        member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+        while True:
+            data = b""
+            if member.eof:
+                if not (data := (member.unused_data + file.read(1 << 16)).lstrip(b"\0")):
+                    return
+                member = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_GZIP)
+            elif member.needs_input and not (data := file.read(1 << 16)):
+                break
+            try:
+                yield member.decompress(data, BATCH_BYTES)
+            except igzip_lib.IsalError:
+                break
+        self.cut_off = True
 
     def _read_header(self, blocks: Iterator[bytes]) -> bytes:
         data = next(blocks).removeprefix(codecs.BOM_UTF8).lstrip()
@@ -179,13 +193,13 @@ class EventStream:
         whole: list[bytes] = []
         events: list[Event] = []
         at = 0
-        while found := _NEXT_EVENT_OR_END.search(text, at):
+        while found := _END.match(text, at) or _NEXT_EVENT_OR_END.search(text, at):
             self.repairs += bool(text[at : found.start()].strip(", \t\r\n"))
             at = found.start()
-            if found[0] == "]":
+            if found[0].endswith("]"):
                 self.closed = True
                 if not self.bare:
-                    self._add_to_header(text[at + 1 :].lstrip(", \t\r\n").encode(errors="replace"))
+                    self._add_to_header(text[found.end() :].lstrip(", \t\r\n").encode(errors="replace"))
                 at = len(text)
                 break
             try:

@@ -1,0 +1,167 @@
+"""What a job pays, and what it gains from a fix."""
+
+import os
+import re
+import subprocess
+import sys
+
+from measure import medians, show, timed
+from profagent._collect import prepare
+from profagent._config import Limits
+from profagent._layout import Spool
+from profagent._request import parse
+from support import ROOT, ask, profagent
+
+
+def probe_environment(folder, spec):
+    spool = Spool(folder / "spool")
+    spool.path.mkdir()
+    prepare.fill(spool, parse(spec), Limits())
+    return os.environ | {"PYTHONPATH": str(spool.probe), "PROFAGENT_SPOOL": str(spool.path), "PROFAGENT_TASK": "0.0"}
+
+
+def number_from(program, environment=None, *words):
+    return float(subprocess.check_output([sys.executable, "-c", program, *words], env=environment).split()[-1])
+
+
+def hooks(folder):
+    os.environ["PROFAGENT_CONFIG"] = str(folder / "site.yaml")
+    profagent("install", "--prefix", folder, "--python", "/would/fail/if/started")
+    del os.environ["PROFAGENT_CONFIG"]
+    (folder / "empty").write_text("#!/bin/sh\n")
+    (folder / "empty").chmod(0o755)
+    job = {"SLURM_JOB_ID": "1", "SLURMD_NODENAME": "n", "SLURM_JOB_COMMENT": "some other text"}
+    scripts = folder / "empty", folder / "lib/profagent/prolog", folder / "lib/profagent/epilog"
+    empty, *ours = medians(500, *(lambda script=script: timed([script], env=job)[0] for script in scripts))
+    for name, seconds in zip(("prolog", "epilog"), ours, strict=True):
+        show(
+            f"{name} of a job that asked for nothing",
+            f"{seconds / empty:.2f} empty shells of {empty * 1e3:.2f} ms",
+            "3",
+            seconds <= 3 * empty,
+        )
+
+
+def python_start(folder):
+    environments = os.environ, probe_environment(folder, "torch")
+    plain, ours = medians(
+        300, *(lambda env=env: timed([sys.executable, "-c", "pass"], env=env)[0] for env in environments)
+    )
+    show(
+        "Python without torch", f"+{(ours - plain) * 1e3:.2f} ms on {plain * 1e3:.1f} ms", "2 ms", ours - plain <= 0.002
+    )
+
+
+# Blocks with and without the probe's wrappers take turns in one process, since two processes differ by more than that.
+STEP = """
+import time, torch, statistics
+weight = torch.zeros(1, requires_grad=True)
+class Idle(torch.optim.Optimizer):
+    def step(self): pass
+optimizer = Idle([weight], {})
+batches = iter(torch.utils.data.DataLoader(range(10**9), batch_size=None))
+def block(step, fetch):
+    began = time.process_time()
+    for _ in range(5000):
+        fetch(batches); weight * 2; step(optimizer)
+    while time.perf_counter() % 1.0 > 0.01: time.sleep(0.005)  # One whole beat of the watcher, which folds the log.
+    return (time.process_time() - began) / 5000
+ours = Idle.step, torch.utils.data.dataloader._BaseDataLoaderIter.__next__
+pairs = [(block(*(each.__wrapped__ for each in ours)), block(*ours)) for _ in range(15)]
+print(statistics.median(plain for plain, _ in pairs), statistics.median(probed - plain for plain, probed in pairs))
+"""
+
+
+def step(folder):
+    plain, added = map(
+        float, subprocess.check_output([sys.executable, "-c", STEP], env=probe_environment(folder, "armed")).split()
+    )
+    show(
+        "a step outside a window",
+        f"+{added * 1e6:.1f} µs of CPU on an empty step of {plain * 1e6:.0f} µs",
+        "10 µs",
+        added <= 10e-6,
+    )
+
+
+WINDOW = """
+import sys, time, torch
+model = torch.nn.Sequential(*[torch.nn.Linear(8, 8) for _ in range(200)])
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(1, 10):
+    if step == 5 and sys.argv[1:]:
+        profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU])
+        profile.start()
+    model(torch.ones(8)).sum().backward()
+    began = time.perf_counter()
+    optimizer.step()
+if sys.argv[1:]:
+    profile.stop()
+    profile.export_chrome_trace(sys.argv[1])
+print(time.perf_counter() - began)
+"""
+
+
+def window(folder):
+    environment = probe_environment(folder, "torch")
+    by_hand, ours = medians(
+        7, lambda: number_from(WINDOW, None, str(folder / "t.json")), lambda: number_from(WINDOW, environment)
+    )
+    show(
+        "closing a window",
+        f"{ours / by_hand:.2f} times a hand-written profiler's {by_hand * 1e3:.0f} ms",
+        "1.2",
+        ours <= 1.2 * by_hand,
+    )
+
+
+LONG_JOB = """
+import time, torch
+model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(20)])
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+began = time.perf_counter()
+for batch in torch.utils.data.DataLoader(torch.randn(2000, 8, 64), batch_size=None):
+    optimizer.zero_grad()
+    model(batch).sum().backward()
+    optimizer.step()
+    time.sleep(0.047)  # Stands for the device; unlike compute on a shared machine, it does not drift.
+print(time.perf_counter() - began)
+"""
+
+
+def long_job(folder):
+    """Both run at once, a core each, so they see the same machine."""
+    commands = [sys.executable, "-c", LONG_JOB], ["profagent", "run", sys.executable, "-c", LONG_JOB]
+    jobs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for command in commands]
+    plain, ours = (float(job.communicate()[0]) for job in jobs)
+    show("2,000 steps of 50 ms", f"{ours / plain - 1:+.2%} on {plain:.1f} s", "1%", ours <= 1.01 * plain)
+
+
+def fixes(folder):
+    for plant in ("slow-loader", "slow-rank", "long-checkpoint"):
+        command = [
+            "torchrun",
+            "--standalone",
+            "--nproc-per-node=2",
+            ROOT / "examples/train.py",
+            f"--plant={plant}",
+            "--steps=60",
+        ]
+        profagent("run", "--", *command)
+        report = ask("report", "last")
+        whole = sum(report["budget"][part] for part in ("start_up", "steps", "pauses", "profiling", "wind_down"))
+        said = report["findings"][0]["lost_share"] * whole
+        outputs = (
+            subprocess.run([*command, *more], capture_output=True, text=True).stdout for more in ([], ["--fixed"])
+        )
+        before, after = (float(re.search(r"in ([\d.]+) s", output)[1]) for output in outputs)
+        saved = before - after
+        show(
+            f"fixing {plant}",
+            f"said up to {said:.1f} s, saved {saved:.1f} s: {saved / said:.2f}",
+            "about 1",
+            0.75 <= saved / said <= 1.25,
+        )
+
+
+BENCHMARKS = hooks, python_start, step, window, long_job, fixes

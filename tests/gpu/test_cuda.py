@@ -1,0 +1,86 @@
+"""What only a GPU can show. These skip without one, in CI too."""
+
+import json
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+from statistics import median
+
+import pytest
+
+from support import ask, profagent, traces_in
+
+
+def has_gpu():
+    check = [sys.executable, "-c", "import torch, sys; sys.exit(not torch.cuda.is_available())"]
+    return shutil.which("nvidia-smi") and subprocess.run(check).returncode == 0
+
+
+pytestmark = [pytest.mark.skipif(not has_gpu(), reason="needs a GPU and a CUDA build of torch"), pytest.mark.quiet]
+
+PRELUDE = """
+import time, torch
+model = torch.nn.Sequential(*[torch.nn.Linear(256, 256) for _ in range(40)]).cuda()
+optimizer, x = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(8, 256, device="cuda")
+def step():
+    model(x).sum().backward()
+    optimizer.step()
+"""
+
+
+def run(body, spec="torch"):
+    done = profagent("run", "--profile", spec, "--", sys.executable, "-c", PRELUDE + textwrap.dedent(body))
+    return done.stdout, ask("status", "last")
+
+
+def test_both_windows_hold_kernels_and_the_report_names_the_device():
+    _, status = run("for _ in range(300): step()")
+    assert (status["state"], len(traces_in(status["path"]))) == ("complete", 2)
+    for window in ("steps5-9", "steps101-105"):
+        report = ask("report", "last", "--window", window)
+        assert report["ranks"][0]["device"]["compute_ms"] > 0 and report["ranks"][0]["facts"]["device"]
+    assert report["findings"][0]["rule"] == "host_bound"
+
+
+def test_steps_after_a_window_are_as_fast_as_those_before():
+    body = """
+        for _ in range(1200):
+            began = time.perf_counter()
+            step()
+            torch.cuda.synchronize()
+            print(time.perf_counter() - began)
+        """
+    times = list(map(float, run(body, "skip=500")[0].split()))
+    assert median(times[700:]) < 1.05 * median(times[100:500])
+
+
+def test_a_graph_capture_in_mid_window_closes_it_and_replays_count_as_steps():
+    body = """
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        with torch.cuda.stream(stream):
+            for _ in range(6): step()
+        torch.cuda.synchronize()
+        with torch.cuda.graph(graph):
+            model(x).sum().backward()
+        for _ in range(120):
+            graph.replay()
+            optimizer.step()
+        """
+    _, status = run(body)
+    assert status["ranks"][0]["steps"] == 126 and status["ranks"][0]["state"] in ("captured", "partial")
+
+
+def test_nvml_sees_the_gpu_work(monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+    _, status = run("end = time.time() + 5\nwhile time.time() < end: step()", "armed")
+    samples = json.loads(next(Path(status["path"]).glob("samples/*")).read_text())
+    assert samples["gpus"][0].startswith("GPU-") and any(point[5][0][0] for point in samples["points"])
+
+
+@pytest.mark.skipif(not shutil.which("nsys"), reason="needs nsys on PATH")
+def test_nsys_gives_kernels_and_operators_by_step():
+    run("for _ in range(20): step()", "nsys")
+    (rank,) = ask("report", "last")["ranks"]
+    assert rank["steps"] == 5 and rank["device"]["compute_ms"] > 0 and rank["operators"]

@@ -1,0 +1,39 @@
+"""The structure that docs/architecture.md describes."""
+
+import ast
+import sys
+
+import pytest
+
+from support import ROOT
+
+PACKAGE = ROOT / "agent/profagent"
+ORDER = [
+    *("_errors", "_text", "_files", "_request", "_config", "_layout", "_slurm"),
+    *("_probe", "_traces", "_archive", "_tools", "_analysis", "_report", "_collect", "_wrap", "_node", "_cli"),
+]
+
+
+def imports(path):
+    """Absolute names, each as a list of its parts."""
+    package = list(path.relative_to(PACKAGE.parent).parts[:-1])
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            base = package[: len(package) - node.level + 1] if node.level else []
+            yield from ([*base, *(node.module.split(".") if node.module else ()), alias.name] for alias in node.names)
+
+
+def test_every_module_is_private_and_imports_only_from_above():
+    for path in PACKAGE.rglob("*.py"):
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        if not layer.startswith("__"):
+            used = {name[1] for name in imports(path) if name[0] == "profagent"} - {"__version__"}
+            assert used <= set(ORDER[: ORDER.index(layer) + 1]), path
+
+
+@pytest.mark.parametrize("path", sorted(PACKAGE.glob("_probe/*.py")), ids=lambda path: path.name)
+def test_the_probe_needs_only_the_standard_library_of_python_3_7(path):
+    ast.parse(path.read_text(), feature_version=(3, 7))
+    assert all(name[0] in sys.stdlib_module_names or name[:2] == ["profagent", "_probe"] for name in imports(path))
