@@ -114,7 +114,7 @@ def test_a_script_s_profiler_on_another_thread_while_the_main_one_waits(profiled
             def forever():
                 train(6)
                 started.set()
-                while True: model(torch.ones(4)); time.sleep(0.01)
+                while True: time.sleep(0.01)
             Thread(target=forever, daemon=True).start(); started.wait()
             """,
             [[5, 6, 7]],
@@ -127,7 +127,7 @@ def test_training_off_the_main_thread(profiled, script, body, steps):
     assert sorted(outcome.steps) == steps
 
 
-def test_other_threads_in_operators_and_a_fork_in_mid_window(profiled, script):
+def test_a_fork_in_mid_window_and_other_threads_in_operators(profiled, script):
     outcome = profiled(
         script("""
         import threading

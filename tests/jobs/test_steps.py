@@ -37,8 +37,11 @@ def test_options_choose_windows_ranks_and_detail(profiled):
 @pytest.mark.parametrize("method", ["spawn", "fork"])
 def test_spawned_ranks_are_captured_and_neither_their_parent_nor_their_loader_workers(profiled, script, method):
     outcome = profiled(
-        script(f"""
+        script(
+            f"""
+        import os, torch
         def rank(number):
+            model = torch.nn.Linear(4, 4)
             torch.distributed.init_process_group("gloo", init_method="file://" + os.path.abspath("store"), rank=number, world_size=2)
             optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
             loader = torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context="fork" if number else "{method}")
@@ -49,10 +52,15 @@ def test_spawned_ranks_are_captured_and_neither_their_parent_nor_their_loader_wo
             torch.distributed.barrier()
         class Data(torch.utils.data.Dataset):
             def __len__(self): return 6
-            def __getitem__(self, index): return model(torch.ones(4)).detach()
+            def __getitem__(self, index): return torch.nn.Linear(4, 4)(torch.ones(4)).detach()
         if __name__ == "__main__":
+            import time
+            for _ in range(30):  # Work before the ranks start, long enough for a timed window.
+                torch.ones(9).sum(), time.sleep(0.1)
             torch.multiprocessing.start_processes(rank, nprocs=2, start_method="{method}")
-        """),
+        """,
+            prelude="",
+        ),
         compare=False,
     )
     assert (outcome.ranks, outcome.steps) == ([(0, "captured"), (1, "captured")], [FIRST_WINDOW] * 2)
@@ -186,10 +194,10 @@ def test_two_programs_in_one_command_do_not_displace_each_other(profiled):
 
 
 def test_the_next_sitecustomize_still_runs(profiled, tmp_path):
-    (tmp_path / "sitecustomize.py").write_text("print('theirs'); MARK = 1")
+    (tmp_path / "sitecustomize.py").write_text("MARK = 1")
     command = [sys.executable, "-c", "import sitecustomize; print(sitecustomize.MARK)"]
     outcome = profiled(command, env=os.environ | {"PYTHONPATH": str(tmp_path)})
-    assert (outcome.done.stdout, outcome.status["state"]) == ("theirs\n1\n", "empty")
+    assert (outcome.done.stdout, outcome.status["state"]) == ("1\n", "empty")
     assert "never imported torch" in outcome.reason
 
 

@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import time
+from functools import partial
 from itertools import count
 from pathlib import Path
 
@@ -120,13 +121,13 @@ def killed_at(stage, assignment):
         tally = os.open(Path(assignment.spool).with_name("changes"), os.O_CREAT | os.O_APPEND | os.O_WRONLY)
         for name in ("fsync", "replace", "symlink", "link"):
 
-            def dying(*args, original=getattr(os, name), **options):
+            def dying(original, *args, **options):
                 result = original(*args, **options)
                 if os.write(tally, b".") and os.fstat(tally).st_size == stage:
                     os.killpg(0, signal.SIGKILL)
                 return result
 
-            setattr(os, name, dying)
+            setattr(os, name, partial(dying, getattr(os, name)))
         finish(assignment)
     finally:
         os._exit(0)

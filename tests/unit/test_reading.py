@@ -185,5 +185,5 @@ def test_an_nvvp_database_gives_kernels_copies_and_steps(tmp_path):
             INSERT INTO {kind}_MARKER VALUES (1, 1000000, 2, x'010000000500000000000000'), (1, 9000000, 0, x'010000000500000000000000');
         """)
     (rank,) = ask("report", tmp_path / "a.nvvp")["ranks"]
-    assert (rank["steps"], rank["step_ms"], rank["kernels"]) == (1, 8, [["volta_sgemm", 1, 3]])
+    assert (rank["steps"], rank["step_ms"], rank["kernels"]) == (1, 8, [{"name": "volta_sgemm", "calls": 1, "ms": 3}])
     assert [rank["device"][key] for key in ("span_ms", "compute_ms", "memory_ms", "idle_ms")] == [5, 3, 1, 1]

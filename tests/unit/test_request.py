@@ -1,4 +1,5 @@
 import contextlib
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -75,4 +76,4 @@ def test_any_text_is_a_request_or_a_printable_error(text):
 def test_windows_never_touch_and_keep_to_the_site_s_caps(request):
     windows = plan.windows(request, Limits())
     assert len(windows) <= 20 and all(each["steps"] <= 200 and each["seconds"] <= 300 for each in windows)
-    assert all(a["first"] + a["steps"] <= b["first"] for a, b in zip(windows, windows[1:], strict=False))
+    assert all(a["first"] + a["steps"] <= b["first"] for a, b in pairwise(windows))

@@ -35,6 +35,9 @@ def summarise(trace: Trace) -> Summary:
     )
     if not len(trace.start):
         return summary
+    loaders = trace.rows(Kind.LOADER)
+    if len(loaders) and len(loaders) == len(trace.rows(Kind.LOADER, named="SingleProcess")):
+        summary.facts.loader_workers = 0
     summary.began = (trace.epoch_us + float(trace.start.min())) / 1e6
     host_steps = steps.on_host(trace)
     launches = steps.Launches.of(trace)

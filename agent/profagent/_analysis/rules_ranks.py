@@ -25,12 +25,7 @@ LATE_SHARE = 0.2
 LOADER_SHARE = 0.1
 COMMUNICATION_SHARE = 0.2
 _CAUSES = {"loader": "input", "compute": "compute", "host": "host", "copies": "copies"}
-_DOES = {
-    "input": "waiting for its data loader",
-    "compute": "computing",
-    "host": "in Python or other host code",
-    "copies": "copying to and from the device",
-}
+_SLOWED_BY = {"input": "its data loader", "compute": "compute", "host": "host code", "copies": "device copies"}
 _FIXES = {
     "compute": "Give each rank the same work (batch size, sequence length, layers). If it is the same already, the "
     "node is slow: resubmit with --exclude={hosts} and tell your admin.",
@@ -109,7 +104,7 @@ def straggler(evidence: Evidence) -> Finding | None:
         cause,
         (usual_wait - own_wait) / step_ms,
         f"In each {ms(step_ms)} step the other ranks wait {ms(usual_wait)} in collectives, and "
-        f"{who(evidence, ranks)} only {ms(own_wait)}: the difference goes on {_DOES[cause]}.",
+        f"{who(evidence, ranks)} only {ms(own_wait)}: it spends the difference on {_SLOWED_BY[cause]}.",
     )
 
 
@@ -136,7 +131,7 @@ def _straggler(evidence: Evidence, ranks: list[int], cause: str, share: float, m
         fix = "Find why this rank's share of the data is slower to read. " + loader_fix(facts)
     else:
         fix = _FIXES[cause].format(hosts=hosts)
-    title = f"The job waits for {who(evidence, ranks)}, which is {_DOES[cause]}"
+    title = f"The job waits for {who(evidence, ranks)}, slowed by {_SLOWED_BY[cause]}"
     return Finding(rule="straggler", cause=cause, ranks=ranks, step_share=share, title=title, message=message, fix=fix)
 
 

@@ -26,7 +26,9 @@ def typical_step(trace: Trace, rank: int) -> Timeline | None:
     found, launches = steps.on_host(trace), steps.Launches.of(trace)
     title, begin, end = "the whole window", float(trace.start.min()), float(trace.end.max())
     if found.numbers:
-        at = int(np.argsort(found.end - found.start)[(len(found.numbers) - 1) // 2])
+        skipped = int(len(found.numbers) >= 3)  # Profiling disturbs the first most.
+        lengths = (found.end - found.start)[skipped:]
+        at = skipped + int(np.argsort(lengths)[(len(lengths) - 1) // 2])
         last = steps.on_device(trace, found, launches) if len(launches.rows) else found
         title, begin, end = f"step {found.numbers[at]}", float(found.start[at]), float(last.end[at])
     rows = np.flatnonzero((trace.end > begin) & (trace.start < end) & (trace.kind != Kind.STEP))

@@ -74,10 +74,10 @@ def claim(folder: RunFolder, name: str, holder: str) -> bool:
     return read_small(path) == os.fsencode(holder)
 
 
-def claim_label(folder: RunFolder, step: str, rank: int, holder: str) -> str:
+def claim_label(folder: RunFolder, step: str, rank: int, holder: str, timed: bool) -> str:
     """A second program with the same rank in one step becomes STEP~2, so neither displaces the other."""
     labels = (step if number == 1 else f"{step}~{number}" for number in count(1))
-    return next(label for label in labels if claim(folder, f"{label}.rank{rank}", holder))
+    return next(label for label in labels if claim(folder, f"{label}.rank{rank}" + ".timed" * timed, holder))
 
 
 def checksum(file: BinaryIO) -> str:

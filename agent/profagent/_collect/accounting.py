@@ -71,7 +71,7 @@ class Accountant:
     first_step: int
     node: str
     shipped: dict[str, Shipment]
-    labels: dict[tuple[str, int], str]
+    labels: dict[tuple[str, int, bool], str]
     sightings: dict[str, str]  # By task: why a Python that the sampler saw had no probe.
     live_tasks: set[str]
     over: bool
@@ -96,7 +96,7 @@ class Accountant:
 
     def _ranks_among(self, processes: list[Process]) -> list[Process]:
         """Launchers and helpers import torch too, but make no steps."""
-        working = [each for each in processes if each.steps or self._windows(each)]
+        working = [each for each in processes if each.steps] or [each for each in processes if self._windows(each)]
         taken = {each.rank for each in working}
         numbered = {each.rank: each for each in reversed(processes) if each.declared and each.rank not in taken}
         return [*working, *numbered.values()] or processes[:1]
@@ -114,7 +114,7 @@ class Accountant:
         if not within(self.request.ranks, rank) and state != "captured":
             state, reason, fix = "skipped", "not among the request's ranks", None
         reason, fix = (text and text.replace("{tool}", self.request.tool) for text in (reason, fix))
-        step = self.labels.get((holder, rank), task.step)
+        step = self.labels.get((holder, rank, False)) or self.labels.get((holder, rank, True), task.step)
         live = task.name in self.live_tasks and not self.over
         return RankEntry(step, rank, self.node, state, reason, fix, 0 if "~" in step else task.world, live=live)
 
@@ -179,7 +179,7 @@ class Accountant:
             return trouble
         if wrap and wrap.by_time and self.shipped[wrap.id].outcome != "empty":
             return "captured", self.shipped[wrap.id].detail or None, None
-        windows = self._windows(process)
+        windows = [each for each in self._windows(process) if not process.steps or each[0].kind != "timed"]
         whole = [(w, s) for w, s in windows if not s.cut_off and (w.closed in ("steps", "time") or w.kind == "timed")]
         if whole:
             window, shipment = whole[-1]

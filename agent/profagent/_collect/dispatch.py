@@ -126,7 +126,7 @@ class Dispatcher:
             if window.kind == "timed" and not self.worker.call("has_work", path):
                 path.with_name(f"{window.name}.empty").touch()  # The probe then tries again later.
                 return Receipt(Shipment("empty"))
-            parcel.step = self.visit.label(process.id, process.step, process.rank)
+            parcel.step = self.visit.label(process.id, process.step, process.rank, window.kind == "timed")
             receipt: Receipt = self.worker.call("ship_trace", parcel)
         except Unreadable as error:
             receipt = self.worker.call("ship_original", parcel, str(error))

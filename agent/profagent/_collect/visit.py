@@ -27,7 +27,7 @@ class Visit:
             earlier if earlier and earlier.token == record.token else Manifest(node=record.node, token=record.token)
         )
         self.manifest.interval = self.site.timing.heartbeat
-        self.labels: dict[tuple[str, int], str] = {}
+        self.labels: dict[tuple[str, int, bool], str] = {}
         self.request = Request()
         try:
             self.request = record.request()
@@ -36,10 +36,12 @@ class Visit:
         for cap in plan.capped(self.request, self.site.limits):
             self.note(cap)
 
-    def label(self, holder: str, step: str, rank: int) -> str:
-        if (holder, rank) not in self.labels:
-            self.labels[holder, rank] = writer.claim_label(self.folder, step, rank, f"{self.record.token}:{holder}")
-        return self.labels[holder, rank]
+    def label(self, holder: str, step: str, rank: int, timed: bool = False) -> str:
+        """Timed windows have names apart, so that a launcher that prepares data does not take rank 0's."""
+        key = holder, rank, timed
+        if key not in self.labels:
+            self.labels[key] = writer.claim_label(self.folder, step, rank, f"{self.record.token}:{holder}", timed)
+        return self.labels[key]
 
     def note(self, text: str) -> None:
         if text not in self.manifest.notes and len(self.manifest.notes) < MAX_NOTES:

@@ -38,7 +38,7 @@ class Probe:
             if not facts.is_loader_worker(self.torch):
                 self.session = Session(self.torch, self.spool, self.plan, self.shield, self.started)
                 self.watcher = Watcher(self.session, self.shield)
-        return self.session
+        return None if self.session is None or self.session.finished else self.session
 
     def _on_fault(self, error: Exception) -> None:
         try:
@@ -52,6 +52,10 @@ class Probe:
     def finish(self) -> None:
         if self.session is not None and self.session.record.state["pid"] == os.getpid():
             self.session.finish("exit")
+
+    def before_fork(self) -> None:
+        if self.session is not None:
+            self.session.windows.before_fork()
 
     def after_fork(self) -> None:
         parent, self.session = self.session, None
@@ -129,7 +133,7 @@ def attach(torch: Any) -> None:
     finish = shield(probe.finish)
     atexit.register(finish)
     _call_first(os, "_exit", finish)  # Children of multiprocessing end this way too.
-    os.register_at_fork(after_in_child=shield(probe.after_fork))
+    os.register_at_fork(before=shield(probe.before_fork), after_in_child=shield(probe.after_fork))
     give_way = shield(probe.before_other_profiler)
     for module in (torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)):
         for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):

@@ -17,6 +17,16 @@ def on_main_thread() -> bool:
     return threading.current_thread() is threading.main_thread()
 
 
+def skip_exit_handlers() -> None:
+    """For a child forked after a window: at exit, Kineto's destructor would wait for ever for its lost thread.
+
+    Handlers run last in, first out, so these two flush C's streams and leave with the exit code before it.
+    """
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc._exit, None)
+    libc["__cxa_atexit"](libc.fflush, None, None)
+
+
 class MainThreadCall:
     """Runs a function on the main thread between two bytecodes, without a signal.
 

@@ -41,6 +41,9 @@ class Session:
     def use_signal(self, signal: int) -> None:
         if signal <= self.signal:
             return
+        if facts.is_loader_worker(self.torch):  # A spawned one, which looked like any process when it imported torch.
+            self.finish("exit")
+            return
         self.windows.close("discarded")
         with self.record.lock:
             self.signal, self.leader, self.steps, self.log = signal, lambda: None, 0, StepLog()
@@ -84,7 +87,7 @@ class Session:
         windows, state = self.windows, self.record.state
         self.thread = threading.get_ident()
         if self.steps == 1:
-            state["first_step_at"] = time.time()
+            state.update(first_step_at=time.time(), stalled=0.0)  # Earlier stalls are part of start-up.
             state.update(facts.identity(self.torch))
             state["facts"].update(facts.of_process(self.torch))
         if self.steps and windows.current is not None:

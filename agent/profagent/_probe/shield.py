@@ -46,4 +46,5 @@ def _raised_by_signal_handler(error: Exception) -> bool:
     import traceback
 
     handlers = {getattr(signal.getsignal(number), "__code__", None) for number in range(1, signal.NSIG)}
-    return any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__))
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return any(code in handlers and code.co_filename != __file__ for code in codes)

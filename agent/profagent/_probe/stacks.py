@@ -58,5 +58,5 @@ def cause_of_pause(stack: Stack) -> str:
     return next((cause for cause, pattern in _CAUSES if pattern.search(text)), "")
 
 
-def passes_through(stack: Stack, *files: str) -> bool:
-    return any(part in frame[0] for frame in stack for part in files)
+def passes_through(stack: Stack, *places: str) -> bool:
+    return any(place in f"{file}:{function}" for file, _, function in stack for place in places)

@@ -19,7 +19,8 @@ BEAT = 0.1
 SAVE_SECONDS = 1.0
 MAX_THREADS = 16
 TIMED_TRIES = 4
-_NOT_WORKING = ("<frozen importlib", "torch/distributed/launcher/", "torch/multiprocessing/spawn.py", "compile_worker")
+_NOT_WORKING: tuple[str, ...] = ("<frozen importlib", "compile_worker", "torch/multiprocessing/spawn.py")
+_NOT_WORKING += ("torch/distributed/launcher/", "torch/distributed/rendezvous.py", ":init_process_group")
 
 
 class Watcher:
@@ -125,7 +126,9 @@ class Watcher:
 
     def _last_timed_window_saw_work(self) -> bool:
         """The collector leaves NAME.empty for a timed window without operators."""
-        return not os.path.exists(f"{self.session.record.folder}/timed{self.timed_tries}.empty")
+        record = self.session.record
+        discarded = all(window["closed"] == "discarded" for window in record.state["windows"][-1:])
+        return not discarded and not os.path.exists(f"{record.folder}/timed{self.timed_tries}.empty")
 
     def _open_timed(self) -> None:
         session = self.session

@@ -10,7 +10,7 @@ import warnings
 from typing import Any, Callable
 
 from . import facts
-from .interrupts import MainThreadCall, SignalWatch, WorkerThreadWatch, on_main_thread
+from .interrupts import MainThreadCall, SignalWatch, WorkerThreadWatch, on_main_thread, skip_exit_handlers
 from .record import Record
 from .recorders import RECORDERS, Recorder, Unavailable
 from .shield import Shield
@@ -125,7 +125,7 @@ class Windows:
             self._wait_for_owner(why)
             return
         try:
-            recorder.mark_step(None)
+            self.shield(recorder.mark_step)(None)  # A profiler left running would crash the process at its exit.
             self._switch(recorder.stop, None if why == "discarded" else self.record.trace_path(window["name"]))
             window["closed"] = why
             self.record.state["facts"].update(facts.of_process(self.torch))
@@ -151,7 +151,14 @@ class Windows:
         self.stand_down("gave-way")
         self.current = None  # If its thread never answered, stopping it later would crash too.
 
+    def before_fork(self) -> None:
+        """A process without steps that forks may be about to start its ranks, which need a profiler of their own."""
+        if self.current is not None and not self.current["first"] and self.owner == threading.get_ident():
+            self.close("discarded")
+
     def forget_after_fork(self) -> None:
+        if self.owner:
+            skip_exit_handlers()
         if self.current is not None:
             # The inherited profiler would fill this child's memory with events that nobody reads.
             getattr(self.torch.autograd, "_enable_record_function", bool)(False)

@@ -43,15 +43,14 @@ def _rank(summary: Summary) -> dict[str, Any]:
         "split",
         "counts",
         "engines",
-        "operators",
-        "kernels",
         "collectives",
         "facts",
         "repairs",
         "cut_off",
     )
     promised = {"rank": summary.rank, "steps": summary.step_count, "step_ms": summary.step_ms, "device": summary.device}
-    return promised | {name: getattr(summary, name) for name in extras}
+    tables = {name: list(map(msgspec.structs.asdict, getattr(summary, name))) for name in ("operators", "kernels")}
+    return promised | {name: getattr(summary, name) for name in extras} | tables
 
 
 def _logged_rank(rank: int, host: str) -> dict[str, Any]:

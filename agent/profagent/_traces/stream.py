@@ -140,7 +140,7 @@ class EventStream:
                 break
             try:
                 yield member.decompress(data, BATCH_BYTES)
-            except igzip_lib.IsalError:
+            except igzip_lib.IsalError:  # type: ignore[misc]
                 break
         self.cut_off = True
 
