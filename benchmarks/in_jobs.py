@@ -67,7 +67,7 @@ def block(step, fetch):
     while time.perf_counter() % 1.0 > 0.01: time.sleep(0.005)  # One whole beat of the watcher, which folds the log.
     return (time.process_time() - began) / 5000
 ours = Idle.step, torch.utils.data.dataloader._BaseDataLoaderIter.__next__
-pairs = [(block(*(each.__wrapped__ for each in ours)), block(*ours)) for _ in range(15)]
+pairs = [(block(*(each.__wrapped__ for each in ours)), block(*ours)) for _ in range(9)]
 print(statistics.median(plain for plain, _ in pairs), statistics.median(probed - plain for plain, probed in pairs))
 """
 

@@ -52,7 +52,6 @@ def many_ranks(folder):
     )
 
 
-# In a child, because Linux would count this process's memory in the peak of whatever it starts later.
 def write_large(path, copies):
     text = gzip.decompress(A100.read_bytes())
     head, events = text.split(b'"traceEvents": [', 1)
@@ -71,7 +70,7 @@ def write_large(path, copies):
 def large_trace(folder):
     results = []
     for copies in (10, 40):
-        if not os.fork():
+        if not os.fork():  # Linux would count this process's memory in the peak of whatever it starts later.
             write_large(folder / "large.json", copies)
             os._exit(0)
         os.wait()

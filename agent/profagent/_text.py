@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 def plain(text: str) -> str:
     """Spells out control characters, so that users' text cannot drive a terminal or forge a log line."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:

@@ -89,7 +89,7 @@ def test_tensorboard_opens_the_archive_as_it_is():
     with tensorboard(command, url) as get:
         assert loaded(get, 1) == ["step-0/steps5-9"]
         assert get("workers?run=step-0/steps5-9&view=Overview") == ["rank0", "rank1"]
-        rows = get("overview?run=step-0/steps5-9&worker=rank1")["steps"]["rows"]
+        rows = get("overview?run=step-0/steps5-9&worker=rank1&span=1")["steps"]["rows"]
     times = sorted(sum(cell for cell in row[1:] if not isinstance(cell, str)) / 1000 for row in rows)
     assert [row[0] for row in rows] == list("56789")
     assert times[2] == pytest.approx(ask("report", RUN)["ranks"][1]["step_ms"], rel=0.02)
@@ -103,7 +103,7 @@ def test_view_gives_tensorboard_each_window_of_a_single_process():
 
     with tensorboard([BIN / "profagent", "view", "last", "--tensorboard"], url) as get:
         assert sorted(loaded(get, 2)) == ["step-0.steps101-105", "step-0.steps5-9"]
-        rows = get("overview?run=step-0.steps101-105&worker=rank0")["steps"]["rows"]
+        rows = get("overview?run=step-0.steps101-105&worker=rank0&span=1")["steps"]["rows"]
     assert [int(row[0]) for row in rows] == [101, 102, 103, 104, 105]
 
 

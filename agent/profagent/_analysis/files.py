@@ -1,6 +1,5 @@
 """Evidence from trace files that anybody wrote, read on all cores."""
 
-import gc
 import multiprocessing
 import os
 import re
@@ -44,15 +43,12 @@ def candidates(path: Path) -> list[Path]:
 
 
 def _read(path: Path) -> list[Reading] | Unreadable:
-    gc.disable()  # A trace makes millions of objects and no cycles.
     try:
         return [Reading(path, n, trace.rank, summarise(trace)) for n, trace in enumerate(_traces.read(path))]
     except Unreadable as error:
         return error
     except OSError as error:
         return Unreadable(error.strerror or str(error))
-    finally:
-        gc.enable()
 
 
 def read_all(paths: list[Path]) -> Iterator[list[Reading] | Unreadable]:

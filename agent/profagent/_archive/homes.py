@@ -84,8 +84,10 @@ def _entries(homes: list[Path]) -> list[os.DirEntry[str]]:
 def _newest_first(paths: list[str]) -> list[str]:
     started = {}
     for path in paths:
-        with suppress(OSError):
-            started[path] = os.stat(path + "/run.json").st_mtime_ns
+        try:  # Not suppress(), which would double the time of this loop over thousands of runs.
+            started[path] = os.stat(path + "/run.json").st_mtime
+        except OSError:
+            continue
     return sorted(started, key=started.__getitem__, reverse=True)
 
 

@@ -1,5 +1,6 @@
 """A thin module per command, imported only when its command runs."""
 
+import gc
 import importlib
 import os
 import sys
@@ -40,6 +41,7 @@ def group() -> None:
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # We use no linear algebra, and its threads slow NumPy's import.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.set_threshold(100_000)  # Commands make many objects and few cycles.
     try:
         group(prog_name="profagent")
     except (Failure, OSError) as error:

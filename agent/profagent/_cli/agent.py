@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -17,6 +18,7 @@ def command() -> None:
     """Run the node agent, in the foreground."""
     from .._node.agent import Agent
 
+    gc.set_threshold(700)  # Unlike the other commands, this one lasts.
     handler = logging.StreamHandler()
     handler.setFormatter(
         _Journal() if "JOURNAL_STREAM" in os.environ else logging.Formatter("%(asctime)s %(levelname)s %(message)s")

@@ -11,6 +11,7 @@ from .._archive.records import RankEntry
 from .._archive.runs import Run
 from .._errors import BadRequest, Failure, NoSuchRun, Unreadable
 from .._node import health
+from .._report.console import STATE_STYLES, hanging, line, table, text
 from .._text import count, duration, name_ranks, size
 from .common import is_array, json_option, open_runs, print_json
 
@@ -133,8 +134,6 @@ def _recent(limit: int) -> list[dict[str, Any]]:
 
 
 def _show_list(listing: dict[str, Any]) -> None:
-    from .._report.console import STATE_STYLES, line, table, text
-
     rows = [
         (
             run["job"] + (f" (attempt {run['attempt']})" if run["attempt"] else ""),
@@ -160,8 +159,6 @@ def _show_list(listing: dict[str, Any]) -> None:
 
 
 def _show_job(status: dict[str, Any]) -> None:
-    from .._report.console import STATE_STYLES, hanging, line, table, text
-
     ranks = status["ranks"]
     tally = ", ".join(f"{count(n, 'rank')} {state}" for state, n in Counter(r["state"] for r in ranks).items())
     name = f" ({status['name']})" if status["name"] else ""

@@ -34,7 +34,6 @@ class Session:
         self.steps = 0
         self.next_turn = NEVER
         self.last_tick = time.perf_counter()
-        self.loader_wait = 0.0
         self.log = StepLog()
         self.finished = False
 
@@ -74,10 +73,10 @@ class Session:
             self.schedule = sorted([*self.schedule, named], key=lambda window: window["first"])
             self.next_turn = 0
 
-    def tick(self) -> None:
+    def tick(self, loader_wait: float) -> None:
         now = time.perf_counter()
-        self.log.tail.append((now - self.last_tick, self.loader_wait))
-        self.last_tick, self.loader_wait = now, 0.0
+        self.log.tail.append((now - self.last_tick, loader_wait))
+        self.last_tick = now
         self.steps += 1
         if self.steps >= self.next_turn:
             self._turn()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from statistics import median
 from typing import Any, NamedTuple
 
 MAX_BUCKETS = 256
@@ -45,25 +44,35 @@ class StepLog:
         ready = len(tail) if everything else max(0, len(tail) - NEIGHBOURS)
         busy = self.before + [wall - loader for wall, loader in tail]
         offset = len(self.before)
-        for index in range(ready):
-            wall, loader = tail[index]
+        index = 0 if self.folded else 1  # The first step has no clear beginning, so it counts as start-up.
+        while index < ready:
             step = self.folded + index + 1
-            if step == 1:
-                continue  # It has no clear beginning, so it counts as start-up.
-            excess = 0.0
-            if wall - loader > LEAST_PAUSE:
-                at = offset + index
-                usual = median(busy[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1])
-                excess = busy[at] - usual if busy[at] > max(2 * usual, usual + LEAST_PAUSE) else 0.0
-            self._add(step, wall, loader, excess)
+            # The rest of a bucket at once, where nothing in it stands out: this runs under the job's GIL.
+            run = tail[index : min(ready, index + self.width - step % self.width)]
+            if len(run) > 1 and max(run)[0] <= LEAST_PAUSE and not self._is_disturbed(step, step + len(run) - 1):
+                walls, loaders = zip(*run)
+                self._append(Bucket(step, len(run), sum(walls), sum(loaders), 0.0))
+                index += len(run)
+                continue
+            for at, (wall, loader) in enumerate(run, offset + index):
+                excess = 0.0
+                if busy[at] > LEAST_PAUSE:
+                    around = sorted(busy[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1])
+                    usual = around[len(around) // 2]
+                    excess = busy[at] - usual if busy[at] > max(2 * usual, usual + LEAST_PAUSE) else 0.0
+                self._add(self.folded + at - offset + 1, wall, loader, excess)
+            index += len(run)
         self.before = busy[: offset + ready][-NEIGHBOURS:]
         self.folded += ready
         del self.tail[:ready]
         self.sightings = {step: seen for step, seen in self.sightings.items() if step > self.folded}
 
+    def _is_disturbed(self, low: int, high: int) -> bool:
+        """The step after a window counts too: it waits for the slowest rank's export."""
+        return any(first <= high and low <= last + 1 for first, last in self.profiled_ranges)
+
     def _add(self, step: int, wall: float, loader: float, excess: float) -> None:
-        # The step after a window waits for the slowest rank's export.
-        disturbed = any(first <= step <= last + 1 for first, last in self.profiled_ranges)
+        disturbed = self._is_disturbed(step, step)
         if excess:
             seen = self.sightings.get(step) or [("", "")]
             cause, where = max(seen, key=seen.count)
@@ -73,8 +82,11 @@ class StepLog:
                 self._pause("warm-up" if step <= WARM_UP_STEPS and cause != "checkpoint" else cause, where, excess)
         if disturbed:
             self.disturbed.append((step, wall - excess, loader))
-            return
-        self._merge(self.buckets, Bucket(step, 1, wall, loader, excess))
+        else:
+            self._append(Bucket(step, 1, wall, loader, excess))
+
+    def _append(self, new: Bucket) -> None:
+        self._merge(self.buckets, new)
         if len(self.buckets) > MAX_BUCKETS:
             self.width *= 2
             narrow, self.buckets = self.buckets, []

@@ -4,13 +4,19 @@ from __future__ import annotations
 
 import functools
 import sys
+import threading
 import time
-from threading import get_ident
 from typing import Any, Callable
 
 from . import after_import, facts
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
 from .shield import Shield
+
+
+class _LoaderWaits(threading.local):
+    """Per thread, because a prefetching thread's waits hold up no step."""
+
+    seconds = 0.0
 
 
 class StepSignals:
@@ -23,6 +29,7 @@ class StepSignals:
         self.clock_at_step = -1
         self.in_optimizer = False
         self.in_call = False
+        self.loader_waits = _LoaderWaits()
 
     def install(self) -> None:
         self._follow_modules()
@@ -65,7 +72,7 @@ class StepSignals:
         session = self.session()
         if session is not None and session.signal <= signal:
             session.use_signal(signal)
-            session.tick()
+            self._step_ended(session)
 
     def _follow_optimizers(self) -> None:
         optimizer_class, compiling = self.torch.optim.Optimizer, self.compiling
@@ -116,14 +123,15 @@ class StepSignals:
         session = self.session()
         if session is None:
             return
-        session.use_signal(OPTIMIZER)
+        if session.signal != OPTIMIZER:
+            session.use_signal(OPTIMIZER)
         clock = self.autograd_clock()
         # ZeRO steps once per parameter group, with no forward pass between.
         if clock != self.clock_at_step and session.follows(optimizer):
             self.clock_at_step = clock
             if not session.steps:
                 session.record.state["facts"]["dtype"] = _dtype(optimizer)
-            session.tick()
+            self._step_ended(session)
 
     def _follow_graph_replays(self) -> None:
         graph_class: Any = getattr(self.torch.cuda, "CUDAGraph", None)
@@ -153,10 +161,10 @@ class StepSignals:
     def _follow_loaders(self) -> None:
         loaders = self.torch.utils.data.dataloader
         self._time_waits(loaders.DataLoader, "__iter__", self.shield(self._epoch_began))
-        self._time_waits(loaders._BaseDataLoaderIter, "__next__", self.shield(self._waited))
+        self._time_waits(loaders._BaseDataLoaderIter, "__next__", None)
 
-    def _time_waits(self, owner: Any, name: str, report: Callable[..., None]) -> None:
-        original, compiling, clock = getattr(owner, name), self.compiling, time.perf_counter
+    def _time_waits(self, owner: Any, name: str, then: Callable[[Any], None] | None) -> None:
+        original, compiling, clock, waits = getattr(owner, name), self.compiling, time.perf_counter, self.loader_waits
 
         @functools.wraps(original)
         def timed(source: Any) -> Any:
@@ -168,22 +176,21 @@ class StepSignals:
                 result = original(source)
             finally:
                 self.in_call = False
-            report(source, clock() - began)
+            waits.seconds += clock() - began
+            if then:
+                then(source)
             return result
 
         setattr(owner, name, self.shield.uncompiled(timed))
 
-    def _epoch_began(self, loader: Any, seconds: float) -> None:
+    def _epoch_began(self, loader: Any) -> None:
         session = self.session()
         if session is not None and session.steps < 2:  # Later loaders are mostly for evaluation.
             session.record.state["facts"].update(facts.of_loader(loader))
-        self._waited(loader, seconds)
 
-    def _waited(self, _: Any, seconds: float) -> None:
-        session = self.session()
-        # A prefetching thread's waits hold up no step.
-        if session is not None and session.thread == get_ident():
-            session.loader_wait += seconds
+    def _step_ended(self, session: Session) -> None:
+        waited, self.loader_waits.seconds = self.loader_waits.seconds, 0.0
+        session.tick(waited)
 
 
 def _dtype(optimizer: Any) -> str:

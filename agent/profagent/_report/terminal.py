@@ -1,13 +1,11 @@
 """The report on one screen, verdict first."""
 
-from rich.text import Text
-
 from .._analysis.evidence import Evidence
 from .._analysis.summary import PARTS, Split
 from .._analysis.verdict import Verdict
 from .._text import duration, name_ranks
 from . import data
-from .console import hanging, line, text
+from .console import Text, hanging, line, text
 
 FINDINGS_IN_FULL = 2
 BAR = 30
@@ -22,48 +20,53 @@ _LOOKS = dict(
 _VERDICT_STYLES = {"findings": "bold red", "nothing to fix": "bold green"}
 
 
-def _bar(split: Split) -> Text:
-    bar, covered = Text(), 0.0
+def _bar(split: Split) -> list[Text]:
+    bar, covered, drawn = [], 0.0, 0
     for part, (character, style) in _LOOKS.items():
         covered += split.share(part)
-        bar.append(character * (round(covered * BAR) - len(bar)), style)
+        bar.append(text(character * (round(covered * BAR) - drawn), style))
+        drawn = round(covered * BAR)
     for part in sorted(PARTS, key=split.share, reverse=True)[:3]:
         if split.share(part) >= 0.02:
-            bar.append(f" {'comms' if part == 'communication' else part} {split.share(part):.0%}", _LOOKS[part][1])
+            bar.append(
+                text(f" {'comms' if part == 'communication' else part} {split.share(part):.0%}", _LOOKS[part][1])
+            )
     return bar
+
+
+def _findings(evidence: Evidence, verdict: Verdict, in_full: int) -> None:
+    for number, finding in enumerate(verdict.findings, 1):
+        cost = data.cost(finding, evidence) + ("; low confidence" if finding.confidence == "low" else "")
+        if number > in_full:
+            line(f"{number}. {finding.title}: {cost}.")
+            continue
+        if number > 1:
+            line(f"{number}. {finding.title}.", style="bold")
+        hanging([("Cost", cost), ("Why", finding.message), ("Fix", text(finding.fix, "green"))])
+        line()
+    if not 0 < len(verdict.findings) <= in_full:
+        line()
 
 
 def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None:
     line(verdict.headline, style=_VERDICT_STYLES.get(verdict.verdict, "bold yellow"))
-    for number, finding in enumerate(verdict.findings, 1):
-        cost = data.cost(finding, evidence) + ("; low confidence" if finding.confidence == "low" else "")
-        rows: list[tuple[object, object]] = []
-        if number > 1:
-            in_full = everything or number <= FINDINGS_IN_FULL
-            rows.append(
-                (f"{number}.   ", text(finding.title + ".", "bold") if in_full else f"{finding.title}: {cost}.")
-            )
-        if everything or number <= FINDINGS_IN_FULL:
-            rows += [("Cost ", cost), ("Why", finding.message), ("Fix", text(finding.fix, "green"))]
-            rows.append(("", ""))
-        hanging(rows)
-    if not verdict.findings or (len(verdict.findings) > FINDINGS_IN_FULL and not everything):
-        line()
+    _findings(evidence, verdict, len(verdict.findings) if everything else FINDINGS_IN_FULL)
     line(text(evidence.title, "bold"), ": ", ", ".join(data.overview(evidence)))
-    rows = []
-    if ranks := evidence.measured:
-        blamed = next((set(each.ranks) for each in verdict.findings if each.rule == "straggler"), set())
-        groups = [[each for each in ranks if (each.rank in blamed) == late] for late in (True, False)]
-        for group in [[each] for each in ranks] if everything else filter(None, groups):
-            rows.append((name_ranks((each.rank for each in group), most=2), _bar(data.mean_split(group))))
+    ranks = evidence.measured
+    blamed = next((set(each.ranks) for each in verdict.findings if each.rule == "straggler"), set())
+    groups = [[each for each in ranks if (each.rank in blamed) == late] for late in (True, False)]
+    rows = {
+        name_ranks((each.rank for each in group), most=2): _bar(data.mean_split(group))
+        for group in ([[each] for each in ranks] if everything else filter(None, groups))
+    }
     if parts := data.budget_parts(evidence):
-        rows.append(
-            (
-                "whole job",
-                ", ".join(f"{name} {duration(s)}" for name, s in parts.items() if s >= 0.005 * sum(parts.values())),
-            )
-        )
-    hanging(rows)
+        notable = [
+            f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds >= 0.005 * sum(parts.values())
+        ]
+        rows["whole job"] = [text(", ".join(notable))]
+    width = max(map(len, rows), default=0) + 2
+    for label, row in rows.items():
+        line(text(label.ljust(width), "dim"), *row)
     for note in verdict.notes if everything else verdict.notes[:5]:
         line(note, style="dim")
     for viewer in data.viewers(evidence):

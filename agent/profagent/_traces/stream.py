@@ -17,7 +17,7 @@ from .._errors import NotATrace, Unreadable
 from .._files import open_regular
 from .repair import MAX_DEPTH, EndOfText, Mender
 
-BATCH_BYTES = 1 << 20
+BATCH_BYTES = 1 << 18  # Small enough that a batch stays in the CPU's cache.
 MAX_EVENT_BYTES = 16 << 20  # Also the limit for the header.
 MAX_BYTES = 64 << 30
 MAX_RATIO = 250  # Real traces compress about 30 times.
