@@ -89,11 +89,11 @@ def load(folder):
         def settle(user, runs, traces, began):
             until(lambda: time.sleep(2) or not (lab.leftovers() or lab.sh("squeue -h").stdout), 3600)
             time.sleep(1)
-            arrived = len(list(lab.path(ARCHIVE).glob(f"{user}/*/[0-9]*[0-9].0/step-*/*/*.gz")))
-            arrived -= len(list(lab.path(ARCHIVE).glob(f"{user}/*/*_*/step-*/*/*.gz")))
-            figures = (
-                f"{arrived} traces in {time.monotonic() - began:.0f} s; MB, descriptors, watches: {footprint(agent)}"
-            )
+            folders = [path for path in lab.path(ARCHIVE).glob(f"{user}/*/*") if not path.is_symlink()]
+            done = sum(b'"done"' in path.read_bytes() for folder in folders for path in folder.glob("nodes/*"))
+            arrived = sum(len(traces_in(folder)) for folder in folders)
+            figures = f"{done} runs and {arrived} traces in {time.monotonic() - began:.0f} s; "
+            figures += f"MB, descriptors, watches: {footprint(agent)}"
             return figures, (done, arrived) == (runs, traces)
 
         began = time.monotonic()
