@@ -10,7 +10,7 @@ import psutil
 
 from cluster.lab import ARCHIVE, HOME, SPOOL, Lab
 from measure import show
-from support import until
+from support import traces_in, until
 
 LOOP = f"python {HOME}/tests/scripts/loop.py"
 
