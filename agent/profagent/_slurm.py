@@ -75,6 +75,12 @@ def job_from_commands(job_id: str) -> Job | None:
     return max(jobs, key=lambda each: (each.active, each.waiting), default=None)  # An array has a line per task.
 
 
+def own_jobs() -> list[tuple[int, str, str]]:
+    """The submit time, id and comment of each of the caller's jobs that Slurm remembers."""
+    answer = _output("squeue", "--noheader", "--states=all", f"--user={os.getuid()}", "--format=%V %F %k")
+    return [(int(when), job, text) for when, job, text in re.findall(r"^(\d+) (\d+) (.*)$", answer or "", re.MULTILINE)]
+
+
 def version() -> str | None:
     answer = _output("scontrol", "--version")
     return answer.split()[-1] if answer else None

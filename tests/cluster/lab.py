@@ -167,7 +167,9 @@ class Lab:
         for user, uid in USERS.items():
             self.sh(f"""echo '{user}:x:{uid}:100::{HOME}/home/{user}:/bin/bash' >>/etc/passwd
                 install -d -o {user} -g users -m 700 {HOME}/home/{user}""")
-        python = f"{HOME}/tools/python/bin/python" if self.root else os.path.realpath(sys.executable)
+        python = Path(sys.executable).resolve()
+        if self.root or not all(folder.stat().st_mode & 0o001 for folder in python.parents):
+            python = f"{HOME}/tools/python/bin/python"
         self.sh(f"""set -e; {python} -m venv --without-pip {HOME}/venv; cd {HOME}/venv
             echo {HOME}/libs >$(echo lib/python3.??/site-packages)/libs.pth
             cp {HOME}/bin/py-spy bin; printf '#!/bin/sh\\nexec python -m torch.distributed.run "$@"\\n' >bin/torchrun; chmod +x bin/torchrun

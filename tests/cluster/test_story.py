@@ -119,6 +119,13 @@ def test_a_queued_job_is_pending(lab):
     assert lab.ask("status " + lab.submit("true", "--hold --comment=profile:torch"))["state"] == "pending"
 
 
+def test_waiting_for_the_last_report_means_the_job_that_was_just_submitted(lab):
+    lab.finish(lab.submit("true"))
+    job = lab.submit(LOOP, "--begin=now+3 --comment=profile:torch")
+    report = lab.ask("report --wait last")
+    assert report["title"].startswith(f"job {job} ") and report["ranks"][0]["steps"] == 5
+
+
 def test_each_missing_rank_has_its_reason_and_fix(lab):
     ranks = f"""case $SLURM_PROCID in
         0) exec {LOOP};;

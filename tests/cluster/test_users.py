@@ -32,6 +32,8 @@ def test_one_user_can_neither_read_nor_replace_nor_block_another(lab):
         f"profagent report {job}",
     ):
         assert lab.sh(attempt, "n1", user="bob", check=False).returncode, attempt
+    as_root = f"SLURMD_NODENAME=n1 {HOME}/prefix/lib/profagent/task-prolog {job} 7 0"
+    assert lab.sh(as_root, "n1").stdout == ""
     by_hand = f"{HOME}/tools/{nsys().relative_to(TOOLS)} profile -f true -o by-hand -t nvtx -s none true"
     for user in ("eve", "bob"):
         lab.sh(f"{by_hand}; test -s by-hand.nsys-rep", "n1", user=user)

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 
 from msgspec import Struct
 
@@ -17,11 +18,16 @@ class Group(Struct):
     where: str
     frames: list[Frame]
     other_threads: list[list[Frame]]
-    in_collective: bool  # Or in backward, where DDP waits for its own.
+    in_collective: bool
     steps: int
     step_age: float
     stale: bool
     odd: bool = False
+
+
+def in_collective(frames: Sequence[Frame]) -> bool:
+    """Or in backward, where DDP waits for its own."""
+    return bool(frames and _COLLECTIVE.search(frames[0][0]))
 
 
 def group(ranks: list[RankStacks]) -> list[Group]:
@@ -35,7 +41,7 @@ def group(ranks: list[RankStacks]) -> list[Group]:
             where=members[0].where,
             frames=list(frames),
             other_threads=members[0].threads[1:],
-            in_collective=bool(frames and _COLLECTIVE.search(frames[0][0])),
+            in_collective=in_collective(frames),
             steps=min(each.steps for each in members),
             step_age=min(each.step_age for each in members),
             stale=any(each.stale for each in members),

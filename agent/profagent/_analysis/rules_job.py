@@ -141,10 +141,8 @@ def slowed_down(evidence: Evidence) -> Finding | None:
 
 
 def hang(evidence: Evidence) -> Finding | None:
-    ranks = [
-        rank for each in evidence.stacks if each.stalled for rank in each.ranks if evidence.step in ("", rank.step)
-    ]
-    if not ranks:
+    ranks = [rank for each in evidence.stacks for rank in each.ranks if evidence.step in ("", rank.step)]
+    if not ranks or not any(each.stalled for each in evidence.stacks):
         return None
     groups = hangs.group(ranks)
     odd = next((group for group in groups if group.odd), None)

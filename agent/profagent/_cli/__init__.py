@@ -40,7 +40,7 @@ def group() -> None:
 
 def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # We use no linear algebra, and its threads slow NumPy's import.
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # Commands make many objects and few cycles.
     try:
         group(prog_name="profagent")

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 import msgspec
 
-from .. import _slurm
+from .. import _request, _slurm
 from .._archive import homes
 from .._archive.runs import Run
 from .._errors import Failure, NoSuchRun
@@ -53,6 +53,28 @@ def open_runs(target: str) -> list[Run] | None:
 
 def is_array(runs: list[Run], target: str) -> bool:
     return runs[0].job.startswith(f"{target}_")
+
+
+def last_submitted() -> str:
+    """Right after sbatch, `last` means the job in the queue, which the archive does not know yet."""
+    asking = [
+        (submitted, int(job))
+        for submitted, job, comment in _slurm.own_jobs()
+        if (spec := _request.find_spec(comment)) is not None and spec.lower() != _request.OFF
+    ]
+    if not asking:
+        return "last"
+    submitted, job = max(asking)
+    for folder in homes.own_runs(1):
+        latest = Run.open(folder).info
+        # An older job may start after a newer one was submitted.
+        if (
+            latest.started > submitted
+            and not (latest.job.isdigit() and int(latest.job) <= job)
+            and not _is_queued(str(job))
+        ):
+            return "last"
+    return str(job)
 
 
 def wait_for_runs(target: str) -> list[Run] | None:

@@ -22,6 +22,7 @@ def command(
 
     PATH is any trace file or folder: torch.profiler's JSON, plain or gzip, an nsys SQLite export, or nvprof's .nvvp.
     """
+    target = common.last_submitted() if wait and target == "last" else target
     runs = common.wait_for_runs(target) if wait else common.open_runs(target)
     if runs and common.is_array(runs, target):
         if page:

@@ -183,6 +183,8 @@ class Dispatcher:
                     parcel.kind, parcel.began = "watched", status.st_mtime
                     try:
                         receipt = self.worker.call("ship_trace", parcel)
+                        if receipt.files:
+                            self.visit.note("traces from the site's watched folders are in job step `watched`")
                     except (NotATrace, FileNotFoundError):
                         self.manifest.shipped[key] = Shipment("empty")
                         continue

@@ -11,12 +11,12 @@ import msgspec
 from msgspec import Struct
 
 from .. import _layout
-from .._analysis import slowdown
+from .._analysis import hangs, slowdown
 from .._archive import writer
 from .._archive.records import Manifest, RankStacks, Stacks
 from .._config import Site
 from .._errors import BadRequest
-from .._files import write_json
+from .._files import try_json, write_json
 from .._layout import RunFolder
 from .._probe.stacks import users_line
 from .._request import Request, parse
@@ -61,6 +61,8 @@ class Live:
         self.stacks_file = folder / _layout.STACKS / writer.manifest_path(folder, part).name
         self.polled = 0.0
         self.stall_saved = 0.0
+        self.hung = False
+        self.last_moved: dict[str, tuple[object, float]] = {}
         self.slowdowns_seen = 0
 
     def _ranks(self) -> list[Process]:
@@ -82,7 +84,7 @@ class Live:
         pending = asks.read(self.folder, skip=self.manifest.answered)
         for name, ask in pending.items():
             if ask.kind == "look":
-                self._save_stacks(ranks, stalled=bool(self.stall_saved))
+                self._save_stacks(ranks, self.hung)
             else:
                 with suppress(BadRequest, FileNotFoundError):
                     window = plan.window(parse(ask.spec), self.site.limits, ask.first, ask.kind)
@@ -103,26 +105,37 @@ class Live:
         write_json(self.stacks_file, Stacks(taken=now, stalled=stalled, ranks=found), sync=stalled)
 
     def _mind_stall(self, ranks: list[Process], now: float) -> None:
+        stall = self.site.timing.stall
+
         def patience(process: Process) -> float:
-            pace = process.step_seconds
-            return max(self.site.timing.stall, STALL_STEPS * pace) if pace else STALL_STEPS * self.site.timing.stall
+            return max(stall, STALL_STEPS * (process.step_seconds or stall))
 
+        for each in ranks:
+            if self.last_moved.get(each.id, (None,))[0] != (each.steps, each.stacks[:1]):
+                self.last_moved[each.id] = (each.steps, each.stacks[:1]), now
         if ranks and all(now - (each.last_step_at or each.started) > patience(each) for each in ranks):
-            if now - self.stall_saved > self.site.timing.stall:
-                self._save_stacks(ranks, stalled=True)
+            if now - self.stall_saved > stall:
+                # A long evaluation makes no steps either, but it moves. So may a program that never has steps.
+                stuck = [each for each in ranks if now - self.last_moved[each.id][1] > stall / 2]
+                self.hung = any(
+                    each.steps or hangs.in_collective(each.stacks[0] if each.stacks else []) for each in stuck
+                )
+                self._save_stacks(ranks, self.hung)
                 self.stall_saved = now
-        elif self.stall_saved and (ranks or self._ended_by_itself()):
-            self.stall_saved = 0.0
-            self._save_stacks(ranks, stalled=False)
+        elif ranks and self.hung and any(now - each.last_step_at < stall for each in ranks):
+            self._withdraw_hang()
 
-    def _ended_by_itself(self) -> bool:
-        """Then the stall was a long last evaluation or save, not a hang."""
-        ends = [each for each in self.contents.processes.values() if each.steps]
-        return bool(ends) and all(each.ended == "exit" and not each.crashed for each in ends)
+    def _withdraw_hang(self) -> None:
+        self.hung = False
+        if saved := try_json(self.stacks_file, Stacks):
+            saved.stalled = False
+            write_json(self.stacks_file, saved)
 
     def at_end(self) -> None:
-        if self.stall_saved and self._ended_by_itself():
-            self.stacks_file.unlink(missing_ok=True)
+        """Ranks that all ended by themselves were in a long last save, not in a hang."""
+        trained = [each for each in self.contents.processes.values() if each.steps]
+        if trained and all(each.ended == "exit" and not each.crashed for each in trained):
+            self._withdraw_hang()
 
     def _mind_slowdown(self, ranks: list[Process]) -> None:
         if not ranks or self.slowdowns_seen >= self.site.slowdown_windows:

@@ -87,7 +87,9 @@ class Installation:
             )
             lines.files.append(self._write(self.prefix / "lib/systemd/system" / unit.name, text.encode(), 0o644))
         if not self.staged(site_file).exists():
-            lines.files.append(self._write(site_file, (_layout.SHIPPED / "config/profagent.yaml").read_bytes(), 0o644))
+            example = (_layout.SHIPPED / "config/profagent.yaml").read_bytes()
+            with suppress(PermissionError):
+                lines.files.append(self._write(site_file, example, 0o644))
             lines.notes.append(f"Set archive, spool and scratch in {site_file}.")
         try:
             if not plugin:
@@ -99,7 +101,7 @@ class Installation:
             lines.notes.append(
                 f"No SPANK plugin ({why}). TaskProlog stands in: it has no --profagent=, and it breaks pyxis."
             )
-        with suppress(BadSiteFile):
+        with suppress(BadSiteFile, FileNotFoundError):
             site = _config.parse(self.staged(site_file).read_bytes())
             mounts = [_layout.RUNTIME, self.folder, site.spool, site.scratch]
             text = "".join(f"{path} {path} none x-create=dir,rbind,nosuid,nodev,nofail,silent\n" for path in mounts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import platform
 import resource
@@ -66,8 +67,17 @@ def of_process(torch: Any) -> dict[str, Any]:
     return found
 
 
+def _index_in_use(device: Any) -> int:
+    return max(range(device.device_count()), key=device.max_memory_reserved)
+
+
+def on_own_device(torch: Any) -> Any:
+    """In a script that never calls set_device, the profiler's synchronize would make a context on GPU 0."""
+    return torch.cuda.device(_index_in_use(torch.cuda)) if torch.cuda.is_initialized() else contextlib.nullcontext()
+
+
 def _of_device(torch: Any, device: Any) -> dict[str, Any]:
-    index = max(range(device.device_count()), key=device.max_memory_reserved)
+    index = _index_in_use(device)
     properties = device.get_device_properties(index)
     return {
         "device": properties.name,

@@ -11,6 +11,7 @@ import time
 from typing import Any, Callable
 
 TERM_PATIENCE = 2.0
+SAVE_PATIENCE = 20.0
 
 
 def on_main_thread() -> bool:
@@ -124,8 +125,8 @@ class SignalWatch:
                     self.term_seen = self.term_seen or time.monotonic()
             except BlockingIOError:
                 pass
-        overdue = self.term_seen and time.monotonic() - self.term_seen > TERM_PATIENCE
-        if overdue and not self.saving and self.holds(signal.SIGTERM):
+        patience = SAVE_PATIENCE if self.saving else TERM_PATIENCE
+        if self.term_seen and time.monotonic() - self.term_seen > patience and self.holds(signal.SIGTERM):
             ctypes.CDLL(None).signal(signal.SIGTERM, None)
             os.kill(os.getpid(), signal.SIGTERM)
 

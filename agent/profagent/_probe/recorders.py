@@ -32,7 +32,8 @@ class Recorder:
         """Ends the current step's span and, given a number, begins the next."""
         raise NotImplementedError
 
-    def stop(self, path: str | None) -> None:
+    def stop(self, path: str | None, dying: bool) -> None:
+        """A dying rank must not wait for its device: a collective there may never finish."""
         raise NotImplementedError
 
 
@@ -73,14 +74,17 @@ class Kineto(Recorder):
             self.span = self.torch.autograd.profiler.record_function(f"ProfilerStep#{number}")
             self.span.__enter__()
 
-    def stop(self, path: str | None) -> None:
+    def stop(self, path: str | None, dying: bool) -> None:
         # Without a teardown, CUPTI keeps slowing the job by 10 to 20% after the window.
         if self.cupti and self._graphs_forbid_teardown():
             os.environ["TEARDOWN_CUPTI"] = "0"
         elif self.cupti and os.environ.setdefault("TEARDOWN_CUPTI", "1") == "1":
             self.torn_down_at = time.monotonic()
         profile, self.profile = self.profile, None
-        profile.stop()
+        if dying and self.cupti:
+            profile.profiler.use_device, profile.profiler.use_cuda = None, False  # These only make stop() synchronise.
+        with facts.on_own_device(self.torch):
+            profile.stop()
         if path:
             profile.export_chrome_trace(path)  # Plain JSON: compressing here would stall the job 15 times as long.
 
@@ -128,7 +132,7 @@ class Nvtx(Recorder):
         if self.in_step:
             self.push(f"ProfilerStep#{number}")
 
-    def stop(self, path: str | None) -> None:
+    def stop(self, path: str | None, dying: bool) -> None:
         operators, self.operators = self.operators, None
         if operators is not None:
             operators.__exit__(None, None, None)

@@ -17,7 +17,9 @@ _CAUSES = (
     ("compile", re.compile(r"_dynamo/convert_frame\.py")),
     (
         "checkpoint",
-        re.compile(r"serialization\.py:_?save\b|safetensors|distributed/checkpoint|:\w*(save|ckpt)\w*$", re.M),
+        re.compile(
+            r"serialization\.py:_?save\b|safetensors|distributed/checkpoint|:\w*(save(?!_for|d_)|ckpt)\w*$", re.M
+        ),
     ),
     ("evaluation", re.compile(r":_?(run_|do_)?(eval|evaluat\w+|validat\w+|test)(_\w+)?$", re.M)),
 )

@@ -43,20 +43,20 @@ class Watcher:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _run(self, sleep: Any = time.sleep) -> None:
-        while not self.session.finished:
+        while not self.session.finished or self.session.windows.current is not None:
             sleep(BEAT)
             self.beat()
 
     def _beat(self) -> None:
         session, windows, now = self.session, self.session.windows, time.monotonic()
-        if session.finished:
-            return
         if windows.current is not None:
             if now > windows.deadline:
                 windows.ask_to_close("time")
             watch = windows.watch
             if isinstance(watch, SignalWatch):
                 watch.enforce_term()
+        if session.finished:
+            return
         if session.steps:
             self._explain_long_step()
             self._take_requests()

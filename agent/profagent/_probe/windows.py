@@ -126,7 +126,8 @@ class Windows:
             return
         try:
             self.shield(recorder.mark_step)(None)  # A profiler left running would crash the process at its exit.
-            self._switch(recorder.stop, None if why == "discarded" else self.record.trace_path(window["name"]))
+            path = None if why == "discarded" else self.record.trace_path(window["name"])
+            self._switch(recorder.stop, path, why in ("exit", "sigterm"))
             window["closed"] = why
             self.record.state["facts"].update(facts.of_process(self.torch))
         finally:
