@@ -12,29 +12,29 @@ demo: .venv/demo
 	@echo
 	@profagent report last
 
-demo-slurm: tools .venv/demo
+demo-slurm: tools
 	PYTHONPATH=tests $(BIN)/python -m cluster.demo
 
 # Tests marked `quiet` judge a job by its timing, so they have the machine to themselves.
 test: lint
-	$(BIN)/pytest -n 2 -m "not quiet"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet"
 	$(BIN)/pytest -m quiet
 
-lint: tools .venv/test
+lint: tools
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	shellcheck $(SHELL_SCRIPTS)
 	cc -Wall -Wextra -Werror -fsyntax-only slurm/spank/profagent.c tests/stand_ins/nvml.c
 
-bench: tools .venv/test
+bench: tools
 	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ONLY)
 
 deb rpm:
 	PYTHON=$(PYTHON) packaging/build.sh $@
 
 tools:
-	PYTHON=$(PYTHON) scripts/setup-tests.sh
+	PYTHON=$(PYTHON) scripts/setup-tests.sh $(MAKE) --no-print-directory .venv/test
 
 # Debian's Python cannot make a venv with pip until python3-venv is installed; another Python then serves.
 .venv/demo .venv/test: pyproject.toml

@@ -1,5 +1,5 @@
 #!/bin/sh
-# build.sh deb|rpm writes a package to dist/. Build it on the distribution and the Slurm release that it is for.
+# build.sh [deb] [rpm] writes packages to dist/. Build on the distribution and the Slurm release that they are for.
 # It holds every Python library, so a node needs only the same python3.X, and no network.
 set -eu
 umask 022
@@ -37,7 +37,7 @@ staged packaging/man_page.py | gzip -9n >"$stage/usr/share/man/man1/profagent.1.
 cp -r README.md docs "$stage/usr/share/doc/profagent"
 
 summary='Profiles unedited PyTorch jobs on Slurm, and says what slows them down'
-case $1 in
+for format in "$@"; do case $format in
 deb)
     architecture=$(dpkg --print-architecture)
     mkdir "$stage/DEBIAN"
@@ -47,11 +47,12 @@ deb)
     echo /etc/profagent/profagent.yaml >"$stage/DEBIAN/conffiles"
     install packaging/after-install.sh "$stage/DEBIAN/postinst"
     install packaging/before-remove.sh "$stage/DEBIAN/prerm"
-    dpkg-deb --root-owner-group -Zgzip --build "$stage" "dist/profagent_$version-${release}_$architecture.deb"
+    dpkg-deb --root-owner-group -Zgzip -z3 --build "$stage" "dist/profagent_$version-${release}_$architecture.deb"
+    rm -r "$stage/DEBIAN"
     ;;
 rpm)
     rpmbuild -bb --quiet --define "_topdir $work" --define "_rpmdir $PWD/dist" --define "stage $stage" \
         --define "packaging $PWD/packaging" --define "package_version $version" --define "package_release $release" \
         --define "package_python $python" --define "package_summary $summary" packaging/profagent.spec
     ;;
-esac
+esac done

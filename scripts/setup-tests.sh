@@ -28,11 +28,13 @@ if command -v micromamba >/dev/null; then
         [ -e "$folder/.done" ] || { micromamba create -qy -p "$folder" -c conda-forge "$@" && touch "$folder/.done"; } ||
             echo "Could not install $*."
     }
-    conda_forge nsys 'nsight-compute>=2026.1'
-    conda_forge nvprof cuda-nvprof
-    conda_forge apptainer apptainer
-    # Unlike Debian's own, this Python also runs inside a root of another Debian release.
-    conda_forge python "python=$("${PYTHON:-python3}" -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+    {
+        conda_forge nsys 'nsight-compute>=2026.1'
+        conda_forge nvprof cuda-nvprof
+        conda_forge apptainer apptainer
+        # Unlike Debian's own, this Python also runs inside a root of another Debian release.
+        conda_forge python "python=$("${PYTHON:-python3}" -c 'import sys; print("%d.%d" % sys.version_info[:2])')"
+    } &
 else
     echo "No micromamba: the tests of nsys, nvprof, Apptainer and the second Slurm release will skip."
 fi
@@ -46,6 +48,10 @@ if [ "$(id -u)" = 0 ] && command -v mmdebstrap >/dev/null; then
         rm -rf "$root.part"
         mmdebstrap --quiet --variant=minbase \
             --include=slurm-wlm,libslurm-dev,munge,python3,python3-venv,gcc,libc6-dev,iproute2,make,ca-certificates,procps,rpm \
-            "$release" "$root.part" && mv "$root.part" "$root"
+            "$release" "$root.part" && mv "$root.part" "$root" &
     done
 fi
+
+# Meanwhile, whatever else the caller wants done, now that Debian's packages are there.
+"$@"
+wait

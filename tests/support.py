@@ -49,10 +49,12 @@ def ask(*words):
 
 def until(condition, seconds=90, what=""):
     deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"waited in vain for {what or condition}"
-        time.sleep(0.1)
-    return result
+    while True:
+        began = time.monotonic()
+        if result := condition():
+            return result
+        assert began < deadline, f"waited in vain for {what or condition}"
+        time.sleep(min(0.1 + 3 * (time.monotonic() - began), 1))  # Asking must not take the CPU from the job.
 
 
 def read_trace(path):

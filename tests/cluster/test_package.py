@@ -50,10 +50,8 @@ def runs_unprofiled(lab):
 
 def test_the_packages_install_profile_upgrade_and_leave(clean):
     lab = clean
-    lab.sh(
-        f"cd {HOME}/source; export PIP_NO_INDEX=1 PIP_FIND_LINKS=$PWD/wheels; make rpm & (mkdir ../two; cp -a . ../two; cd ../two; make deb) && wait $!"
-    )
-    lab.sh(f"rm {SITE_FILE}; dpkg -i {HOME}/two/dist/*.deb")
+    lab.sh(f"cd {HOME}/source; export PIP_NO_INDEX=1 PIP_FIND_LINKS=$PWD/wheels; packaging/build.sh deb rpm")
+    lab.sh(f"rm {SITE_FILE}; dpkg -i {HOME}/source/dist/*.deb")
     lab.configure(f"tools: {{nsys: {{path: {HOME}/tools/{nsys().relative_to(TOOLS)}}}}}")
     slurm_conf, plugstack_conf = (
         re.findall(rf"^(?:{start})\S+profagent/\S+$", GUIDE, re.M)[:2] for start in ("Prolog=|Epilog=", "optional ")
@@ -70,7 +68,7 @@ def test_the_packages_install_profile_upgrade_and_leave(clean):
 
     job = lab.submit(f"srun {LOOP} --ddp --until go --sleep 0.05", "-N2 -n4 --comment=profile:torch")
     lab.status_when(job, lambda status: len(status["ranks"]) == 4 and status["ranks"][0]["steps"])
-    lab.sh(f"""cd {HOME}; dpkg-deb -R two/dist/*.deb next; sed -i 's/^Version: .*/&+1/' next/DEBIAN/control
+    lab.sh(f"""cd {HOME}; dpkg-deb -R source/dist/*.deb next; sed -i 's/^Version: .*/&+1/' next/DEBIAN/control
         dpkg-deb -Znone -b next next.deb; dpkg -i next.deb; grep -q nsys {SITE_FILE}""")
     for node in NODES:
         lab.stop_agent(node)

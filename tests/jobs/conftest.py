@@ -9,6 +9,7 @@ import pytest
 from support import BIN, ask, step_numbers, traces_in
 
 PRELUDE = """
+import gc; gc.set_threshold(10**6)  # torch loads a quarter faster.
 import os, sys, time, torch
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 4)
@@ -56,13 +57,26 @@ def script(tmp_path):
     return write
 
 
+PLAIN_RUNS = {}
+
+
+def plain_run(command, options):
+    """A script that several tests share runs unprofiled only once."""
+    if not str(command[-1]).endswith("/job.py"):
+        return subprocess.run(command, **options)
+    key = command[0], Path(command[-1]).read_text()
+    if key not in PLAIN_RUNS:
+        PLAIN_RUNS[key] = subprocess.run(command, **options)
+    return PLAIN_RUNS[key]
+
+
 @pytest.fixture
 def profiled(tmp_path):
     """Runs a command under `profagent run`. Unless told otherwise, stdout and the exit must match a plain run's."""
 
     def run(command, spec="torch", compare=True, **options):
         options = {"capture_output": True, "text": True, "timeout": 280, "cwd": tmp_path} | options
-        plain = subprocess.run(command, **options) if compare else None
+        plain = plain_run(command, options) if compare else None
         done = subprocess.run([BIN / "profagent", "run", "--profile", spec, "--", *command], **options)
         if plain:
             assert (done.returncode, done.stdout) == (plain.returncode, plain.stdout), done.stderr

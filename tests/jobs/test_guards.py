@@ -157,10 +157,11 @@ def test_a_fork_in_mid_window_and_other_threads_in_operators(profiled, script):
         "watcher.Watcher._save",
     ],
 )
-def test_an_exception_anywhere_in_the_probe_stays_there(profiled, script, broken):
-    body = f"""
+def test_an_exception_anywhere_in_the_probe_stays_there(profiled, script, monkeypatch, broken):
+    monkeypatch.setenv("BROKEN", broken)
+    body = """
         if probe := sys.modules.get("_profagent_probe"):
-            probe.{broken} = lambda *_: 1 / 0
+            exec(f"probe.{os.environ['BROKEN']} = lambda *_: 1 / 0")
             time.sleep(1.3)
         train(12)
         print(torch.autograd._profiler_enabled())

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import gc
 import os
 import random
 import signal
@@ -9,8 +10,10 @@ import sys
 import time
 from pathlib import Path
 
-import torch
-import torch.distributed as dist
+gc.set_threshold(10**6)  # torch loads a quarter faster.
+
+import torch  # noqa: E402
+import torch.distributed as dist  # noqa: E402
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=10)

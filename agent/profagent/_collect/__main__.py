@@ -41,6 +41,7 @@ def _collect(assignment: Assignment) -> None:
     os.nice(10)
     psutil.Process().ionice(psutil.IOPRIO_CLASS_BE, 7)
     Path("/proc/self/oom_score_adj").write_text("1000")  # When memory runs out, we go before any job.
+    os.chmod(assignment.spool, 0o700)  # The job may have closed it.
     fcntl.flock(os.open(assignment.spool, os.O_RDONLY), fcntl.LOCK_EX)
     try:
         collect(assignment, wait_for_end, _tell)

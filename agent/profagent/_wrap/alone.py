@@ -2,7 +2,6 @@
 
 import os
 import select
-import signal
 import tempfile
 import time
 from contextlib import suppress
@@ -88,7 +87,7 @@ class Alone:
         return {"PROFAGENT_SPOOL": str(self.spool.path), "PROFAGENT_TASK": self.task, "PYTHONPATH": path}
 
     def start(self) -> None:
-        """The collector keeps our blocked signals, so it finishes its work even after Ctrl-C or scancel."""
+        """With our blocked signals and a session of its own, the collector finishes even after Ctrl-C or scancel."""
         reader, self.running = os.pipe()
         self.collector = os.fork()
         if self.collector:
@@ -98,7 +97,7 @@ class Alone:
             os.close(self.running)
             for descriptor in (0, 1):
                 os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            os.setsid()
             self._collect(reader)
         except Exception as error:
             say(f"could not archive the run: {error}. Its traces stay in {self.spool.processes}")
