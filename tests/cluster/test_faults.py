@@ -236,7 +236,7 @@ def test_a_full_spool_or_scratch_leaves_the_job_alone_and_says_so(lab, loss):
     until(lambda: not lab.leftovers())
     lab.stop_agent("n1")
     lab.sh(
-        f"mount -t tmpfs -o size=1m,mode=755 small {SPOOL}; mount -t tmpfs -o size=64k,mode=755 small {SCRATCH}", "n1"
+        f"mount -t tmpfs -o size=2m,mode=755 small {SPOOL}; mount -t tmpfs -o size=64k,mode=755 small {SCRATCH}", "n1"
     )
     lab.start_agent("n1")
     try:

@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 FORMAT = 1
+RESERVE_BYTES = 1 << 17
 
 
 class Record:
@@ -19,6 +20,7 @@ class Record:
         os.mkdir(self.folder, 0o700)
         self.alive = os.open(self.folder + "/alive", os.O_WRONLY | os.O_CREAT, 0o600)
         fcntl.lockf(self.alive, fcntl.LOCK_EX)  # Unlike flock, a forked child does not inherit it.
+        self._put("reserve", bytes(RESERVE_BYTES))  # Given up when a trace fills the disk, so the state can say so.
         self.lock = threading.RLock()
         self.state: dict[str, Any] = {
             "format": FORMAT,
@@ -38,11 +40,18 @@ class Record:
             self.state["updated"] = time.time()
             data = json.dumps(self.state, ensure_ascii=False).encode("utf-8", "replace")
             try:
-                with open(self.folder + "/.state", "wb") as file:
-                    file.write(data)
-                os.replace(self.folder + "/.state", self.folder + "/state.json")
+                try:
+                    self._put("state.json", data)
+                except OSError:
+                    os.unlink(self.folder + "/reserve")
+                    self._put("state.json", data)
             except OSError:
-                pass  # The spool is full or gone. The next write tries again.
+                pass  # The spool is still full, or gone. The next write tries again.
+
+    def _put(self, name: str, data: bytes) -> None:
+        with open(self.folder + "/.draft", "wb") as file:
+            file.write(data)
+        os.replace(self.folder + "/.draft", f"{self.folder}/{name}")
 
     def has_room(self, most_bytes: float, least_free: float) -> bool:
         waiting = 0
