@@ -145,7 +145,7 @@ def fixes(folder):
             "--nproc-per-node=2",
             ROOT / "examples/train.py",
             f"--plant={plant}",
-            "--steps=60",
+            "--steps=42",
         ]
         profagent("run", "--", *command)
         report = ask("report", "last")
