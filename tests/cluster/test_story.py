@@ -123,7 +123,7 @@ def test_waiting_for_the_last_report_means_the_job_that_was_just_submitted(lab):
     lab.finish(lab.submit("true"))
     job = lab.submit(LOOP, "--begin=now+3 --comment=profile:torch")
     report = lab.ask("report --wait last")
-    assert report["title"].startswith(f"job {job} ") and report["ranks"][0]["steps"] == 5
+    assert (report["title"].split()[1], [rank["steps"] for rank in report["ranks"]]) == (job, [5])
 
 
 def test_each_missing_rank_has_its_reason_and_fix(lab):

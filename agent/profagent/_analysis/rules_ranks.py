@@ -23,6 +23,7 @@ from .summary import Split, Summary
 
 LATE_SHARE = 0.2
 LOADER_SHARE = 0.1
+LEAST_LOADER_MS = 2.0  # Taking a batch from a worker costs about as much, so workers would not help.
 COMMUNICATION_SHARE = 0.2
 _CAUSES = {"loader": "input", "compute": "compute", "host": "host", "copies": "copies"}
 _SLOWED_BY = {"input": "its data loader", "compute": "compute", "host": "host code", "copies": "device copies"}
@@ -149,7 +150,7 @@ def loader_starvation(evidence: Evidence) -> Finding | None:
     if evidence.logs and totals and totals.step_time and totals.step_count >= 5 and not evidence.on_device:
         # Without a device, the wait of every step of the run is known, and profiling has not stretched it.
         wait = sorted(map(budget.loader_wait, evidence.logs))[len(evidence.logs) // 4]
-        finding.step_share = min(1.0, wait / totals.step_time)
+        finding.step_share = min(1.0, wait / totals.step_time) if wait * 1000 >= LEAST_LOADER_MS else 0
         finding.message = (
             f"Over {count(totals.step_count, 'step')}, each waited {duration(wait)} of its "
             f"{duration(totals.step_time)} for the next batch."
@@ -157,7 +158,7 @@ def loader_starvation(evidence: Evidence) -> Finding | None:
         if evidence.facts.accelerator or evidence.lacks_device_data:
             finding.confidence = "low"
             finding.message += " The device may have been working meanwhile; no trace shows it."
-    elif evidence.measured:
+    elif typical(evidence.measured, lambda each: each.split.loader) >= LEAST_LOADER_MS:
         finding.step_share = sorted(each.split.share("loader") for each in evidence.measured)[
             len(evidence.measured) // 4
         ]

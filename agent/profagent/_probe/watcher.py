@@ -19,8 +19,8 @@ BEAT = 0.1
 SAVE_SECONDS = 1.0
 MAX_THREADS = 16
 TIMED_TRIES = 4
-_NOT_WORKING: tuple[str, ...] = ("<frozen importlib", "compile_worker", "torch/multiprocessing/spawn.py")
-_NOT_WORKING += ("torch/distributed/launcher/", "torch/distributed/rendezvous.py", ":init_process_group")
+_LAUNCHING = ("torch/multiprocessing/spawn.py:start_processes", "torch/distributed/launcher/")
+_STARTING = ("<frozen importlib", "compile_worker", "torch/distributed/rendezvous.py", ":init_process_group")
 
 
 class Watcher:
@@ -50,7 +50,9 @@ class Watcher:
     def _beat(self) -> None:
         session, windows, now = self.session, self.session.windows, time.monotonic()
         if windows.current is not None:
-            if now > windows.deadline:
+            if not session.steps and self._main_thread_is_in(_LAUNCHING):
+                windows.ask_to_close("discarded")
+            elif now > windows.deadline:
                 windows.ask_to_close("time")
             watch = windows.watch
             if isinstance(watch, SignalWatch):
@@ -105,6 +107,10 @@ class Watcher:
         except OSError:
             pass  # The run is over, and this process outlived it.
 
+    @staticmethod
+    def _main_thread_is_in(places: tuple[str, ...]) -> bool:
+        return stacks.passes_through(stacks.snapshot().get(threading.main_thread().ident or 0, []), *places)
+
     def _timed_window_is_due(self, now: float) -> bool:
         session, timed = self.session, self.session.plan["timed"]
         if timed is None or session.windows.current is not None or self.timed_tries >= TIMED_TRIES:
@@ -116,7 +122,7 @@ class Watcher:
             patience = 30 if (version.cuda or getattr(version, "hip", None)) and not timed["asked"] else 1
         if now - self.quiet_since < patience * 4**self.timed_tries:
             return False
-        if stacks.passes_through(stacks.snapshot().get(threading.main_thread().ident or 0, []), *_NOT_WORKING):
+        if self._main_thread_is_in(_LAUNCHING + _STARTING):
             self.quiet_since = now
             return False
         if self.timed_tries and self._last_timed_window_saw_work():

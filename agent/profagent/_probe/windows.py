@@ -124,6 +124,8 @@ class Windows:
         if self.owner != threading.get_ident():
             self._wait_for_owner(why)
             return
+        if self.close_wanted == "discarded":
+            why = "discarded"
         try:
             self.shield(recorder.mark_step)(None)  # A profiler left running would crash the process at its exit.
             path = None if why == "discarded" else self.record.trace_path(window["name"])
