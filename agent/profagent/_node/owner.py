@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
 
 import msgspec
@@ -26,7 +27,7 @@ class Owner:
         # A Python from a module system cannot start without it. It is root's own value, never a job's.
         environment |= {name: os.environ[name] for name in ("LD_LIBRARY_PATH",) if name in os.environ}
         root = os.geteuid() == 0
-        with open(os.memfd_create("orders"), "w+b") as file:  # Unlike a pipe, a stopped child cannot make it block.
+        with tempfile.TemporaryFile() as file:  # Unlike a pipe, a stopped child cannot make it block.
             file.write(msgspec.json.encode(orders))
             file.seek(0)
             return subprocess.Popen(

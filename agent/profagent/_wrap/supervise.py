@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -105,7 +106,7 @@ class Supervisor:
         return listener.accept()[0]
 
     def _send_orders(self, connection: socket.socket, restore: dict[str, str | None]) -> None:
-        with open(os.memfd_create("command"), "w+") as command:
+        with tempfile.TemporaryFile("w+") as command:
             json.dump(self.command, command)
             command.seek(0)
             orders = {"files": self.files, "restore": restore, "ignored": self.ignored, "blocked": self.blocked}
