@@ -116,6 +116,11 @@ def test_any_corruption_gives_a_summary_or_a_message(read, changes):
         assert summarise(read(bytes(data))).step_count <= 3
 
 
+def test_a_torch_without_kineto_writes_operators_without_categories(read):
+    trace = read(b'[{"name": "ProfilerStep#5", "ph": "X", "ts": 1, "dur": 9, "tid": 1, "pid": "CPU functions"}]')
+    assert summarise(trace).step_count == 1
+
+
 def test_zero_timestamps_are_left_out_and_counted(read):
     trace = read(document([event(0), event(1).replace(b"2000000010", b"0")]))
     assert (len(trace.start), trace.repairs) == (1, 1)

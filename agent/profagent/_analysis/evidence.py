@@ -39,7 +39,7 @@ class Evidence:
 
         def merit(name: str) -> tuple[bool, int, int]:
             summaries = self.windows[name]
-            return summaries[0].kind != "slowdown", min(summaries[0].step_count, 4), len(summaries)
+            return summaries[0].kind != "slowdown", min(summaries[0].step_count, 5), len(summaries)
 
         self.window = wanted or max(reversed(self.windows), key=merit, default="")
 

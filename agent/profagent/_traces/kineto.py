@@ -21,7 +21,8 @@ CURRENT_CATEGORY = {
     "Memset": "gpu_memset",
     "Runtime": "cuda_runtime",
 }
-_KINDS = {
+_KINDS: dict[str | None, Kind] = {
+    None: Kind.OPERATOR,  # A torch built without Kineto, such as conda-forge's, writes no categories.
     "cpu_op": Kind.OPERATOR,
     "user_annotation": Kind.ANNOTATION,
     "kernel": Kind.KERNEL,
@@ -36,7 +37,7 @@ _NO_ARGS = Args()
 MAX_MESSAGES = 100_000
 
 
-def _kind(category: str, name: str) -> Kind:
+def _kind(category: str | None, name: str) -> Kind:
     kind = _KINDS[category]
     if kind == Kind.KERNEL:
         return kernel_kind(name)
