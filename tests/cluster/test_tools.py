@@ -77,7 +77,7 @@ def container(lab):
     lab.sh(f"""mkdir -p {HOME}/image; cd {HOME}/image; mkdir -p usr etc tmp proc sys dev var/tmp .{HOME} .{TOOLS}
         ln -sfn usr/bin bin; ln -sfn usr/lib lib; ln -sfn usr/lib64 lib64; touch etc/passwd etc/group""")
     # conda-forge's build looks for its own files where it was installed.
-    alias = f"mount -t tmpfs t /{TOOLS.parts[1]} && mkdir -p {TOOLS} && mount --bind {HOME}/tools {TOOLS}"
+    alias = f"mkdir -p /{TOOLS.parts[1]} && mount -t tmpfs t /{TOOLS.parts[1]} && mkdir -p {TOOLS} && mount --bind {HOME}/tools {TOOLS}"
     lab.sh(f"test -r {TOOLS}/apptainer/.done || ({alias})", "n1")
     return f"PATH=$PATH:{TOOLS}/apptainer/bin apptainer -q exec --userns -B /usr,{HOME}"
 
