@@ -66,7 +66,7 @@ def idle(folder):
 LEAVE_TRACE = f"""mkdir -p $PROFAGENT_SPOOL/processes/p; cd $PROFAGENT_SPOOL/processes/p; cp {HOME}/tests/fixtures/small.trace.json w.json
 echo '{{"pid": 1, "task": "batch.0", "started": 1, "updated": 1, "windows": [{{"name": "w", "kind": "planned", "opened": 1, "closed": "steps"}}]}}' >state.json"""
 FEED = f"""
-import os, subprocess, time
+import subprocess
 from profagent import _config, _layout
 from profagent._node import hook
 from unittest.mock import MagicMock
@@ -78,8 +78,6 @@ for job in range(100_000, 102_000):
     pointer = _layout.pointer(str(job), "n1")
     job % 10 or subprocess.run({LEAVE_TRACE!r}, shell=True, user=61002, env={{"PROFAGENT_SPOOL": f"{{pointer.readlink()}}/user"}})
     pointer.unlink()
-    while len(os.listdir("{SPOOL}")) > 50:  # Each waiting run takes a few kB; this looks for what stays afterwards.
-        time.sleep(0.2)
 """
 
 
