@@ -33,6 +33,13 @@ _KINDS: dict[str | None, Kind] = {
 }
 _KINDS |= {old: _KINDS[new] for old, new in CURRENT_CATEGORY.items()}
 _ELEMENT_BYTES = (("complex", 8), ("double|long|64", 8), ("half|16|short", 2), ("byte|char|bool|8", 1), ("", 4))
+# They neither launch nor wait, and with NCCL's watchdog they can be a third of all spans.
+_POLLING = {
+    prefix + call
+    for prefix in ("cuda", "hip")
+    for call in ("EventQuery", "StreamIsCapturing", "StreamGetCaptureInfo", "StreamGetPriority", "GetDevice")
+}
+_NOTES = {"M", "i", "I"}
 _NO_ARGS = Args()
 MAX_MESSAGES = 100_000
 
@@ -57,7 +64,7 @@ class _Columns:
         self.any_event = False
 
     def add(self, events: list[Event]) -> None:
-        spans = [e for e in events if e.cat in _KINDS and e.ph == "X" and e.dur >= 0]
+        spans = [e for e in events if e.ph == "X" and e.cat in _KINDS and e.name not in _POLLING and e.dur >= 0]
         labels, lanes, first_row = self.labels, self.lanes, len(self.start)
         codes = [labels[e.cat, e.name] for e in spans]
         self.label.fromlist(codes)
@@ -79,7 +86,7 @@ class _Columns:
                 if code in self.collectives and (message := _message(event.args or _NO_ARGS)):
                     self.messages[row] = message
         self.any_event = self.any_event or any(e.ph for e in events)
-        for event in [e for e in events if e.ph in "MiI" and e.args]:
+        for event in [e for e in events if e.ph in _NOTES and e.args]:
             self._note(event, event.args or _NO_ARGS)
 
     def _note(self, event: Event, args: Args) -> None:
