@@ -6,6 +6,8 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -51,14 +53,20 @@ def _read(path: Path) -> list[Reading] | Unreadable:
         return Unreadable(error.strerror or str(error))
 
 
-def read_all(paths: list[Path]) -> Iterator[list[Reading] | Unreadable]:
+@contextmanager
+def _read_all(paths: list[Path]) -> Iterator[Iterator[list[Reading] | Unreadable]]:
+    """The workers are forked on entry, before a progress bar starts its thread."""
     workers = min(len(paths), len(os.sched_getaffinity(0)), 32)
     if workers <= 1:
-        return map(_read, paths)
+        yield map(_read, paths)
+        return
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
-    results = pool.map(_read, paths)
-    pool.shutdown(wait=False)
-    return results
+    try:
+        yield pool.map(_read, paths)
+    except BrokenProcessPool:
+        raise Failure("a process that read the traces was killed, perhaps for memory; name fewer files") from None
+    finally:
+        pool.shutdown(cancel_futures=True)  # Waits: a pool still closing at exit races with Python's own clean-up.
 
 
 Progress = Callable[[Iterator[list[Reading] | Unreadable], list[Path]], Iterator[list[Reading] | Unreadable]]
@@ -69,8 +77,9 @@ def gather(path: Path, progress: Progress | None = None) -> tuple[dict[str, list
     paths = candidates(path)
     readings: list[Reading] = []
     notes = []
-    results = read_all(paths)
-    for file, result in zip(paths, progress(results, paths) if progress else results, strict=True):
+    with _read_all(paths) as arriving:
+        results = list(progress(arriving, paths) if progress else arriving)
+    for file, result in zip(paths, results, strict=True):
         if isinstance(result, list):
             readings += result
         elif file == path:
