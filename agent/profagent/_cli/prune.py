@@ -19,7 +19,7 @@ def command(dry_run: bool, as_json: bool) -> None:
     from .._node.prune import prune
 
     site = _config.load_if_present()
-    removals, problems = prune(homes.archives()[:1], site.retention if site else _config.Retention(), dry_run)
+    removals, problems = prune(homes.archives()[0], site.retention if site else _config.Retention(), dry_run)
     freed = sum(each.bytes for each in removals)
     if as_json:
         common.print_json({"schema": 1, "dry_run": dry_run, "removed": removals, "bytes": freed, "problems": problems})

@@ -10,13 +10,13 @@ import msgspec
 
 from .. import _layout
 from .._config import Retention
-from .assignment import Assignment, Progress
+from .assignment import MAX_TROUBLE, Assignment, Progress
 
 POLL_SECONDS = 0.1
 
 
 def _tell(progress: Progress) -> None:
-    progress.trouble = progress.trouble[:500]
+    progress.trouble = progress.trouble[:MAX_TROUBLE]
     try:
         os.write(1, msgspec.json.encode(progress) + b"\n")
     except BrokenPipeError:
@@ -49,6 +49,17 @@ def _collect(assignment: Assignment) -> None:
         sys.exit(1)
 
 
+def _try_archive(archive: str, user: str) -> None:
+    import tempfile
+
+    from .._archive import homes
+
+    home = homes.make_home(archive, user)
+    tempfile.TemporaryFile(dir=home).close()
+    if not any(home.iterdir()):
+        home.rmdir()
+
+
 def main() -> None:
     orders = sys.stdin.buffer.read()
     if sys.argv[1] == "prepare":
@@ -60,6 +71,8 @@ def main() -> None:
 
         home, policy, dry_run = msgspec.json.decode(orders, type=tuple[str, Retention, bool])
         sys.stdout.buffer.write(msgspec.json.encode(prune(Path(home), policy, dry_run)))
+    elif sys.argv[1] == "try-archive":
+        _try_archive(*msgspec.json.decode(orders, type=tuple[str, str]))
     else:
         _collect(msgspec.json.decode(orders, type=Assignment))
 

@@ -1,12 +1,17 @@
 """What root records of a job, and hands to the children that run as its owner."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from .. import _request
-from .._archive.records import RunInfo, Versioned
+from .._archive.records import RunInfo, Time, Versioned
 from .._config import Site
 from .._errors import BadRequest
 from .._request import Request
+
+MAX_TROUBLE = 500
+_Bytes = Annotated[int, Meta(ge=0, le=1 << 60)]
 
 
 class Record(Versioned):
@@ -68,7 +73,7 @@ class Assignment(Struct):
 class Progress(Struct):
     """A line from a collector to the agent. It doubles as the sign of life."""
 
-    backlog_bytes: int = 0
-    oldest: float = 0
-    shipped_bytes: int = 0  # Since the last line.
-    trouble: str = ""
+    backlog_bytes: _Bytes = 0
+    oldest: Time = 0
+    shipped_bytes: _Bytes = 0  # Since the last line.
+    trouble: Annotated[str, Meta(max_length=MAX_TROUBLE)] = ""

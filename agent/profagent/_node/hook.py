@@ -2,34 +2,21 @@
 
 import os
 import shutil
-import stat
 import sys
 import time
 from contextlib import suppress
 from pathlib import Path
 
 from .. import _config, _layout, _request
-from .._archive.records import safe_name
 from .._collect.assignment import Assignment, Record
 from .._config import GB, Site
 from .._errors import Failure
 from .._files import PRIVATE, write_json
-from .._layout import NodeSpool
-from .owner import Owner
+from . import spools
+from .owner import Owner, answer_of
+from .spools import make_roots_folder
 
 PREPARE_SECONDS = 10
-
-
-def make_roots_folder(path: Path, mode: int) -> None:
-    """Refuses one that a user could have planted, or could swap for a link."""
-    with suppress(FileExistsError):
-        path.parent.mkdir(0o755, parents=True, exist_ok=True)
-        path.mkdir()
-        path.chmod(mode)
-    for status in (path.lstat(), path.stat()):
-        open_to_others = stat.S_ISDIR(status.st_mode) and status.st_mode & 0o022 and not status.st_mode & stat.S_ISVTX
-        if status.st_uid != os.geteuid() or open_to_others:
-            raise Failure(f"{path} must belong to root, and be writable by others only if it is sticky")
 
 
 def _link_tmp_nvidia(scratch: Path) -> None:
@@ -134,7 +121,7 @@ def record_job(site: Site, environment: dict[str, str], wrapper: str, *, unused:
     record.refusal, record.unused = _refusal(site, record), unused
     if record.refusal and record.by_policy:
         return
-    spool = NodeSpool(Path(site.spool, f"{record.job}.{safe_name(record.token)}"))
+    spool = spools.of_record(site.spool, record)
     spool.path.mkdir(0o711)
     try:
         _give(spool.owned, record)
@@ -153,12 +140,8 @@ def record_job(site: Site, environment: dict[str, str], wrapper: str, *, unused:
                 os.rmdir(folder)
         raise
     if not unused:
-        owner = Owner(record.user, record.uid, record.gid, record.groups)
-        child = owner.start("prepare", Assignment(record, site, str(spool.owned), wrapper))
-        try:
-            sys.stderr.buffer.write(child.communicate(timeout=PREPARE_SECONDS)[0][-2000:])
-        finally:
-            child.kill()
+        assignment = Assignment(record, site, str(spool.owned), wrapper)
+        answer_of(Owner.of_job(record).start("prepare", assignment), PREPARE_SECONDS)
 
 
 def main() -> None:

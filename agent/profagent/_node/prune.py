@@ -2,36 +2,32 @@
 
 import os
 import pwd
-import subprocess
 
 import msgspec
 
 from .._archive import homes
 from .._archive.retention import Removal
 from .._config import Retention
-from .owner import Owner
+from .owner import Owner, answer_of
 
 HOME_SECONDS = 3600
+NO_GROUP = 65534
 
 
-def prune(archives: list[str], policy: Retention, dry_run: bool) -> tuple[list[Removal], list[str]]:
+def prune(archive: str, policy: Retention, dry_run: bool) -> tuple[list[Removal], list[str]]:
     removals: list[Removal] = []
     problems = []
-    for home in (
-        home for archive in archives for home in (homes.all_homes if os.geteuid() == 0 else homes.own_homes)(archive)
-    ):
-        status = home.lstat()
+    for home in homes.all_homes(archive) if os.geteuid() == 0 else homes.own_homes(archive):
         try:
-            user = pwd.getpwuid(status.st_uid)
-            owner = Owner(user.pw_name, user.pw_uid, user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid))
-        except KeyError:  # The account is gone, and its runs still age.
-            owner = Owner(str(status.st_uid), status.st_uid, 65534, [])
-        child = owner.start("prune", (str(home), policy, dry_run))
-        answer = b""
-        try:
-            answer = child.communicate(timeout=HOME_SECONDS)[0]
+            answer = answer_of(_owner(home.lstat().st_uid).start("prune", (str(home), policy, dry_run)), HOME_SECONDS)
             removals += msgspec.json.decode(answer, type=list[Removal])
-        except (msgspec.DecodeError, subprocess.TimeoutExpired):
-            child.kill()
-            problems.append(f"{home}: " + (answer.decode(errors="replace").strip().rpartition("\n")[2] or "no answer"))
+        except (OSError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            problems.append(f"{home}: {error}")
     return removals, problems
+
+
+def _owner(uid: int) -> Owner:
+    try:
+        return Owner.of_account(pwd.getpwuid(uid))
+    except KeyError:  # The account is gone, and its runs still age.
+        return Owner(str(uid), uid, NO_GROUP, [])

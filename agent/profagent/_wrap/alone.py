@@ -76,6 +76,7 @@ class Alone:
             "array": get("SLURM_ARRAY_JOB_ID", ""),
             "array_task": get("SLURM_ARRAY_TASK_ID", ""),
             "array_min": get("SLURM_ARRAY_TASK_MIN", ""),
+            "array_step": get("SLURM_ARRAY_TASK_STEP", ""),
             "path": get("PATH", ""),
             **{f"${name}": get(name, "") for folder in site.watch for name in prepare.VARIABLE.findall(folder)},
             "end": "",

@@ -1,0 +1,17 @@
+"""A node's check. Each fault comes with its fix."""
+
+from ... import _config
+from ..._errors import BadSiteFile
+from . import as_user, node, slurm
+from .check import Check, fault, ok
+
+
+def examine(user: str | None, submit: bool) -> list[Check]:
+    try:
+        site = _config.load()
+    except BadSiteFile as error:
+        fix = "correct it; `profagent install` writes an example where there is none"
+        return [fault("site file", str(error), fix), *slurm.checks()]
+    owner = as_user.ordinary_user(user)
+    checks = [ok("site file", str(_config.site_path())), *slurm.checks(), as_user.archive(site, owner)]
+    return [*checks, *node.checks(site), *([as_user.tiny_job(owner)] if submit else [])]
