@@ -36,8 +36,12 @@ deb rpm:
 tools:
 	PYTHON=$(PYTHON) scripts/setup-tests.sh $(MAKE) --no-print-directory .venv/test
 
+# HTA asks for all of JupyterLab and imports none of it.
+.venv/test: AFTERWARDS = $(BIN)/pip install --quiet --no-deps HolisticTraceAnalysis==0.5.0
+
 # Debian's Python cannot make a venv with pip until python3-venv is installed; another Python then serves.
 .venv/demo .venv/test: pyproject.toml
 	test -x $(BIN)/pip || $(PYTHON) -m venv --clear .venv || python3 -m venv --clear .venv
-	$(BIN)/pip install --quiet --editable '.[$(notdir $@)]'
+	$(BIN)/pip install --quiet --no-compile --editable '.[$(notdir $@)]'
+	$(AFTERWARDS)
 	touch $@

@@ -9,7 +9,7 @@ mkdir -p "$tools"
 if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
     missing=
     for package in slurm-wlm libslurm-dev munge gcc libc6-dev iproute2 acl procps shellcheck chromium \
-        fonts-dejavu-core mmdebstrap debian-archive-keyring rpm python3-venv; do
+        fonts-dejavu-core mmdebstrap debian-archive-keyring rpm python3-venv systemd; do
         dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
     done
     if [ -n "$missing" ]; then
