@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from profagent import _traces
+from profagent._analysis import files
 from profagent._analysis.reduce import summarise
-from profagent._errors import Unreadable
+from profagent._errors import Failure, Unreadable
 from profagent._traces import stream
 from support import ROOT, ask, profagent, read_trace
 
@@ -192,3 +193,17 @@ def test_an_nvvp_database_gives_kernels_copies_and_steps(tmp_path):
     (rank,) = ask("report", tmp_path / "a.nvvp")["ranks"]
     assert (rank["steps"], rank["step_ms"], rank["kernels"]) == (1, 8, [{"name": "volta_sgemm", "calls": 1, "ms": 3}])
     assert [rank["device"][key] for key in ("span_ms", "compute_ms", "memory_ms", "idle_ms")] == [5, 3, 1, 1]
+
+
+def test_progress_is_told_within_a_single_file(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "PROGRESS_SECONDS", 0.001)
+    (tmp_path / "long.json").write_bytes(document([event(number) for number in range(200_000)]))
+    shares = []
+    files.gather(tmp_path / "long.json", shares.append)
+    assert shares == sorted(shares) and any(0 < share < 1 for share in shares)
+
+
+def test_a_reader_that_is_killed_gives_a_clear_error(monkeypatch):
+    monkeypatch.setattr(files, "summarise", lambda _: os.kill(os.getpid(), 9))
+    with pytest.raises(Failure, match="was killed"):
+        files.gather(SMALL)

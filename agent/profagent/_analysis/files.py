@@ -1,13 +1,13 @@
 """Evidence from trace files that anybody wrote, read on all cores."""
 
+import mmap
 import multiprocessing
 import os
 import re
+import signal
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import count
@@ -15,12 +15,15 @@ from pathlib import Path
 
 from .. import _traces
 from .._errors import Failure, NotATrace, Unreadable
+from .._traces.stream import Reached
 from .evidence import Evidence
 from .reduce import summarise
 from .summary import Summary, Timeline
 from .timeline import typical_step
 
 MAX_FILES = 100_000
+MAX_WORKERS = 32
+PROGRESS_SECONDS = 0.3
 _CANDIDATE = re.compile(r"\.(json(\.gz|\.tmp)?|sqlite3?|nvvp|nvprof|trace(\.gz)?)$", re.IGNORECASE)
 
 
@@ -44,42 +47,48 @@ def candidates(path: Path) -> list[Path]:
     return sorted(found)
 
 
-def _read(path: Path) -> list[Reading] | Unreadable:
+_shares: "memoryview[float]"  # In a worker: how much of each file has been read, in memory that its parent sees too.
+
+
+def _begin_worker(shares: "memoryview[float]") -> None:
+    global _shares
+    _shares = shares
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def _read(number: int, path: Path) -> list[Reading] | Unreadable:
     try:
-        return [Reading(path, n, trace.rank, summarise(trace)) for n, trace in enumerate(_traces.read(path))]
+        traces = _traces.read(path, partial(_shares.__setitem__, number))
+        return [Reading(path, n, trace.rank, summarise(trace)) for n, trace in enumerate(traces)]
     except Unreadable as error:
         return error
     except OSError as error:
         return Unreadable(error.strerror or str(error))
+    finally:
+        _shares[number] = 1.0
 
 
-@contextmanager
-def _read_all(paths: list[Path]) -> Iterator[Iterator[list[Reading] | Unreadable]]:
-    """The workers are forked on entry, before a progress bar starts its thread."""
-    workers = min(len(paths), len(os.sched_getaffinity(0)), 32)
-    if workers <= 1:
-        yield map(_read, paths)
-        return
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"))
+def _read_all(paths: list[Path], reached: Reached | None) -> list[list[Reading] | Unreadable]:
+    shares = memoryview(mmap.mmap(-1, 8 * len(paths))).cast("d")
+    workers = min(len(paths), len(os.sched_getaffinity(0)), MAX_WORKERS)
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _begin_worker, (shares,))
     try:
-        yield pool.map(_read, paths)
+        tasks = [pool.submit(_read, number, path) for number, path in enumerate(paths)]
+        while reached and wait(tasks, PROGRESS_SECONDS).not_done:
+            reached(sum(shares) / len(paths))
+        return [task.result() for task in tasks]
     except BrokenProcessPool:
         raise Failure("a process that read the traces was killed, perhaps for memory; name fewer files") from None
     finally:
         pool.shutdown(cancel_futures=True)  # Waits: a pool still closing at exit races with Python's own clean-up.
 
 
-Progress = Callable[[Iterator[list[Reading] | Unreadable], list[Path]], Iterator[list[Reading] | Unreadable]]
-
-
-def gather(path: Path, progress: Progress | None = None) -> tuple[dict[str, list[Reading]], list[str]]:
+def gather(path: Path, reached: Reached | None = None) -> tuple[dict[str, list[Reading]], list[str]]:
     """The readings by window, each with a rank of its own, and notes on what was left out."""
     paths = candidates(path)
     readings: list[Reading] = []
     notes = []
-    with _read_all(paths) as arriving:
-        results = list(progress(arriving, paths) if progress else arriving)
-    for file, result in zip(paths, results, strict=True):
+    for file, result in zip(paths, _read_all(paths, reached) if paths else [], strict=True):
         if isinstance(result, list):
             readings += result
         elif file == path:
@@ -115,8 +124,8 @@ def _timeline(readings: list[Reading], summary: Summary) -> Timeline | None:
     return typical_step(_traces.read(reading.path)[reading.process], summary.rank)
 
 
-def from_path(path: Path, window: str | None = None, progress: Progress | None = None) -> Evidence:
-    windows, notes = gather(path, progress)
+def from_path(path: Path, window: str | None = None, reached: Reached | None = None) -> Evidence:
+    windows, notes = gather(path, reached)
     evidence = Evidence(
         os.fsencode(path.resolve().name).decode(errors="replace"),
         {name: [each.summary for each in group] for name, group in windows.items()},

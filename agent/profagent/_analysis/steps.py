@@ -19,7 +19,7 @@ class Steps:
 def on_host(trace: Trace) -> Steps:
     rows = trace.rows(Kind.STEP)
     if len(rows):
-        rows = rows[np.argsort(trace.start[rows])]
+        rows = rows[np.argsort(trace.start[rows])][: trace.whole_steps]
         lengths = trace.end[rows] - trace.start[rows]
         # A profiler that stops just after a step leaves a stub of the next.
         if len(rows) > 1 and lengths[-1] < 0.1 * lengths[:-1].min():

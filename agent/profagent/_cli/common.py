@@ -3,9 +3,8 @@
 import os
 import sys
 import time
-from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -19,9 +18,7 @@ from .._layout import RunFolder
 if TYPE_CHECKING:
     from .._analysis.evidence import Evidence
 
-T = TypeVar("T")
 
-BAR_AFTER_BYTES = 20 << 20
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 html_option = click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page.")
 step_option = click.option("--step", help="The job step; by default the one that trained longest.")
@@ -100,28 +97,13 @@ def _is_queued(target: str) -> bool:
     return job is not None and (job.waiting or job.active)
 
 
-def _with_bar(results: Iterator[T], paths: list[Path]) -> Iterator[T]:
-    sizes = [path.stat().st_size * (20 if path.suffix == ".gz" else 1) if path.exists() else 0 for path in paths]
-    if not sys.stderr.isatty() or sum(sizes) < BAR_AFTER_BYTES:
-        yield from results
-        return
-    from rich.console import Console
-    from rich.progress import Progress, TimeElapsedColumn
-
-    with Progress(
-        *Progress.get_default_columns()[:3], TimeElapsedColumn(), console=Console(stderr=True), transient=True
-    ) as bar:
-        task = bar.add_task("Reading traces", total=sum(sizes) if len(paths) > 1 else None)
-        for result, size in zip(results, sizes, strict=True):
-            bar.advance(task, size)
-            yield result
-
-
 def evidence_of(target: str, runs: list[Run] | None, step: str | None = None, window: str | None = None) -> "Evidence":
     if runs is None:
         from .._analysis.files import from_path
+        from .._report.console import progress_bar
 
-        return from_path(Path(target), window, _with_bar)
+        with progress_bar("Reading traces") as reached:
+            return from_path(Path(target), window, reached)
     from .._analysis.evidence import from_runs
 
     if len(runs) > 1 and is_array(runs, target):

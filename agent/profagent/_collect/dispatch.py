@@ -121,7 +121,7 @@ class Dispatcher:
         parcel = self._parcel(path, process.step)
         parcel.rank, parcel.world, parcel.facts = process.rank, process.world, process.facts
         parcel.window, parcel.kind, parcel.began = window.name, window.kind, window.opened
-        parcel.advice = self._advice(process)
+        parcel.whole_steps, parcel.advice = window.done, self._advice(process)
         try:
             if window.kind == "timed" and not self.worker.call("has_work", path):
                 path.with_name(f"{window.name}.empty").touch()  # The probe then tries again later.

@@ -20,6 +20,7 @@ class Parcel:
     window: str = ""
     kind: str = "planned"
     began: float = 0.0
+    whole_steps: int = 0
     facts: Facts = field(default_factory=Facts)
     advice: tuple[str, str] | None = None  # A tool's name and program.
 

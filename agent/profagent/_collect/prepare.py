@@ -30,7 +30,7 @@ def fill(spool: Spool, request: Request, limits: Limits) -> None:
     startup = (package / "sitecustomize.py").rename(spool.probe / "sitecustomize.py")
     for module in (startup, package / "__init__.py"):  # Jobs with PYTHONDONTWRITEBYTECODE would compile them each time.
         compileall.compile_file(module, quiet=2)
-    write_json(spool.plan, plan.for_probe(request, limits))
+    write_json(spool.plan, plan.for_probe(spool, request, limits))
 
 
 def for_hooks(assignment: Assignment) -> None:

@@ -7,12 +7,14 @@ import os
 import shutil
 import sys
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import zip_longest
 from typing import NamedTuple
 
 from .._text import plain
 
+BAR_WIDTH = 30
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33, "blue": 34, "magenta": 35, "cyan": 36}
 STATE_STYLES = {
     **dict.fromkeys(("complete", "captured"), "green"),
@@ -78,3 +80,20 @@ def titled_tables(tables: Iterable[tuple[str, Sequence[str], Iterable[Sequence[o
         line()
         line(title, style="bold")
         table(headers, rows)
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None] | None]:
+    """Gives a function that draws a share on stderr, or None where that is no terminal."""
+
+    def draw(share: float) -> None:
+        done = round(share * BAR_WIDTH)
+        print(f"\r{title} {'█' * done}{'·' * (BAR_WIDTH - done)} {share:.0%}", end="", file=sys.stderr, flush=True)
+
+    if not sys.stderr.isatty():
+        yield None
+        return
+    try:
+        yield draw
+    finally:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)

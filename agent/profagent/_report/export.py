@@ -29,7 +29,7 @@ class Source:
             trace = _traces.read(self.path)[self.process]
             return trace, {"baseTimeNanoseconds": int(trace.epoch_us * 1000)}, copies.table_events(trace)
         stream = EventStream(self.path)
-        trace = kineto.read_stream(stream)
+        trace = kineto.read(stream)
         return trace, copies.shareable(stream.header), copies.current_events(self.path, trace)
 
 

@@ -3,7 +3,6 @@
 import math
 import re
 from array import array
-from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -135,11 +134,7 @@ def _facts(header: dict[str, Any], peak_device_bytes: int) -> dict[str, Any]:
     return {key: value for key, value in facts.items() if value}
 
 
-def read(path: Path) -> Trace:
-    return read_stream(EventStream(path))
-
-
-def read_stream(stream: EventStream) -> Trace:
+def read(stream: EventStream) -> Trace:
     columns = _Columns()
     for batch in stream:
         columns.add(batch.events)

@@ -4,7 +4,7 @@ import codecs
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -29,6 +29,8 @@ _BETWEEN_BYTES, _BETWEEN_TEXT = re.compile(_BETWEEN.encode()), re.compile(_BETWE
 _NEXT_EVENT_OR_END = re.compile(r'\{\s*(?:"|\Z)|\](?=\s*(?:,\s*"|\}|,?\s*\Z))')
 _END = re.compile(r"[\s,]*\]")
 _UNDECODED = re.compile("[\udc80-\udcff]+")
+
+Reached = Callable[[float], None]  # Is told what share of the input has been read.
 
 
 class Args(msgspec.Struct, gc=False):
@@ -77,8 +79,8 @@ def _encode(value: object) -> bytes:
 class EventStream:
     """`header`, `repairs` and `cut_off` are complete once the iteration has ended."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, reached: Reached | None = None) -> None:
+        self.path, self.reached = path, reached
         self.header: dict[str, Any] = {}
         self.repairs = 0
         self.cut_off = False
@@ -114,7 +116,8 @@ class EventStream:
         with open_regular(self.path) as file:
             zipped = file.read(2) == b"\x1f\x8b"
             file.seek(0)
-            most = min(MAX_BYTES, max(RATIO_APPLIES_FROM, MAX_RATIO * os.fstat(file.fileno()).st_size))
+            size = max(1, os.fstat(file.fileno()).st_size)
+            most = min(MAX_BYTES, max(RATIO_APPLIES_FROM, MAX_RATIO * size))
             total, block = 0, b""
             for piece in self._unzipped(file) if zipped else iter(lambda: file.read(BATCH_BYTES), b""):
                 total, block = total + len(piece), block + piece
@@ -123,6 +126,8 @@ class EventStream:
                         f"it unpacks past the limit of {MAX_RATIO} times its size, or {MAX_BYTES >> 30} GiB"
                     )
                 if len(block) >= BATCH_BYTES:
+                    if self.reached:
+                        self.reached(file.tell() / size)
                     yield block
                     block = b""
             yield block

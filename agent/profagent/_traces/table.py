@@ -76,6 +76,7 @@ class Trace:
     epoch_us: float = 0.0  # Added to a time, gives the time of day.
     facts: dict[str, Any] = field(default_factory=dict)
     inflated: bool = False  # Recorded with stacks or shapes, which slow the host several times over.
+    whole_steps: int | None = None  # Where the probe counted them: a window that is cut short ends in part of a step.
     repairs: int = 0
     cut_off: bool = False
 
