@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from cluster.lab import HOME, NODES, SITE_FILE
-from cluster.test_faults import HOOKS, ON_N1
+from cluster.lab import ARCHIVE, HOME, NODES, SITE_FILE
+from cluster.test_faults import HOOKS, ON_N1, broken_archive
 from cluster.test_story import LOOP, check_archive, states
 from support import ROOT, until
 
@@ -128,6 +128,11 @@ def test_a_site_keeps_its_own_hooks_and_taskprolog_serves_without_the_plugin(lab
     assert lab.output(job).startswith("yes\nloss") and lab.output(job, "err").count("profagent report") == 1
     assert lab.sh("cat /tmp/site", "n2").stdout == "p\ne\n"
     assert faults(lab) == {}
+    with broken_archive(lab, "hang"):
+        job = lab.submit(
+            "echo ${PROFAGENT_SPEC-unprofiled} $SITE", f"{ON_N1} --export=ALL,JOBSCRATCH={ARCHIVE}/scratch"
+        )
+        assert (lab.wait(job), lab.output(job)) == (("COMPLETED", "0:0"), "unprofiled yes\n")
     lab.sh("echo 'optional /usr/lib/slurm/spank_pyxis.so' >/etc/slurm/plugstack.conf")
     assert set(faults(lab)) == {"pyxis"}
 
