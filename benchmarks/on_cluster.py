@@ -1,6 +1,7 @@
 """On the test cluster; needs root."""
 
 import json
+import shlex
 import time
 from contextlib import closing
 from pathlib import Path
@@ -65,20 +66,14 @@ def idle(folder):
 # Each run leaves a real trace as the probe would, without the seconds that importing torch takes.
 LEAVE_TRACE = f"""mkdir -p $PROFAGENT_SPOOL/processes/p; cd $PROFAGENT_SPOOL/processes/p; cp {HOME}/tests/fixtures/small.trace.json w.json
 echo '{{"pid": 1, "task": "batch.0", "started": 1, "updated": 1, "windows": [{{"name": "w", "kind": "planned", "opened": 1, "closed": "steps"}}]}}' >state.json"""
-FEED = f"""
-import subprocess
-from profagent import _config, _layout
-from profagent._node import hook
-from unittest.mock import MagicMock
-hook.Owner = MagicMock()  # The prolog's child, which copies the probe, is no load on the agent.
-hook.sys = MagicMock()
-for job in range(100_000, 102_000):
-    names = dict(ID=str(job), UID="61002", GID="100", USER="bob", COMMENT="profile:torch", NODELIST="n1")
-    hook.record_job(_config.load(), {{f"SLURM_JOB_{{k}}": v for k, v in names.items()}} | {{"SLURMD_NODENAME": "n1"}}, "", unused=False)
-    pointer = _layout.pointer(str(job), "n1")
-    job % 10 or subprocess.run({LEAVE_TRACE!r}, shell=True, user=61002, env={{"PROFAGENT_SPOOL": f"{{pointer.readlink()}}/user"}})
-    pointer.unlink()
-"""
+# The installed hooks, called as slurmd calls them. The agent is stopped for the first half, which so arrives at once.
+FEED = f"""export SLURM_JOB_UID=61002 SLURM_JOB_GID=100 SLURM_JOB_USER=bob SLURM_JOB_COMMENT=profile:torch SLURMD_NODENAME=n1
+for job in $(seq $1 $2); do
+    export SLURM_JOB_ID=$job
+    {HOME}/prefix/lib/profagent/prolog
+    PROFAGENT_SPOOL=/run/profagent/$job@n1/user setpriv --reuid=bob sh -c {shlex.quote(LEAVE_TRACE)}
+    {HOME}/prefix/lib/profagent/epilog
+done"""
 
 
 def load(folder):
@@ -101,10 +96,13 @@ def load(folder):
         figures, whole = settle("ada", 200, 200, began)
         show("a 200-task array", figures, "nothing lost", whole)
         before, began = footprint(agent), time.monotonic()
-        lab.spawn("python -", "n1").communicate(FEED.encode())
-        figures, whole = settle("bob", 2000, 200, began)
+        for first, prepare in ((100_000, agent.suspend), (101_000, agent.resume)):
+            prepare()
+            feeders = [lab.spawn(f"set {at} {at + 499}; {FEED}", "n1") for at in (first, first + 500)]
+            assert [feeder.wait() for feeder in feeders] == [0, 0]
+        figures, whole = settle("bob", 2000, 2000, began)
         after = footprint(agent)
-        steady = after[0] <= before[0] + 2 and after[1:] == before[1:] and not list(lab.path(SPOOL, "n1").iterdir())
+        steady = after[0] <= before[0] + 0.5 and after[1:] == before[1:] and not list(lab.path(SPOOL, "n1").iterdir())
         show("2,000 more runs on one agent", figures, "nothing lost, no growth", whole and steady)
 
 
