@@ -30,8 +30,8 @@ scratch: /var/tmp/profagent
 #   run_gb: 20              # past it only summaries are kept; each node gets an equal part
 #   user_gb: null           # likewise, for all of a user's runs together
 #   array_traces: 32        # tasks of an array that keep their traces, unless the request has tasks=
-#   spool_gb: 4             # a rank with this much unshipped opens no new window
-#   min_free_gb: 0.1        # below it, the spool takes no new run or window, and scratch is not used
+#   spool_gb: 20            # with this much unshipped on a node, a user's jobs there record only the step log
+#   min_free_gb: 1          # below it, the spool takes no new run or window, and scratch is not used
 #   collector_gb: 4         # memory for reading one file
 #   collector_seconds: 900  # time for one file
 #   files: 5000             # entries read from one folder of a spool, or from one watched folder

@@ -34,8 +34,8 @@ class Limits(Struct):
     run_gb: NotNegative = 20
     user_gb: NotNegative | None = None
     array_traces: Annotated[int, Meta(ge=0)] = 32
-    spool_gb: Positive = 4
-    min_free_gb: NotNegative = 0.1
+    spool_gb: Positive = 20
+    min_free_gb: NotNegative = 1
     collector_gb: Positive = 4
     collector_seconds: Count = 900
     files: Count = 5000

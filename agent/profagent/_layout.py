@@ -1,5 +1,6 @@
 """Every path of a node, a run's spool and a run's archive folder."""
 
+import glob
 import os
 import pwd
 from dataclasses import dataclass
@@ -65,6 +66,15 @@ class Spool:
         self.processes = path / "processes"
         self.wraps = path / "wraps"
         self.requests = path / "requests"
+
+    @property
+    def unshipped(self) -> list[str]:
+        """Patterns for the traces that wait on this node, in this run and in its owner's others."""
+        run = self.path.parent
+        spools = glob.escape(str(self.path))
+        if self.path == NodeSpool(run).owned:
+            spools = f"{glob.escape(str(run.parent))}/*.{os.getuid()}.*/{self.path.name}"
+        return [f"{spools}/processes/*/*", f"{spools}/wraps/*/output/*"]
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,20 @@ def test_a_process_that_outlives_the_epilog_is_waited_for(lab, loss):
     assert (status["state"], len(check_archive(lab, status)), lab.output(job)) == ("complete", 1, loss)
 
 
-def test_a_comment_changed_mid_run_loses_nothing_and_a_skipped_prolog_is_named(lab, loss):
+def test_a_node_whose_prolog_was_skipped_runs_its_rank_and_status_says_so(lab, loss):
+    lab.sh(f"""cd {HOOKS}; mv prolog real-prolog
+        printf '#!/bin/sh\\n[ "$SLURMD_NODENAME$1" = n2 ] || exec {HOOKS}/real-prolog "$@"\\n' >prolog; chmod +x prolog""")
+    try:
+        job = lab.submit(f"srun {LOOP}", "-N2 --comment=profile:torch")
+        status = lab.finish(job)
+    finally:
+        lab.sh(f"cd {HOOKS}; mv real-prolog prolog")
+    assert (status["state"], states(status)) == ("partial", [("0", 0, "n1", "captured"), ("0", 1, "n2", "missing")])
+    assert "prolog" in status["ranks"][1]["reason"] and lab.output(job) == loss
+    assert len(check_archive(lab, status)) == 1
+
+
+def test_a_comment_changed_mid_run_loses_nothing_and_one_added_then_is_named(lab, loss):
     change = "scontrol update job=$SLURM_JOB_ID Comment="
     removed, added = lab.submit(f"{change}other; {LOOP}", ON_N1), lab.submit(f"{change}profile:torch; srun true", "")
     assert is_whole(lab, removed, loss)
@@ -251,6 +264,18 @@ def test_a_full_spool_or_scratch_leaves_the_job_alone_and_says_so(lab, loss):
     finally:
         lab.stop_agent("n1")
         lab.sh(f"umount -l {SPOOL} {SCRATCH}", "n1")
+
+
+def test_a_user_s_backlog_is_bounded_and_blocks_nobody_else(lab, loss):
+    lab.configure("limits: {spool_gb: 0.001}")
+    lab.stop_agent("n1")
+    waiting = lab.submit("cd $PROFAGENT_SPOOL/processes; mkdir p; head -c 2M /dev/zero >p/w.json", ON_N1)
+    lab.wait(waiting)
+    own, others = lab.submit(LOOP, ON_N1), lab.submit(LOOP, ON_N1, "bob")
+    assert lab.wait(own) == lab.wait(others) == ("COMPLETED", "0:0") and lab.output(own) == loss
+    lab.start_agent("n1")
+    assert "too many of your traces wait" in lab.archived(own)["ranks"][0]["reason"]
+    assert (lab.ask(f"report {own}")["budget"]["step_count"], lab.archived(others, "bob")["state"]) == (10, "complete")
 
 
 @pytest.mark.parametrize("fault", ["site file", "missing interpreter", "hanging interpreter", "hanging task hook"])

@@ -72,8 +72,9 @@ def test_a_graph_capture_in_mid_window_closes_it_and_replays_count_as_steps():
     assert status["ranks"][0]["steps"] == 126 and status["ranks"][0]["state"] in ("captured", "partial")
 
 
-def test_nvml_sees_the_gpu_work(monkeypatch):
-    monkeypatch.setenv("SLURM_JOB_GPUS", "0")
+@pytest.mark.parametrize("allocated", ["0", ""])
+def test_nvml_sees_the_gpu_work(monkeypatch, allocated):
+    monkeypatch.setenv("SLURM_JOB_GPUS", allocated)
     _, status = run("end = time.time() + 5\nwhile time.time() < end: step()", "armed")
     samples = json.loads(next(Path(status["path"]).glob("samples/*")).read_text())
     assert samples["gpus"][0].startswith("GPU-") and any(point[5][0][0] for point in samples["points"])

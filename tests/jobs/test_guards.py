@@ -5,7 +5,7 @@ import textwrap
 
 import pytest
 
-from support import read_trace
+from support import ask, read_trace
 
 OWN = "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]"
 
@@ -20,8 +20,9 @@ OWN = "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]"
     ],
 )
 def test_an_end_in_mid_window_keeps_the_steps_so_far(profiled, script, ending, code):
-    outcome = profiled(script(f"train(6)\n{ending}"))
+    outcome = profiled(script(f"train(6)\ntime.sleep(0.1)\n{ending}"))
     assert (outcome.done.returncode, outcome.ranks, outcome.steps) == (code, [(0, "partial")], [[5, 6, 7]])
+    assert ask("report", "last")["ranks"][0]["steps"] == 2
 
 
 def test_a_killed_rank_says_where_it_was(profiled, script):

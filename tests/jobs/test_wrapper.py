@@ -157,6 +157,21 @@ def test_nvprof_without_a_driver_and_on_a_new_gpu_says_why(profiled, tools, tmp_
     assert "compute capability 9.0" in rank["reason"] and rank["fix"] == "use profile:nsys"
 
 
+def test_without_an_allocation_the_gpus_that_ranks_report_are_sampled(profiled, script, tmp_path):
+    body = """
+        import json, os, pathlib, time
+        folder = pathlib.Path(os.environ["PROFAGENT_SPOOL"], "processes/p")
+        folder.mkdir()
+        state = {"pid": 1, "task": "0.0", "started": 1, "updated": 1, "facts": {"device_uuid": "2"}}
+        (folder / "state.json").write_text(json.dumps(state))
+        time.sleep(4)
+        """
+    environment = os.environ | {"LD_LIBRARY_PATH": build_nvml(tmp_path / "nvml")}
+    outcome = profiled(script(body, prelude=""), compare=False, env=environment)
+    samples = json.loads(next(Path(outcome.status["path"]).glob("samples/*")).read_text())
+    assert (samples["gpus"], samples["points"][-1][-1]) == (["GPU-2"], [[None, 30_000_000_000, None, ""]])
+
+
 def test_dlprof_ranks_share_nothing_and_the_probe_makes_its_calls(tools, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(STAND_INS / "modules"))
     job = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "0", "SLURM_NTASKS": "2"}

@@ -20,8 +20,9 @@ else:
     events = b'{"ph": "X", "cat": "none", "name": "' + b"a" * 5000 + b'"},'
     (folder / "bomb.json").write_bytes(gzip.compress(b'{"traceEvents": [') + gzip.compress(events * 4000) * 200)
     (folder / "deep.json").write_text('{"traceEvents": [{"ph": "X", "args": {"a": ' + "[" * 10**6)
-    for number in range(50_000):
-        (spool / f"seen/{number}").touch()
+    seen = os.open(spool / "seen", os.O_DIRECTORY)
+    for number in range(1_000_000):
+        os.mknod(str(number), dir_fd=seen)
     os.chdir(os.environ["JOBSCRATCH"])
     for _ in range(3000):
         os.mkdir("deep")

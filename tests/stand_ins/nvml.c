@@ -16,6 +16,12 @@ int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device)
 	return index < GPUS ? SUCCESS : INVALID_ARGUMENT;
 }
 
+int nvmlDeviceGetHandleByUUID(const char *uuid, void **device)
+{
+	unsigned index;
+	return sscanf(uuid, "GPU-%u", &index) == 1 ? nvmlDeviceGetHandleByIndex_v2(index, device) : INVALID_ARGUMENT;
+}
+
 int nvmlDeviceGetUUID(void *device, char *uuid, unsigned size)
 {
 	snprintf(uuid, size, "GPU-%d", INDEX(device));

@@ -114,6 +114,7 @@ class Facts(Struct, omit_defaults=True):
     backend: str = ""
     accelerator: str = ""
     device: str = ""
+    device_uuid: str = ""
     compute_major: int = 0
     device_bytes: int = 0
     peak_device_bytes: int = 0

@@ -111,6 +111,7 @@ class Run:
         if "+" in self.job:  # A heterogeneous job's other ranks are in its other components' runs.
             absent = []
         lost = [node for node, state in self.nodes.items() if state == "lost"]
+        unused = [node for node, state in self.nodes.items() if state == "unused"]
         refusals = [f"{each.node}: {each.rejected}" for each in self.manifests if each.rejected]
         for rank in absent:
             entry = best[rank] = RankEntry(step, rank, None, "pending" if self.is_open else "missing", world=world)
@@ -118,6 +119,10 @@ class Run:
                 entry.host = lost[0] if len(lost) == 1 else None
                 entry.state, entry.fix = "missing", _ASK_ADMIN
                 entry.reason = f"node lost: nothing arrived from {', '.join(lost[:8])}"
+            elif not self.is_open and unused and not refusals:
+                entry.host = unused[0] if len(unused) == 1 else None
+                entry.reason = f"no prolog ran on {', '.join(unused[:8])}, so no probe did"
+                entry.fix = "if the rank ran there, submit the job again: Slurm can skip a prolog on a quick requeue"
             elif not self.is_open:
                 entry.reason = refusals[0] if refusals else "no process with this rank loaded the probe"
                 entry.fix = "see the job's output: the rank may have failed to start, or lost its environment"

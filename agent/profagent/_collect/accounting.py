@@ -13,6 +13,7 @@ State = Literal["pending", "captured", "partial", "skipped", "missing"]
 Account = tuple[State, str | None, str | None]
 
 _ASK_ADMIN = "ask your admin to run `profagent doctor` on the node"
+NO_ROOM = "the node's spool had no room: its disk is full, or too many of your traces wait there", _ASK_ADMIN
 _KEEP_PYTHONPATH = "append to PYTHONPATH instead of setting it, or run `profagent enable VENV` once"
 _NO_PROBE = {
     "pythonpath": (
@@ -222,11 +223,7 @@ class Accountant:
         if process.stood_down in _STOOD_DOWN:
             return "missing", *_STOOD_DOWN[process.stood_down]
         if process.no_room:
-            return (
-                "missing",
-                "the node's spool had no room for a trace",
-                _ASK_ADMIN,
-            )
+            return "missing", *NO_ROOM
         if self.request.armed and process.steps:
             return (
                 "skipped",

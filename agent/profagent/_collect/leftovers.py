@@ -9,6 +9,8 @@ from pathlib import Path
 import psutil
 
 TOOL_MARK = "PROFAGENT_TOOL_OF"
+_UNLOCK = "-xdev -type d ! -perm -u=rwx -execdir chmod u+rwx {} ;"
+_REMOVE = "-mindepth 1 -maxdepth 1 -exec rm -rf --one-file-system {} +"
 
 
 def end_tool_processes(wrap: str) -> None:
@@ -23,35 +25,8 @@ def empty(folder: Path, while_waiting: Callable[[], None] = lambda: None) -> Non
     """find and rm cope with any depth, and never follow a link or cross into a mount."""
     if not folder.is_dir():
         return
-    unlock = [
-        "find",
-        str(folder),
-        "-xdev",
-        "-type",
-        "d",
-        "!",
-        "-perm",
-        "-u=rwx",
-        "-execdir",
-        "chmod",
-        "u+rwx",
-        "{}",
-        ";",
-    ]
-    remove = [
-        "find",
-        str(folder),
-        "-mindepth",
-        "1",
-        "-maxdepth",
-        "1",
-        "-exec",
-        "rm",
-        "-rf",
-        "--one-file-system",
-        "{}",
-        "+",
-    ]
+    unlock = ["find", str(folder), *_UNLOCK.split()]
+    remove = ["find", str(folder), *_REMOVE.split()]
     for command in (remove, unlock, remove):
         with subprocess.Popen(command, cwd="/", stderr=subprocess.DEVNULL, env={"PATH": os.defpath}) as process:
             while True:

@@ -4,6 +4,7 @@ from typing import Any
 
 from .. import _tools
 from .._config import GB, Limits
+from .._layout import Spool
 from .._request import Request
 
 STEPS = 5
@@ -40,15 +41,19 @@ def windows(request: Request, limits: Limits) -> list[dict[str, Any]]:
     return [window(request, limits, first, "planned") for first in firsts]
 
 
-def for_probe(request: Request, limits: Limits) -> dict[str, Any]:
+def room(spool: Spool, limits: Limits) -> dict[str, Any]:
+    """The arguments of the probe's `has_room`."""
+    return {"unshipped": spool.unshipped, "most": limits.spool_gb * GB, "least_free": limits.min_free_gb * GB}
+
+
+def for_probe(spool: Spool, request: Request, limits: Limits) -> dict[str, Any]:
     timed = window(request, limits, 0, "timed") | {"asked": request.seconds is not None}
     return {
         "recorder": _tools.named(request.tool).recorder,
         "windows": windows(request, limits),
         "timed": None if request.armed else timed,
         "most_windows": limits.windows,
-        "spool_bytes": limits.spool_gb * GB,
-        "min_free_bytes": limits.min_free_gb * GB,
+        "room": room(spool, limits),
     }
 
 

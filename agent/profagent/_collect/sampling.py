@@ -23,26 +23,32 @@ _THROTTLING = {0x20: "thermal", 0x40: "thermal", 0x80: "power", 0x08: "hardware"
 class Gpus:
     """No driver, MIG and unsupported calls are ordinary; each just leaves a gap."""
 
-    def __init__(self, listed: str) -> None:
+    def __init__(self) -> None:
         import pynvml
 
         self.nvml = pynvml
+        self.asked: set[str] = set()
         self.handles: list[Any] = []
-        if self._ask(lambda: pynvml.nvmlInit() or True):
-            # Slurm's indices are NVML's, but CUDA's need not be, so anything else must be a UUID.
-            for name in listed.split(","):
-                find = pynvml.nvmlDeviceGetHandleByIndex if name.isdecimal() else pynvml.nvmlDeviceGetHandleByUUID
+        self.names: list[str] = []
+        self._ask(pynvml.nvmlInit)
+
+    def follow(self, wanted: list[str]) -> list[str]:
+        """Gives the UUIDs of all so far. Slurm's indices are NVML's, but CUDA's need not be, so others give a UUID."""
+        nvml = self.nvml
+        for name in wanted:
+            if name not in self.asked:
+                self.asked.add(name)
+                find = nvml.nvmlDeviceGetHandleByIndex if name.isdecimal() else nvml.nvmlDeviceGetHandleByUUID
                 if handle := self._ask(find, int(name) if name.isdecimal() else name):
                     self.handles.append(handle)
+                    self.names.append(str(self._ask(nvml.nvmlDeviceGetUUID, handle) or "GPU"))
+        return self.names
 
     def _ask(self, call: Callable[..., T], *args: Any) -> T | None:
         try:
             return call(*args)
         except self.nvml.NVMLError:
             return None
-
-    def names(self) -> list[str]:
-        return [str(self._ask(self.nvml.nvmlDeviceGetUUID, each) or "GPU") for each in self.handles]
 
     def read(self) -> list[GpuSample]:
         nvml, samples = self.nvml, []
@@ -78,13 +84,13 @@ class Sampler:
                     live[task.name] = pid
         return live
 
-    def sample(self, gpus: str) -> None:
+    def sample(self, allocated: str) -> None:
         now = time.time()
         if now - self.last < self.interval or not (roots := self.live_tasks()):
             return
-        if self.gpus is None and gpus:
-            self.gpus = Gpus(gpus)
-            self.samples.gpus = self.gpus.names()
+        if wanted := allocated.split(",") if allocated else self._gpus_in_use():
+            self.gpus = self.gpus or Gpus()
+            self.samples.gpus = self.gpus.follow(wanted)
         counters, memory = {}, 0
         for task, process in self._family(roots):
             with suppress(psutil.Error), process.oneshot():
@@ -112,6 +118,10 @@ class Sampler:
         if len(self.samples.points) > MAX_POINTS:
             self.interval *= 2
             del self.samples.points[1::2]
+
+    def _gpus_in_use(self) -> list[str]:
+        """Without an allocation, as on a workstation, the job's GPUs are those that its ranks report."""
+        return [f"GPU-{each.facts.device_uuid}" for each in self.contents.processes.values() if each.facts.device_uuid]
 
     @staticmethod
     def _family(roots: dict[str, int]) -> list[tuple[str, psutil.Process]]:

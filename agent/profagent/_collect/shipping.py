@@ -75,7 +75,7 @@ def _original_name(parcel: Parcel) -> str:
 
 
 def has_work(path: Path) -> bool:
-    return reduce.has_work(kineto.read(path))
+    return reduce.has_work(kineto.read(EventStream(path)))
 
 
 def ship_trace(parcel: Parcel) -> Receipt:
@@ -83,7 +83,8 @@ def ship_trace(parcel: Parcel) -> Receipt:
         raise Unreadable("it is a symbolic link")
     open_regular(parcel.source, own=True).close()
     stream = EventStream(parcel.source)
-    trace = kineto.read_stream(stream)
+    trace = kineto.read(stream)
+    trace.whole_steps = parcel.whole_steps or None
     with open_regular(parcel.source) as file:
         digest = writer.checksum(file) if parcel.kind in ("script", "watched") else ""
     # Several nodes can see one watched folder, and the probe may have copied the same file already.

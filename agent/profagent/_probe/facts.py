@@ -81,6 +81,7 @@ def _of_device(torch: Any, device: Any) -> dict[str, Any]:
     properties = device.get_device_properties(index)
     return {
         "device": properties.name,
+        "device_uuid": str(getattr(properties, "uuid", "")),
         "runtime": str(getattr(torch.version, "hip", None) or torch.version.cuda or ""),
         "device_bytes": properties.total_memory,
         "peak_device_bytes": device.max_memory_allocated(index),

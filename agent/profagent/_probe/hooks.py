@@ -13,6 +13,7 @@ import time
 from typing import Any, Callable
 
 from . import STARTED, facts, steps
+from .record import has_room
 from .session import Session
 from .shield import Shield
 from .watcher import Watcher
@@ -84,9 +85,7 @@ class Probe:
             return
         record = session.record
         number = 1 + sum(window["kind"] == "script" for window in record.state["windows"])
-        if number > self.plan["most_windows"] or not record.has_room(
-            self.plan["spool_bytes"], self.plan["min_free_bytes"]
-        ):
+        if number > self.plan["most_windows"] or not has_room(record.folder, **self.plan["room"]):
             record.state["uncopied"] = record.state.get("uncopied", 0) + 1
         elif os.path.isfile(path):
             name = f"script{number}"

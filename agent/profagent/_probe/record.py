@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import glob
 import json
 import os
 import shutil
@@ -12,6 +13,16 @@ from typing import Any
 
 FORMAT = 1
 RESERVE_BYTES = 1 << 17
+
+
+def has_room(folder: str, unshipped: list[str], most: float, least_free: float) -> bool:
+    waiting = 0
+    for path in (path for pattern in unshipped for path in glob.glob(pattern)):
+        try:
+            waiting += os.lstat(path).st_size
+        except FileNotFoundError:
+            pass  # Shipped just now.
+    return waiting < most and shutil.disk_usage(folder).free >= least_free
 
 
 class Record:
@@ -52,15 +63,6 @@ class Record:
         with open(self.folder + "/.draft", "wb") as file:
             file.write(data)
         os.replace(self.folder + "/.draft", f"{self.folder}/{name}")
-
-    def has_room(self, most_bytes: float, least_free: float) -> bool:
-        waiting = 0
-        for entry in os.scandir(self.folder):
-            try:
-                waiting += entry.stat().st_size
-            except FileNotFoundError:
-                pass  # Shipped just now.
-        return waiting < most_bytes and shutil.disk_usage(self.folder).free >= least_free
 
     def remove(self) -> None:
         with self.lock:

@@ -11,7 +11,7 @@ from typing import Any, Callable
 
 from . import facts
 from .interrupts import MainThreadCall, SignalWatch, WorkerThreadWatch, on_main_thread, skip_exit_handlers
-from .record import Record
+from .record import Record, has_room
 from .recorders import RECORDERS, Recorder, Unavailable
 from .shield import Shield
 
@@ -62,7 +62,7 @@ class Windows:
             return
         if ranks is not None and not any(low <= state["rank"] <= high for low, high in ranks):
             return
-        if not self.record.has_room(self.plan["spool_bytes"], self.plan["min_free_bytes"]):
+        if not has_room(self.record.folder, **self.plan["room"]):
             state["no_room"] = True
             return
         window = {key: wanted[key] for key in ("name", "first", "steps", "kind")}

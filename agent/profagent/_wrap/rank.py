@@ -72,7 +72,7 @@ def _own_folder(request: Request, site: Site, environment: dict[str, str]) -> Pa
     """With a plan of its own, since `run` may ask for something else than the job's comment did."""
     spool = Spool(Path(environment["PROFAGENT_SPOOL"]))
     folder = Path(tempfile.mkdtemp(prefix="w", dir=spool.wraps))
-    write_json(folder / "plan.json", plan.for_probe(request, site.limits))
+    write_json(folder / "plan.json", plan.for_probe(spool, request, site.limits))
     environment["PROFAGENT_PLAN"] = str(folder / "plan.json")
     environment["PROFAGENT_WRAP"] = folder.name if _tools.named(request.tool).command else ""
     return folder

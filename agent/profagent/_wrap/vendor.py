@@ -8,9 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import _tools
-from .._collect import leftovers, spool
+from .._collect import accounting, leftovers, plan, spool
 from .._config import Site
 from .._files import write_json
+from .._layout import Spool
+from .._probe.record import has_room
 from .._request import Request, within
 from .._tools.base import Launch, Refused, runs_python
 from .supervise import NeverStarted, Supervisor
@@ -56,6 +58,9 @@ class Wrapped:
                 f"{settings.path or tool.program} was not found; load its module in the job, "
                 f"or ask your admin to set tools.{request.tool}.path"
             )
+        room = plan.room(Spool(Path(environment["PROFAGENT_SPOOL"])), self.site.limits)
+        if not has_room(str(self.folder), **room):
+            raise Refused("; ".join(accounting.NO_ROOM))
         output = self.folder / "output"
         output.mkdir()
         only_seconds = request.seconds is not None and request.skip is None and request.steps is None
