@@ -28,9 +28,11 @@ def systemctl(lab):
     try:
         manager = lab.spawn(
             f"""{MANAGER} mkdir -p /run/systemd/system $HOME/.config/systemd/user; echo 0 >{group}/cgroup.procs
-            cp {HOME}/prefix/lib/systemd/system/* $HOME/.config/systemd/user
+            ln -s $HOME/systemd/inaccessible /run/systemd; cp {HOME}/prefix/lib/systemd/system/* $HOME/.config/systemd/user
             exec unshare -C -m --propagation unchanged sh -c '
-                mount -t cgroup2 lab /sys/fs/cgroup && exec /usr/lib/systemd/systemd --user --unit=basic.target'""",
+                mount --make-rprivate /sys && umount -l /sys/fs/cgroup
+                mount -t cgroup2 lab /sys/fs/cgroup &&
+                exec /usr/lib/systemd/systemd --user --unit=basic.target --log-target=null'""",
             "n1",
         )
         until(lab.path("/run/manager/systemd/private", "n1").exists, 30, "systemd")
