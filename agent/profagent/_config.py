@@ -167,8 +167,8 @@ def _check_values(site: Site) -> None:
             raise BadSiteFile(f"'{key}' must be the absolute path of a folder, not {folder!a}")
         setattr(site, key, os.path.normpath(folder))
     for key in ("spool", "scratch"):
-        if re.search(r"[:,{}$]", getattr(site, key)):
-            raise BadSiteFile(f"'{key}' goes into PYTHONPATH and bind lists, so it cannot hold any of : , {{ }} $")
+        if re.search(r"[\s\\:,{}$]", getattr(site, key)):
+            raise BadSiteFile(f"'{key}' goes into PYTHONPATH and mounts, so it cannot hold a space or : , {{ }} $ \\")
     if Path(site.spool).is_relative_to(site.scratch) or Path(site.scratch).is_relative_to(site.spool):
         raise BadSiteFile("'spool' and 'scratch' must not lie inside each other")
     _check_fields("archive", site.archive, ["user"])

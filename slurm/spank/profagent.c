@@ -1,7 +1,7 @@
 /*
  * profagent's SPANK plugin. It adds --profagent=SPEC, and before each task of a profiled job it runs the task hook
  * and applies what that prints. Beyond a TaskProlog, it can write to the job's stderr and wrap a rank.
- * Every callback succeeds, and none does anything as root but register the option.
+ * Every callback succeeds, and none does anything as root but register the option and look for a container.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -27,6 +27,7 @@ SPANK_PLUGIN(profagent, 1)
 #define MAX_OUTPUT (1 << 20)
 #define BATCH_STEP 0xfffffffb
 #define FIRST_SPECIAL_STEP 0xfffffff0
+#define CONTAINER_MARK "SLURM_PYXIS_CONTAINER_SEEN" /* Only names like this survive `srun --export=NONE`. */
 
 /* `profagent doctor` finds this text in the file, and compares it with the running Slurm. */
 #define TEXT(value) #value
@@ -34,6 +35,7 @@ SPANK_PLUGIN(profagent, 1)
 const char profagent_built_for[] = "profagent-built-for-slurm:" EXPANDED(SLURM_VERSION_NUMBER);
 
 static char *spec;
+static int in_container;
 
 static int remember_spec(int value, const char *argument, int remote)
 {
@@ -48,10 +50,26 @@ static struct spank_option option = {
 	"profagent", "SPEC", "Profile this job, as in --profagent=torch,steps=10", 1, 0, remember_spec,
 };
 
+/* Slurm's --container, a variable of pyxis, or an option of it: those are here until slurm_spank_init is over. */
+static int names_container(char **environment)
+{
+	for (; *environment; environment++) {
+		const char *end = strchr(*environment, '='), *found = strcasestr(*environment, "pyxis_container_");
+		if ((found && found < end) || strstr(*environment, "SLURM_CONTAINER=") == *environment)
+			return 1;
+	}
+	return 0;
+}
+
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
 	(void)argc;
 	(void)argv;
+	char **environment;
+	if (spank_remote(spank) && spank_get_item(spank, S_JOB_ENV, &environment) == ESPANK_SUCCESS) {
+		in_container = names_container(environment);
+		spank_unsetenv(spank, CONTAINER_MARK);
+	}
 	spank_option_register(spank, &option);
 	return 0;
 }
@@ -62,6 +80,8 @@ int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
 	(void)argv;
 	if (spec && !spank_remote(spank))
 		spank_job_control_setenv(spank, "PROFAGENT", spec, 1); /* The prolog gets it as SPANK_PROFAGENT. */
+	if (spank_context() == S_CTX_LOCAL && names_container(environ))
+		setenv(CONTAINER_MARK, "1", 1);
 	return 0;
 }
 
@@ -71,16 +91,6 @@ static const char *find(char **environment, const char *prefix)
 		if (strncmp(*environment, prefix, length) == 0)
 			return *environment + length;
 	return NULL;
-}
-
-static int uses_pyxis(char **environment)
-{
-	for (; *environment; environment++) {
-		const char *found = strstr(*environment, "SPANK_OPTION_pyxis_container_");
-		if (found && found < strchr(*environment, '='))
-			return 1;
-	}
-	return 0;
 }
 
 /* Gives all that the hook printed, or NULL where it failed or ran out of time: half its changes could do harm. */
@@ -188,7 +198,7 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 	else
 		strcpy(step_text, step == BATCH_STEP ? "batch" : "interactive");
 
-	char *const arguments[] = { TASK_HOOK, job_text, step_text, task_text, uses_pyxis(environment) ? "pyxis" : "", NULL };
+	char *const arguments[] = { TASK_HOOK, job_text, step_text, task_text, in_container ? "container" : "", NULL };
 	char *output = run_hook(arguments, environment), *position;
 	for (char *line = output ? strtok_r(output, "\n", &position) : NULL; line; line = strtok_r(NULL, "\n", &position))
 		apply(spank, line);

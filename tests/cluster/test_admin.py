@@ -111,6 +111,17 @@ def test_doctor_passes_a_sound_node_and_names_each_fault(lab):
         lab.install_hooks()
 
 
+def test_doctor_wants_our_plugin_before_pyxis(lab):
+    stack, pyxis = lab.path("/etc/slurm/plugstack.conf"), "optional /usr/lib/slurm/spank_pyxis.so\n"
+    ours = stack.read_text()
+    try:
+        for text, expected in ((ours + pyxis, set()), (pyxis + ours, {"plugin order"})):
+            stack.write_text(text)
+            assert set(faults(lab)) == expected
+    finally:
+        stack.write_text(ours)
+
+
 def test_a_site_keeps_its_own_hooks_and_taskprolog_serves_without_the_plugin(lab, reconfigure):
     for hook, text in (
         ("prolog", "echo p >>/tmp/site"),
@@ -133,6 +144,7 @@ def test_a_site_keeps_its_own_hooks_and_taskprolog_serves_without_the_plugin(lab
             "echo ${PROFAGENT_SPEC-unprofiled} $SITE", f"{ON_N1} --export=ALL,JOBSCRATCH={ARCHIVE}/scratch"
         )
         assert (lab.wait(job), lab.output(job)) == (("COMPLETED", "0:0"), "unprofiled yes\n")
+    until(lambda: not lab.leftovers() and not faults(lab))
     lab.sh("echo 'optional /usr/lib/slurm/spank_pyxis.so' >/etc/slurm/plugstack.conf")
     assert set(faults(lab)) == {"pyxis"}
 

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from cluster.lab import HOME
+from cluster.lab import HOME, SCRATCH
 from cluster.test_faults import processes
 from cluster.test_story import LOOP, check_archive, states
 from support import TOOLS, build_nvml, need, nsys, until
@@ -66,6 +66,14 @@ def test_the_agent_samples_a_job_s_processes_and_gpus(lab):
     assert findings["unused_gpus"]["title"] == "1 of the job's 3 GPUs did no work"
     assert (findings["throttling"]["cause"], findings["throttling"]["hosts"]) == ("thermal", ["n1"])
     assert lab.path(status["path"] + "/samples/n1.json").exists()
+
+
+def test_a_step_that_names_a_pyxis_container_gets_mounts_and_neither_our_wrapper_nor_our_tmpdir(with_nsys):
+    lab = with_nsys
+    show = "/bin/sh -c 'echo ${PROFAGENT_TOOL-bare} $TMPDIR ${PROFAGENT_MOUNT_SCRATCH%% *}'"
+    job = lab.submit(f"PYXIS_CONTAINER_IMAGE=any srun --export=NONE {show}", "--comment=profile:nsys")
+    assert "container" in lab.finish(job)["ranks"][0]["reason"]
+    assert lab.output(job) == f"bare /tmp {SCRATCH}/{job}.0\n"
 
 
 @pytest.fixture

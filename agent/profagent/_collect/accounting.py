@@ -23,7 +23,11 @@ _NO_PROBE = {
     "container": (
         "Python ran in a container that cannot see the spool or lost the job's environment",
         "with Apptainer, keep APPTAINER_BIND and drop --cleanenv and --containall; with pyxis, ask your admin for "
-        "profagent's enroot mounts and add --container-env=PYTHONPATH",
+        "profagent's enroot mounts",
+    ),
+    "image": (
+        "PYTHONPATH was overwritten in the container, so the probe never loaded",
+        "inside the container, set PYTHONPATH=$PROFAGENT_SPOOL/probe:$PYTHONPATH before Python starts",
     ),
     "no-torch": ("Python ran, but never imported torch", "for other programs, use profile:nsys,seconds=30"),
     "unknown": (

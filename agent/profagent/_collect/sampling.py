@@ -149,9 +149,6 @@ class Sampler:
             "PROFAGENT_SPOOL" in environment and os.path.exists(f"/proc/{process.pid}/root{spool.plan}")
         ):
             return "container"
-        isolated = bool({"-I", "-E"} & set(command[1:3]))
-        return (
-            "pythonpath"
-            if environment and (isolated or str(spool.probe) not in environment.get("PYTHONPATH", ""))
-            else None
-        )
+        if environment and str(spool.probe) not in environment.get("PYTHONPATH", ""):
+            return "image" if elsewhere else "pythonpath"
+        return "pythonpath" if {"-I", "-E"} & set(command[1:3]) else None

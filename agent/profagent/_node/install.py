@@ -101,11 +101,8 @@ class Installation:
             lines.notes.append(
                 f"No SPANK plugin ({why}). TaskProlog stands in: it has no --profagent=, and it breaks pyxis."
             )
-        with suppress(BadSiteFile, FileNotFoundError):
-            site = _config.parse(self.staged(site_file).read_bytes())
-            mounts = [_layout.RUNTIME, self.folder, site.spool, site.scratch]
-            text = "".join(f"{path} {path} none x-create=dir,rbind,nosuid,nodev,nofail,silent\n" for path in mounts)
-            lines.files.append(self._write(self.folder / "enroot.fstab", text.encode(), 0o644))
+        mounts = (_layout.SHIPPED / "slurm/enroot.fstab").read_bytes()
+        lines.files.append(self._write(self.folder / "enroot.fstab", mounts, 0o644))
         if self.root == Path("/"):
             lines.notes += self._check()
         return lines

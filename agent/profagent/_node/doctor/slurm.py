@@ -35,7 +35,11 @@ def checks() -> Iterator[Check]:
     else:
         fix = "add the line that `profagent install` prints"
         yield fault("plugin", "neither the plugin nor our TaskProlog is set", fix)
-    if fallback and any("pyxis" in path for _, path in plugins):
+    pyxis = next((plugin for plugin in plugins if "pyxis" in plugin[1]), None)
+    if ours and pyxis and plugins.index(pyxis) < plugins.index(ours):
+        why = "pyxis comes before our plugin, which then starts inside the container and profiles nothing"
+        yield fault("plugin order", why, "in plugstack.conf, move our line above pyxis's")
+    if fallback and pyxis:
         why = "TaskProlog runs inside pyxis containers, where ours is missing and fails each task"
         yield fault("pyxis", why, "use the plugin, and drop our TaskProlog")
     elif fallback and ours:
