@@ -66,7 +66,7 @@ def idle(folder):
 # Each run leaves a real trace as the probe would, without the seconds that importing torch takes.
 LEAVE_TRACE = f"""mkdir -p $PROFAGENT_SPOOL/processes/p; cd $PROFAGENT_SPOOL/processes/p; cp {HOME}/tests/fixtures/small.trace.json w.json
 echo '{{"pid": 1, "task": "batch.0", "started": 1, "updated": 1, "windows": [{{"name": "w", "kind": "planned", "opened": 1, "closed": "steps"}}]}}' >state.json"""
-# The installed hooks, called as slurmd calls them. The agent is stopped for the first half, which so arrives at once.
+# The installed hooks, called as slurmd calls them.
 FEED = f"""export SLURM_JOB_UID=61002 SLURM_JOB_GID=100 SLURM_JOB_USER=bob SLURM_JOB_COMMENT=profile:torch SLURMD_NODENAME=n1
 for job in $(seq $1 $2); do
     export SLURM_JOB_ID=$job
@@ -95,15 +95,25 @@ def load(folder):
         lab.submit(LEAVE_TRACE, "--array=1-200%16 --comment=profile:torch")
         figures, whole = settle("ada", 200, 200, began)
         show("a 200-task array", figures, "nothing lost", whole)
-        before, began = footprint(agent), time.monotonic()
-        for first, prepare in ((100_000, agent.suspend), (101_000, agent.resume)):
-            prepare()
-            feeders = [lab.spawn(f"set {at} {at + 499}; {FEED}", "n1") for at in (first, first + 500)]
+
+        def feed(first, runs):
+            halves = (first, first + runs // 2)
+            feeders = [lab.spawn(f"set {at} {at + runs // 2 - 1}; {FEED}", "n1") for at in halves]
             assert [feeder.wait() for feeder in feeders] == [0, 0]
+
+        before, began = footprint(agent), time.monotonic()
+        feed(100_000, 2000)
         figures, whole = settle("bob", 2000, 2000, began)
         after = footprint(agent)
         steady = after[0] <= before[0] + 0.5 and after[1:] == before[1:] and not list(lab.path(SPOOL, "n1").iterdir())
         show("2,000 more runs on one agent", figures, "nothing lost, no growth", whole and steady)
+
+        began = time.monotonic()
+        agent.suspend()
+        feed(200_000, 1000)
+        agent.resume()
+        figures, whole = settle("bob", 3000, 3000, began)
+        show("1,000 more in one instant", figures, "nothing lost", whole)
 
 
 BENCHMARKS = latency, idle, load
