@@ -199,8 +199,9 @@ class Lab:
             self.stop_daemon(name)
         self.path("/etc/slurm/slurm.conf").write_text(SLURM_CONF + "\n".join(slurm_conf) + "\n")
         self.path("/etc/slurm/plugstack.conf").write_text("\n".join(plugstack_conf) + "\n")
-        if not self.sh("slurmd -V").stdout.split()[1].startswith("22."):
-            self.path("/etc/slurm/cgroup.conf").write_text("CgroupPlugin=disabled\n")
+        # The v2 plugin wants a scope from systemd. 22.05 cannot disable it, but its v1 plugin stays idle.
+        cgroups = "cgroup/v1" if " 22." in self.sh("slurmd -V").stdout else "disabled"
+        self.path("/etc/slurm/cgroup.conf").write_text(f"CgroupPlugin={cgroups}\n")
         if not self.path(f"{HOME}/munge/key").exists():
             self.sh(f"cd {HOME}/munge; head -c 128 /dev/urandom >key; chmod 600 key")
             files = " ".join(f"--{name}-file={HOME}/munge/{name}" for name in ("key", "pid", "seed"))
@@ -211,11 +212,12 @@ class Lab:
         self.daemons["login"] = self.spawn("exec slurmctld -D -i")
         until(lambda: "UP" in self.sh("scontrol ping", check=False).stdout, 30, "slurmctld")
         for node in NODES:
-            hidden = "mount -t tmpfs lab /etc/slurm; " if configless else ""
-            self.daemons[node] = self.spawn(
-                f"{hidden}exec slurmd -D -N {node} {'--conf-server login' * configless}", node
-            )
+            self.start_slurmd(node, configless)
         until(self.is_idle, 60, "idle nodes")
+
+    def start_slurmd(self, node, configless=False):
+        hidden = "mount -t tmpfs lab /etc/slurm; " if configless else ""
+        self.daemons[node] = self.spawn(f"{hidden}exec slurmd -D -N {node} {'--conf-server login' * configless}", node)
 
     def start(self):
         self.install_wheel()
@@ -252,8 +254,8 @@ class Lab:
     def is_idle(self):
         return self.sh("sinfo -h -N -p main -o %T", check=False).stdout.split() == ["idle"] * len(NODES)
 
-    def submit(self, script, options="--comment=profile:torch", user="ada"):
-        submit = f"sbatch --parsable -o %j.out -e %j.err {options}"
+    def submit(self, script, options="--comment=profile:torch", user="ada", variables=""):
+        submit = f"{variables} sbatch --parsable -o %j.out -e %j.err {options}"
         return self.sh(submit, user=user, stdin=f"#!/bin/bash\n{script}\n").stdout.strip()
 
     def wait(self, job):

@@ -140,9 +140,7 @@ def test_a_site_keeps_its_own_hooks_and_taskprolog_serves_without_the_plugin(lab
     assert lab.sh("cat /tmp/site", "n2").stdout == "p\ne\n"
     assert faults(lab) == {}
     with broken_archive(lab, "hang"):
-        job = lab.submit(
-            "echo ${PROFAGENT_SPEC-unprofiled} $SITE", f"{ON_N1} --export=ALL,JOBSCRATCH={ARCHIVE}/scratch"
-        )
+        job = lab.submit("echo ${PROFAGENT_SPEC-unprofiled} $SITE", ON_N1, variables=f"JOBSCRATCH={ARCHIVE}/scratch")
         assert (lab.wait(job), lab.output(job)) == (("COMPLETED", "0:0"), "unprofiled yes\n")
     until(lambda: not lab.leftovers() and not faults(lab))
     lab.sh("echo 'optional /usr/lib/slurm/spank_pyxis.so' >/etc/slurm/plugstack.conf")

@@ -1,7 +1,7 @@
-"""The agent's unit, with all of its hardening, under a real systemd on one node."""
+"""The agent's unit, with all of its hardening, under a real systemd as one node's process 1."""
 
 import os
-import shutil
+import shlex
 from pathlib import Path
 
 import psutil
@@ -12,40 +12,46 @@ from cluster.test_faults import ON_N1
 from cluster.test_story import LOOP, check_archive
 from support import need, until
 
-MANAGER = "export XDG_RUNTIME_DIR=/run/manager HOME=/run/manager;"
+UNITS = "/run/units"
+# As in a container: it can change none of the kernel's settings, has a /dev of its own, and knows only our units.
+BOOT = f"""set -e
+    mount --make-rprivate /sys; mount --make-rprivate /dev
+    umount -l /sys/fs/cgroup; mount -t cgroup2 lab /sys/fs/cgroup; mount -o remount,bind,ro /sys
+    mount --bind -o ro /proc/sys /proc/sys
+    mkdir /run/dev; mount -t tmpfs -o mode=755 lab /run/dev; cp -a /dev/null /dev/zero /dev/urandom /run/dev
+    mount --move /run/dev /dev; rm -f /etc/hostname
+    mkdir {UNITS}; cd {UNITS}; cp {HOME}/prefix/lib/systemd/system/* .; echo [Unit] | tee basic.target sysinit.target
+    export container=lab SYSTEMD_UNIT_PATH={UNITS} SYSTEMD_GENERATOR_PATH=/dev/null
+    exec setpriv --bounding-set=-sys_boot,-sys_module,-sys_time /usr/lib/systemd/systemd --unit=basic.target
+"""
 
 
 @pytest.fixture
 def systemctl(lab):
-    """A user manager run by root applies the same sandbox as process 1 does, and boots nothing."""
+    """Moves n1 into a PID namespace whose process 1 is systemd."""
     need(lab.path("/usr/lib/systemd/systemd").exists(), "systemd")
     mounted = [Path(each.mountpoint) for each in psutil.disk_partitions(all=True) if each.fstype == "cgroup2"]
     if not mounted or not os.access(mounted[0], os.W_OK):
         pytest.skip("needs a writable cgroup2 hierarchy")
-    group = mounted[0] / f"profagent-lab-{os.getpid()}"
+    group, holder = mounted[0] / f"profagent-lab-{os.getpid()}", lab.holders["n1"]
     lab.stop_agent("n1")
+    lab.stop_daemon("n1")
     group.mkdir()
     try:
-        manager = lab.spawn(
-            f"""{MANAGER} mkdir -p /run/systemd/system $HOME/.config/systemd/user; echo 0 >{group}/cgroup.procs
-            ln -s $HOME/systemd/inaccessible /run/systemd; cp {HOME}/prefix/lib/systemd/system/* $HOME/.config/systemd/user
-            exec unshare -C -m --propagation unchanged sh -c '
-                mount --make-rprivate /sys && umount -l /sys/fs/cgroup
-                mount -t cgroup2 lab /sys/fs/cgroup &&
-                exec /usr/lib/systemd/systemd --user --unit=basic.target --log-target=null'""",
-            "n1",
-        )
-        until(lab.path("/run/manager/systemd/private", "n1").exists, 30, "systemd")
-        yield lambda words: lab.sh(f"{MANAGER} systemctl --user {words}", "n1").stdout.strip()
-        lab.inner(manager).terminate()
-        manager.wait(60)
+        enter = f"exec unshare -C -m -p -f --mount-proc --propagation slave sh -c {shlex.quote(BOOT)}"
+        booted = lab.spawn(f"echo 0 >{group}/cgroup.procs; {enter}", "n1")
+        until(lab.path("/run/systemd/private", "n1").exists, 30, "systemd")
+        lab.holders["n1"] = lab.inner(lab.inner(booted)).pid
+        lab.start_slurmd("n1")
+        yield lambda words: lab.sh(f"systemctl {words}", "n1").stdout.strip()
     finally:
         (group / "cgroup.kill").write_text("1")
         until(lambda: "populated 0" in (group / "cgroup.events").read_text())
         for folder, _, _ in os.walk(group, topdown=False):
             os.rmdir(folder)
-        shutil.rmtree(lab.path("/run/manager", "n1"))
-        lab.sh("rm -rf /run/systemd; ! grep -q '^lab /sys/fs/cgroup ' /proc/mounts", "n1")
+        lab.holders["n1"] = holder
+        lab.sh(f"rm -rf /run/systemd /run/dev {UNITS}; ! grep -q '^lab /sys/fs/cgroup ' /proc/mounts", "n1")
+        lab.start_slurmd("n1")
 
 
 def test_the_hardened_unit_ships_is_restarted_when_killed_and_prunes(lab, systemctl):
