@@ -116,3 +116,11 @@ def test_a_merged_export_has_all_ranks_on_one_clock(tmp_path):
     }
     assert list(ends) == ["rank 0", "rank 1"] and ends["rank 0"] == pytest.approx(ends["rank 1"], abs=30_000)
     assert all(event.get("ts", 0) >= 0 and isinstance(event["pid"], int) for event in events)
+
+
+def test_a_merged_export_tells_each_rank_s_device_from_its_host(tmp_path):
+    (path,) = ask("export", public("dlrm-8-ranks"), "--to", tmp_path / "out", "--merged")["files"]
+    events = read_trace(path)["traceEvents"]
+    titles = {event["pid"]: event["args"]["name"] for event in events if event["name"] == "process_name"}
+    assert {titles[e["pid"]] for e in events if e.get("cat") == "kernel"} == {f"rank {n} device {n}" for n in range(8)}
+    assert all(" host " in titles[event["pid"]] for event in events if event.get("cat") == "cpu_op")

@@ -27,6 +27,7 @@ _CATEGORIES = {
     Kind.MEMSET: "gpu_memset",
     **dict.fromkeys((Kind.KERNEL, Kind.COLLECTIVE, Kind.GRAPH), "kernel"),
 }
+_DEVICE_CATEGORIES = ("kernel", "gpu_memcpy", "gpu_memset", "gpu_user_annotation", "cuda_sync")
 
 Events = list[dict[str, Any]]
 
@@ -119,13 +120,15 @@ class Merger:
 
     def __init__(self) -> None:
         self.processes, self.threads = Numbering({None: 0}), Numbering({None: 0})
+        self.titled: set[tuple[int, str]] = set()
 
     def moved(self, events: Events, rank: int, shift_us: float) -> Events:
         kept = []
         for event in events:
             key = rank, str(event.get("pid"))
-            if key not in self.processes:
-                title = f"rank {rank} ({key[1]})"
+            if event.get("ph") == "X" and key not in self.titled:
+                self.titled.add(key)
+                title = f"rank {rank} {'device' if event.get('cat') in _DEVICE_CATEGORIES else 'host'} {key[1]}"
                 kept.append({"ph": "M", "name": "process_name", "pid": self.processes[key], "args": {"name": title}})
             if event.get("ph") == "M" and event.get("name") != "thread_name":
                 continue
