@@ -164,6 +164,24 @@ def test_two_optimizers_a_subclass_per_group_steps_and_accumulation_each_count_o
     assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 10)
 
 
+def test_an_optimizer_that_is_handed_its_parameters_part_by_part_counts_once(profiled, script):
+    outcome = profiled(
+        script("""
+        parts = list(model.parameters())
+        sharded = torch.optim.SGD(parts, lr=0.1)
+        for _ in range(10):
+            model(torch.ones(4)).sum().backward()
+            for part in parts:
+                sharded.param_groups[0]["params"] = [part]
+                sharded.step()
+                part.view(-1)
+        torch.utils.swap_tensors(model.weight, torch.nn.Parameter(model.weight.detach() * 2))
+        print(model.weight.sum().item())
+        """)
+    )
+    assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 10)
+
+
 def test_a_job_without_steps_gets_a_timed_window(profiled, script):
     body = """
         import glob, os, torch

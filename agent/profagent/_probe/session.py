@@ -28,7 +28,8 @@ class Session:
         self.windows = Windows(torch, plan, self.record, shield, lambda: self.finish("sigterm"))
         self.signal = 0
         self.leader: Any = lambda: None
-        self.rivals: dict[int, int] = {}
+        self.part = 0
+        self.rivals: dict[tuple[int, int], int] = {}
         self.thread = threading.get_ident()
         self.schedule: list[dict[str, Any]] = []
         self.steps = 0
@@ -52,16 +53,16 @@ class Session:
                 self.add_window(window)
         self._turn()
 
-    def follows(self, source: Any) -> bool:
-        """Of several optimizers or models, one sets the pace: the first, until it falls silent."""
+    def follows(self, source: Any, part: int = 0) -> bool:
+        """Of several models, optimizers or parts of one, one sets the pace: the first, until it falls silent."""
         leader = self.leader()
-        if leader is source:
+        if leader is source and part == self.part:
             self.rivals.clear()
             return True
-        calls = self.rivals[id(source)] = self.rivals.get(id(source), 0) + 1
-        if leader is not None and calls < RIVAL_CALLS and len(self.rivals) < 1000:
+        calls = self.rivals[id(source), part] = self.rivals.get((id(source), part), 0) + 1
+        if leader is not None and calls < (2 if leader is source else RIVAL_CALLS) and len(self.rivals) < 1000:
             return False
-        self.leader = weakref.ref(source)
+        self.leader, self.part = weakref.ref(source), part
         self.rivals.clear()
         return True
 

@@ -125,12 +125,13 @@ class StepSignals:
             return
         if session.signal != OPTIMIZER:
             session.use_signal(OPTIMIZER)
-        clock = self.autograd_clock()
-        # ZeRO steps once per parameter group, with no forward pass between.
-        if clock != self.clock_at_step and session.follows(optimizer):
+        clock, parameter = self.autograd_clock(), _first_parameter(optimizer)
+        # ZeRO steps once per part of the parameters, with no forward pass between; stage 3 moves the clock even so.
+        # A part goes by its id, since swap_tensors refuses a tensor that has a weak reference.
+        if clock != self.clock_at_step and session.follows(optimizer, id(parameter)):
             self.clock_at_step = clock
             if not session.steps:
-                session.record.state["facts"]["dtype"] = _dtype(optimizer)
+                session.record.state["facts"]["dtype"] = str(getattr(parameter, "dtype", "")).replace("torch.", "")
             self._step_ended(session)
 
     def _follow_graph_replays(self) -> None:
@@ -193,9 +194,11 @@ class StepSignals:
         session.tick(waited)
 
 
-def _dtype(optimizer: Any) -> str:
-    tensors = (tensor for group in optimizer.param_groups for tensor in group["params"])
-    return str(getattr(next(tensors, None), "dtype", "")).replace("torch.", "")
+def _first_parameter(optimizer: Any) -> Any:
+    for group in optimizer.param_groups:
+        for parameter in group["params"]:
+            return parameter
+    return None
 
 
 def _old_is_compiling() -> bool:
