@@ -182,6 +182,25 @@ def test_an_optimizer_that_is_handed_its_parameters_part_by_part_counts_once(pro
     assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 10)
 
 
+@pytest.mark.parametrize("rest", ["in backward too", "afterwards"])
+def test_optimizers_that_step_inside_backward_give_a_window(profiled, script, rest):
+    outcome = profiled(
+        script(f"""
+        from torch.utils.checkpoint import checkpoint
+        optimizers = {{each: torch.optim.SGD([each], lr=0.1) for each in model.parameters()}}
+        afterwards = [optimizers.pop(model.bias)] if {rest!r} == "afterwards" else []
+        for each in optimizers:
+            each.register_post_accumulate_grad_hook(lambda parameter: optimizers[parameter].step())
+        for _ in range(12):
+            checkpoint(model, torch.ones(4, requires_grad=True), use_reentrant=True).sum().backward()
+            for optimizer in afterwards:
+                optimizer.step()
+        print(model.weight.sum().item())
+        """)
+    )
+    assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 12 if rest == "afterwards" else 11)
+
+
 def test_a_job_without_steps_gets_a_timed_window(profiled, script):
     body = """
         import glob, os, torch

@@ -35,6 +35,11 @@ def is_loader_worker(torch: Any) -> bool:
     return torch.utils.data.get_worker_info() is not None
 
 
+def is_in_backward(torch: Any) -> bool:
+    graph_task = getattr(torch._C, "_current_graph_task_id", None)
+    return graph_task is not None and graph_task() != -1
+
+
 def accelerator(torch: Any) -> str | None:
     """The kind of device in use. ROCm goes by 'cuda'. Asking must not initialise one."""
     if "habana_frameworks.torch.core" in sys.modules:

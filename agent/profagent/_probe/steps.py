@@ -29,6 +29,8 @@ class StepSignals:
         self.clock_at_step = -1
         self.in_optimizer = False
         self.in_call = False
+        self.follows_backward = False
+        self.stepped_in_backward: Any = None
         self.loader_waits = _LoaderWaits()
 
     def install(self) -> None:
@@ -125,6 +127,9 @@ class StepSignals:
             return
         if session.signal != OPTIMIZER:
             session.use_signal(OPTIMIZER)
+        if facts.is_in_backward(self.torch):
+            self._step_after_backward(optimizer)
+            return
         clock, parameter = self.autograd_clock(), _first_parameter(optimizer)
         # ZeRO steps once per part of the parameters, with no forward pass between; stage 3 moves the clock even so.
         # A part goes by its id, since swap_tensors refuses a tensor that has a weak reference.
@@ -133,6 +138,29 @@ class StepSignals:
             if not session.steps:
                 session.record.state["facts"]["dtype"] = str(getattr(parameter, "dtype", "")).replace("torch.", "")
             self._step_ended(session)
+
+    def _step_after_backward(self, optimizer: Any) -> None:
+        """No window can open inside a backward pass. The first one is under way already, and counts as start-up."""
+        if self.stepped_in_backward is None:
+            self.stepped_in_backward = optimizer
+        if self.follows_backward:
+            return
+        self.follows_backward = True
+        original, ended = self.torch.autograd.backward, self.shield(self._backward_ended)
+
+        @functools.wraps(original)
+        def backward(*args: Any, **kwargs: Any) -> Any:
+            result = original(*args, **kwargs)
+            if not self.compiling():
+                ended()
+            return result
+
+        self.torch.autograd.backward = self.shield.uncompiled(backward)
+
+    def _backward_ended(self) -> None:
+        optimizer, self.stepped_in_backward = self.stepped_in_backward, None
+        if optimizer is not None:
+            self._optimizer_stepped(optimizer)
 
     def _follow_graph_replays(self) -> None:
         graph_class: Any = getattr(self.torch.cuda, "CUDAGraph", None)

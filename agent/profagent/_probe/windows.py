@@ -50,7 +50,7 @@ class Windows:
     def is_safe_moment(self) -> bool:
         """Not during graph capture, and not inside backward, which restores the thread's old profiler state."""
         torch = self.torch
-        if getattr(torch._C, "_current_graph_task_id", lambda: -1)() != -1:
+        if facts.is_in_backward(torch):
             return False
         return not (torch.cuda.is_initialized() and getattr(torch.cuda, "is_current_stream_capturing", bool)())
 
