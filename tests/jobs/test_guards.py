@@ -103,6 +103,26 @@ def test_a_script_s_profiler_on_another_thread_while_the_main_one_waits(profiled
     assert outcome.steps == [[5, 6, 7]]
 
 
+def test_a_script_s_profiler_on_another_thread_while_the_main_one_is_in_native_code(profiled, script):
+    outcome = profiled(
+        script(f"""
+        import ctypes, threading
+        optimizer, (reader, writer) = train(6), os.pipe()
+        def measure():
+            time.sleep(0.5)
+            with {OWN}) as mine:
+                torch.ones(3).sum()
+            print(len(mine.events()), flush=True)
+            os.write(writer, b"\\n")
+        threading.Thread(target=measure).start()
+        os.dup2(reader, 0)
+        ctypes.CDLL(None).system(b"read line")
+        train(6, optimizer)
+        """)
+    )
+    assert "gave way" in outcome.status["ranks"][0]["reason"]
+
+
 @pytest.mark.parametrize(
     ("body", "steps"),
     [

@@ -1,5 +1,6 @@
 """`profagent run` is invisible to its command, under no tool and under each real one."""
 
+import itertools
 import json
 import os
 import signal
@@ -209,3 +210,13 @@ def test_gaudi_steps_come_from_mark_step_after_twenty_and_engines_are_reported(p
     assert next(Path(outcome.status["path"]).glob("tools/0/rank0/habana_perf_tool*")).read_text() == "1\n"
     assert profiled(script(body, prelude=""), "torch", compare=False).steps == [[5, 6, 7, 8, 9]]
     assert json.loads(profagent("report", "last", "--json").stdout)["ranks"][0]["device"]
+
+
+@pytest.mark.quiet
+def test_what_a_child_wrote_is_sampled_once():
+    child = "sleep 2; head -c 500M /dev/zero >/dev/null; sleep 2"
+    profagent("run", "--", "sh", "-c", f"sh -c '{child}'; sleep 3")
+    samples = next(Path(ask("status", "last")["path"]).glob("samples/*"))
+    points = json.loads(samples.read_text())["points"]
+    written = sum(after[4] * (after[0] - before[0]) for before, after in itertools.pairwise(points))
+    assert written == pytest.approx(500 << 20, rel=0.1)

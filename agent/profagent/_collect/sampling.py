@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -72,7 +72,9 @@ class Sampler:
             FIRST_INTERVAL, (samples.points[-1].time - samples.points[0].time) / MAX_POINTS if samples.points else 0
         )
         self.last = 0.0
-        self.counters: dict[int, tuple[float, int, int]] = {}
+        self.cpu_seconds: dict[int, float] = {}
+        # Bytes go by task, because Linux adds those of a child that ends to its parent's.
+        self.moved: Counter[tuple[str, str]] = Counter()
         self.cpus: set[int] = set()
         self.sightings: dict[str, str] = {}
 
@@ -91,14 +93,16 @@ class Sampler:
         if wanted := allocated.split(",") if allocated else self._gpus_in_use():
             self.gpus = self.gpus or Gpus()
             self.samples.gpus = self.gpus.follow(wanted)
-        counters, memory = {}, 0
+        cpu_seconds, memory = {}, 0
+        moved: Counter[tuple[str, str]] = Counter()
         for task, process in self._family(roots):
             with suppress(psutil.Error), process.oneshot():
                 times = process.cpu_times()
                 memory += process.memory_info().rss
                 self.cpus.update(process.cpu_affinity())
+                cpu_seconds[process.pid] = times.user + times.system
                 io = process.io_counters()
-                counters[process.pid] = times.user + times.system, io.read_chars, io.write_chars
+                moved.update({(task, "read"): io.read_chars, (task, "written"): io.write_chars})
                 if (
                     task not in self.sightings
                     and process.name().startswith("python")
@@ -106,15 +110,15 @@ class Sampler:
                 ):
                     self.sightings[task] = why
         if self.last:
-            grown = [
-                sum(max(0, new[n] - self.counters.get(pid, (0, 0, 0))[n]) for pid, new in counters.items())
-                for n in range(3)
-            ]
+            grown = [sum(max(0, new - self.cpu_seconds.get(pid, 0)) for pid, new in cpu_seconds.items())]
+            more = moved - self.moved
+            grown += [sum(more[task, way] for task in roots) for way in ("read", "written")]
             cores, read, written = (round(amount / (now - self.last), 2) for amount in grown)
             self.samples.points.append(
                 Sample(round(now, 2), cores, memory, read, written, self.gpus.read() if self.gpus else [])
             )
-        self.last, self.counters, self.samples.cpus = now, counters, len(self.cpus)
+        self.last, self.cpu_seconds, self.samples.cpus = now, cpu_seconds, len(self.cpus)
+        self.moved |= moved  # The highest so far, since a child that is not yet reaped counts nowhere.
         if len(self.samples.points) > MAX_POINTS:
             self.interval *= 2
             del self.samples.points[1::2]
