@@ -2,6 +2,8 @@
 PYTHON ?= $(firstword $(wildcard /usr/bin/python3) python3)
 BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
+# Packages are compiled at their first import. Without that cache, each of the tests' many jobs would compile torch.
+unexport PYTHONDONTWRITEBYTECODE
 SHELL_SCRIPTS := slurm/prolog slurm/epilog slurm/task-prolog .ci/run $(wildcard scripts/*.sh packaging/*.sh examples/*.sh)
 
 .PHONY: demo demo-slurm test lint tools bench deb rpm
@@ -36,8 +38,9 @@ deb rpm:
 tools:
 	PYTHON=$(PYTHON) scripts/setup-tests.sh $(MAKE) --no-print-directory .venv/test
 
-# HTA asks for all of JupyterLab and imports none of it.
-.venv/test: AFTERWARDS = $(BIN)/pip install --quiet --no-deps HolisticTraceAnalysis==0.5.0
+# HTA asks for all of JupyterLab and imports none of it. The cluster's users cannot write the cache, so a job fills it.
+.venv/test: AFTERWARDS = $(BIN)/pip install --quiet --no-deps HolisticTraceAnalysis==0.5.0 && \
+	$(BIN)/python tests/scripts/loop.py >/dev/null
 
 # Debian's Python cannot make a venv with pip until python3-venv is installed; another Python then serves.
 .venv/demo .venv/test: pyproject.toml
