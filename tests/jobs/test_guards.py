@@ -168,6 +168,19 @@ def test_a_fork_in_mid_window_and_other_threads_in_operators(profiled, script):
     assert (outcome.ranks, len(outcome.traces)) == ([(0, "captured")], 12)
 
 
+def test_no_window_opens_while_torch_says_that_a_graph_is_being_captured(profiled, script):
+    outcome = profiled(
+        script("""
+        from unittest.mock import patch
+        optimizer = train(3)
+        with patch.multiple(torch.cuda, is_initialized=lambda: True, is_current_stream_capturing=lambda: True):
+            train(1, optimizer)
+            print(torch.autograd._profiler_enabled())
+        """)
+    )
+    assert outcome.ranks == [(0, "missing")] and "CUDA graph" in outcome.reason
+
+
 @pytest.mark.parametrize(
     "broken",
     [

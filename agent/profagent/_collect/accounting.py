@@ -56,6 +56,10 @@ _STOOD_DOWN = {
     "cuda-graphs": ("a second capture is unsafe with CUDA graphs before CUDA 12.6", "ask for one window, with skip=N"),
     "not-wrapped": _NO_PROBE["not-wrapped"],
 }
+_DUE_IN_GRAPH = (
+    "its window was due while a CUDA graph was being captured, and steps that a graph replays are not counted",
+    "use profile:nsys,seconds=30, or skip=1,steps=1 for a step from before the capture",
+)
 _CUT_BY = {
     "exit": "the job ended",
     "sigterm": "the job was terminated",
@@ -228,6 +232,8 @@ class Accountant:
             return "missing", *_STOOD_DOWN[process.stood_down]
         if process.no_room:
             return "missing", *NO_ROOM
+        if process.due_in_graph:
+            return "missing", *_DUE_IN_GRAPH
         if self.request.armed and process.steps:
             return (
                 "skipped",

@@ -77,6 +77,7 @@ class Process(Versioned):
     stood_down: str = ""
     fault: str = ""
     no_room: bool = False
+    due_in_graph: bool = False
     uncopied: int = 0
     # Filled in on reading.
     id: str = ""

@@ -40,6 +40,10 @@ def is_in_backward(torch: Any) -> bool:
     return graph_task is not None and graph_task() != -1
 
 
+def is_capturing_graph(torch: Any) -> bool:
+    return bool(torch.cuda.is_initialized() and getattr(torch.cuda, "is_current_stream_capturing", bool)())
+
+
 def accelerator(torch: Any) -> str | None:
     """The kind of device in use. ROCm goes by 'cuda'. Asking must not initialise one."""
     if "habana_frameworks.torch.core" in sys.modules:

@@ -49,15 +49,14 @@ class Windows:
 
     def is_safe_moment(self) -> bool:
         """Not during graph capture, and not inside backward, which restores the thread's old profiler state."""
-        torch = self.torch
-        if facts.is_in_backward(torch):
-            return False
-        return not (torch.cuda.is_initialized() and getattr(torch.cuda, "is_current_stream_capturing", bool)())
+        return not (facts.is_in_backward(self.torch) or facts.is_capturing_graph(self.torch))
 
     def open(self, wanted: dict[str, Any]) -> None:
         state = self.record.state
         state.update(facts.identity(self.torch))
         ranks = wanted["ranks"]
+        if wanted["first"] and facts.is_capturing_graph(self.torch):
+            state["due_in_graph"] = True
         if "stood_down" in state or self.recorder is None or not self.is_safe_moment():
             return
         if ranks is not None and not any(low <= state["rank"] <= high for low, high in ranks):
