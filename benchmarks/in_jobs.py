@@ -53,6 +53,7 @@ def python_start(folder):
 
 
 # Blocks with and without the probe's wrappers take turns in one process, since two processes differ by more than that.
+# They are short, so that a pair sees the machine at one speed. All that the watcher thread does is charged to the steps.
 STEP = """
 import time, torch, statistics
 weight = torch.zeros(1, requires_grad=True)
@@ -60,15 +61,19 @@ class Idle(torch.optim.Optimizer):
     def step(self): pass
 optimizer = Idle([weight], {})
 batches = iter(torch.utils.data.DataLoader(range(10**9), batch_size=None))
+PAIRS, STEPS = 1000, 100
 def block(step, fetch):
-    began = time.process_time()
-    for _ in range(5000):
+    began = time.thread_time()
+    for _ in range(STEPS):
         fetch(batches); weight * 2; step(optimizer)
-    while time.perf_counter() % 1.0 > 0.01: time.sleep(0.005)  # One whole beat of the watcher, which folds the log.
-    return (time.process_time() - began) / 5000
+    return (time.thread_time() - began) / STEPS
+def other_threads(): return time.process_time() - time.thread_time()
 ours = Idle.step, torch.utils.data.dataloader._BaseDataLoaderIter.__next__
-pairs = [(block(*(each.__wrapped__ for each in ours)), block(*ours)) for _ in range(9)]
-print(statistics.median(plain for plain, _ in pairs), statistics.median(probed - plain for plain, probed in pairs))
+before = other_threads()
+pairs = [(block(*(each.__wrapped__ for each in ours)), block(*ours)) for _ in range(PAIRS)]
+time.sleep(1.1)  # The watcher folds the last steps into the log.
+watcher = (other_threads() - before) / (PAIRS * STEPS)
+print(statistics.median(plain for plain, _ in pairs), watcher + statistics.median(probed - plain for plain, probed in pairs))
 """
 
 

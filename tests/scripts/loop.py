@@ -1,6 +1,7 @@
 """A small training loop whose output depends on every step."""
 
 import argparse
+import atexit
 import ctypes
 import gc
 import os
@@ -10,7 +11,8 @@ import sys
 import time
 from pathlib import Path
 
-gc.set_threshold(10**6)  # torch loads a quarter faster.
+gc.disable()  # Walking torch's objects, as it loads and at the exit, is much of a short job.
+atexit.register(gc.freeze)
 
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
