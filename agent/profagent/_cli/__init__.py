@@ -1,5 +1,6 @@
 """A thin module per command, imported only when its command runs."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -42,6 +43,7 @@ def main() -> None:
     os.environ["OPENBLAS_NUM_THREADS"] = "1"  # We use no linear algebra, and its threads slow NumPy's import.
     sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     gc.set_threshold(100_000)  # Commands make many objects and few cycles.
+    atexit.register(gc.freeze)  # Collecting them at the exit would be a tenth of a quick command's time.
     try:
         group(prog_name="profagent")
     except (Failure, OSError) as error:
