@@ -9,7 +9,7 @@ import pytest
 from support import BIN, ask, step_numbers, traces_in
 
 PRELUDE = """
-import atexit, gc; gc.disable(); atexit.register(gc.freeze)  # Walking torch's objects is much of a short job.
+import gc; gc.set_threshold(10**6)  # torch loads a quarter faster.
 import os, sys, time, torch
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 4)
