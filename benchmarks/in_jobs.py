@@ -6,10 +6,10 @@ import subprocess
 import sys
 
 from measure import medians, show, timed
-from profagent._collect import prepare
 from profagent._config import Limits
 from profagent._layout import Spool
 from profagent._request import parse
+from profagent._spool import prepare
 from support import ROOT, ask, profagent
 
 

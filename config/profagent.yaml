@@ -9,7 +9,7 @@ archive: /shared/profagent
 # On each node's local disk, and not inside a folder that the site wipes when a job ends.
 spool: /var/spool/profagent
 
-# On each node's local disk. It holds JOBSCRATCH and TMPDIR, so keep the path short.
+# On each node's local disk. It holds JOBSCRATCH and TMPDIR. Keep it out of the folders that job_container hides.
 scratch: /var/tmp/profagent
 
 # Example. Traces that a profiled job writes into these folders are archived too; the originals stay untouched.
@@ -26,6 +26,8 @@ scratch: /var/tmp/profagent
 # limits:
 #   window_steps: 200       # a request for more is cut to this
 #   window_seconds: 300     # likewise
+#   window_mb: 300          # memory that a torch window may add to a rank; less near the job's memory limit
+#   window_stall_seconds: 5 # how long closing such a window may hold up a rank
 #   windows: 20             # per run: planned, asked for with `capture`, and a script's own, each
 #   run_gb: 20              # past it only summaries are kept; each node gets an equal part
 #   user_gb: null           # likewise, for all of a user's runs together
@@ -46,7 +48,8 @@ scratch: /var/tmp/profagent
 # Extra windows per run that are recorded when a job becomes slower than its own norm.
 # slowdown_windows: 2
 
-# Example. Without a path, a tool is looked up on the job's PATH. Its args come after ours, so they win.
+# Example. Without a path, a tool is looked up on the job's PATH, and never runs outside the job.
+# Its args come after ours, so they win.
 # tools:
 #   nsys: {path: /opt/nsight/bin/nsys, args: ["--cuda-graph-trace=node"]}
 #   dlprof: {path: /usr/local/bin/dlprof}

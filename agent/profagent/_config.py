@@ -2,6 +2,7 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,7 @@ from ._errors import BadRequest, BadSiteFile
 from ._text import nearest
 
 MAX_BYTES = 1 << 20
-GB = 10**9
+MB, GB = 10**6, 10**9
 
 Positive = Annotated[float, Meta(gt=0, le=1e9)]
 NotNegative = Annotated[float, Meta(ge=0, le=1e9)]
@@ -30,6 +31,8 @@ class Allow(Struct):
 class Limits(Struct):
     window_steps: Count = 200
     window_seconds: Count = 300
+    window_mb: Positive = 300
+    window_stall_seconds: Positive = 5
     windows: Count = 20
     run_gb: NotNegative = 20
     user_gb: NotNegative | None = None
@@ -90,6 +93,11 @@ class Site(Struct):
     def tool(self, name: str) -> ToolSettings:
         return getattr(self.tools, name, ToolSettings())
 
+    def program(self, tool: str) -> str | None:
+        """The only kind of program that may run outside a job: one that the site names by its full path."""
+        path = self.tool(tool).path
+        return path if path and os.path.isabs(path) else None
+
 
 def site_path() -> Path:
     return Path(os.environ.get("PROFAGENT_CONFIG") or "/etc/profagent/profagent.yaml")
@@ -115,6 +123,13 @@ def load() -> Site:
 
 
 class _Loader(yaml.SafeLoader):
+    """Leaves numbers, dates and booleans as text. YAML 1.1 would make 83 of the account 0123, and false of `no`."""
+
+    yaml_implicit_resolvers = {
+        first: [(tag, pattern) for tag, pattern in resolvers if tag.endswith((":null", ":merge"))]
+        for first, resolvers in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()
         for key, _ in node.value:
@@ -135,17 +150,19 @@ def parse(data: bytes) -> Site:
     if not isinstance(tree, dict):
         raise BadSiteFile("it needs the keys archive, spool and scratch, each a folder")
     try:
-        site = msgspec.convert(_known_keys(tree, msgspec.inspect.type_info(Site), ""), Site, strict=False)
+        site = msgspec.convert(_checked(tree, msgspec.inspect.type_info(Site), ""), Site, strict=False)
     except msgspec.ValidationError as error:
         raise BadSiteFile(str(error).replace("`$.", "`").replace("Object missing required field", "missing")) from None
     _check_values(site)
     return site
 
 
-def _known_keys(tree: object, kind: msgspec.inspect.Type, where: str) -> object:
-    """Refuses unknown keys, and drops sections whose keys are all commented out."""
+def _checked(tree: object, kind: msgspec.inspect.Type, where: str) -> object:
+    """Refuses unknown keys, drops sections whose keys are all commented out, and reads numbers where they belong."""
+    if isinstance(tree, str) and _takes_only_numbers(kind):
+        return _number(tree)
     if isinstance(kind, msgspec.inspect.ListType) and isinstance(tree, list):
-        return [_known_keys(item, kind.item_type, where) for item in tree]
+        return [_checked(item, kind.item_type, where) for item in tree]
     if not (isinstance(kind, msgspec.inspect.StructType) and isinstance(tree, dict)):
         return tree
     fields = {each.name: each.type for each in kind.fields}
@@ -154,10 +171,22 @@ def _known_keys(tree: object, kind: msgspec.inspect.Type, where: str) -> object:
             raise BadSiteFile(f"unknown key {where + str(key)!a}; {nearest(str(key).lower(), fields)}")
     sections = (msgspec.inspect.StructType, msgspec.inspect.ListType)
     return {
-        key: _known_keys(value, fields[key], f"{where}{key}.")
+        key: _checked(value, fields[key], f"{where}{key}.")
         for key, value in tree.items()
         if value is not None or not isinstance(fields[key], sections)
     }
+
+
+def _takes_only_numbers(kind: msgspec.inspect.Type) -> bool:
+    numeric = (msgspec.inspect.IntType, msgspec.inspect.FloatType, msgspec.inspect.NoneType)
+    return all(isinstance(each, numeric) for each in getattr(kind, "types", [kind]))
+
+
+def _number(text: str) -> object:
+    for read in (int, float, lambda digits: int(digits, 0)):
+        with suppress(ValueError):
+            return read(text)
+    return text
 
 
 def _check_values(site: Site) -> None:

@@ -1,18 +1,24 @@
 """Reading files that someone else may have tampered with, and writing files that appear whole or not at all."""
 
+import errno
 import os
 import stat
-from itertools import islice
+import tempfile
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import chain, islice
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
 import msgspec
 
-from ._errors import Unreadable
+from ._errors import Failure, Unreadable
 
 T = TypeVar("T")
 
 MAX_JSON_BYTES = 64 << 20
+STALE_TRIES = 5
+_PAGE_BEGINS = b"<!doctype html"
 SHARED, PRIVATE = 0o640, 0o600
 
 
@@ -26,11 +32,29 @@ def open_regular(path: Path, *, own: bool = False) -> BinaryIO:
     return os.fdopen(descriptor, "rb")
 
 
+def _despite_stale_handles(read: Callable[[], T]) -> T:
+    """On NFS, a file that another client has just replaced gives ESTALE. The next try finds the new one."""
+    for _ in range(STALE_TRIES - 1):
+        try:
+            return read()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+    return read()
+
+
 def read_small(path: Path) -> bytes:
-    with open_regular(path) as file:
-        if os.fstat(file.fileno()).st_size > MAX_JSON_BYTES:
-            raise Unreadable(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
-        return file.read()
+    def read() -> bytes:
+        with open_regular(path) as file:
+            if os.fstat(file.fileno()).st_size > MAX_JSON_BYTES:
+                raise Unreadable(f"{path} is larger than the limit of {MAX_JSON_BYTES >> 20} MiB")
+            return file.read()
+
+    return _despite_stale_handles(read)
+
+
+def modified_at(path: Path) -> float:
+    return _despite_stale_handles(path.stat).st_mtime
 
 
 def read_json(path: Path, kind: type[T]) -> T:
@@ -76,14 +100,44 @@ def write_whole(path: Path, data: bytes, mode: int = SHARED, *, sync: bool = Fal
         sync_folder(path.parent)
 
 
+def refuse_to_overwrite(output: Path | None, inputs: Iterable[Path]) -> None:
+    """`inputs` are files or folders, under any of their names. An earlier page, or an empty file, is no input."""
+    if output is None or not output.is_file():
+        return
+    with suppress(OSError), output.open("rb") as file:
+        if file.read(len(_PAGE_BEGINS)).lower() in (_PAGE_BEGINS, b""):
+            return
+    target = output.stat()
+    for given in inputs:
+        inside = (Path(parent, name) for parent, _, names in os.walk(given) for name in names)
+        for path in chain([given], inside):
+            with suppress(OSError):
+                if os.path.samestat(path.stat(), target):
+                    raise Failure(f"writing {output} would overwrite the input {path}; choose another name")
+
+
 def write_json(path: Path, value: object, mode: int = SHARED, *, sync: bool = False, replace: bool = True) -> None:
     write_whole(path, msgspec.json.encode(value), mode, sync=sync, replace=replace)
 
 
 def names_in(folder: Path, most: int | None = None) -> list[str]:
     """Sorted names without drafts; empty where the folder is absent."""
-    try:
+
+    def read() -> list[str]:
         with os.scandir(folder) as entries:
             return sorted(entry.name for entry in islice(entries, most) if not entry.name.startswith("."))
-    except (FileNotFoundError, NotADirectoryError):
-        return []
+
+    with suppress(FileNotFoundError, NotADirectoryError):
+        return _despite_stale_handles(read)
+    with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
+        # An NFS client trusts "no such name" for up to a minute, unless it opens the parent.
+        os.scandir(folder.parent).close()
+        return _despite_stale_handles(read)
+    return []
+
+
+def status_of_a_new_file(folder: Path) -> os.stat_result | None:
+    """Shows the file system's clock, and the owner that it gives our files. None where we may not write."""
+    with suppress(OSError), tempfile.TemporaryFile(prefix=".", dir=folder) as file:
+        return os.fstat(file.fileno())
+    return None

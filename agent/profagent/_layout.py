@@ -4,6 +4,7 @@ import glob
 import os
 import pwd
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 SHIPPED = Path(__file__).with_name("_shipped")
@@ -14,11 +15,17 @@ TMP_NVIDIA = Path("/tmp/nvidia")
 RUNTIME = Path("/run/profagent")
 POLICY = RUNTIME / "policy"
 HOOK_FAULT = RUNTIME / "last-hook-output"
+TMPDIR_LINKS = RUNTIME / "tmp"
 
 
 def pointer(job: str, node: str) -> Path:
-    """A symlink to the run's spool. The run lasts for as long as it points there, so a reboot ends it too."""
+    """A run is live while this link leads to its spool. It lies in /run, so a reboot ends the run too."""
     return RUNTIME / f"{job}@{node}"
+
+
+def tmpdir_link(job: str, attempt: int) -> Path:
+    """The job's TMPDIR: the same on all of its nodes, and at most 39 characters, or Ray's sockets would not fit."""
+    return TMPDIR_LINKS / f"{job}.{attempt}"
 
 
 def points_at(link: Path, target: Path) -> bool:
@@ -36,6 +43,7 @@ def data_home() -> Path:
     return Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share") / "profagent"
 
 
+@cache
 def user_name(uid: int) -> str:
     try:
         return pwd.getpwuid(uid).pw_name
@@ -112,9 +120,9 @@ def trace_name(rank: int, stamp_ms: int) -> str:
     return f"rank{rank}.{stamp_ms}.pt.trace.json.gz"
 
 
-def window_folder(step: str, window: str) -> str:
-    return f"step-{step}/{window}"
+def window_folder(job_step: str, window: str) -> str:
+    return f"step-{job_step}/{window}"
 
 
-def rank_file(folder: str, step: str, rank: int, window: str | None = None) -> str:
-    return f"{folder}/{step}.{window + '.' if window else ''}rank{rank}.json"
+def rank_file(folder: str, job_step: str, rank: int, window: str | None = None) -> str:
+    return f"{folder}/{job_step}.{window + '.' if window else ''}rank{rank}.json"

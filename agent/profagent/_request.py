@@ -17,7 +17,10 @@ MAX_LENGTH = 1024
 
 # People type a space after the colon or a comma; it continues the request only before a word of ours.
 _KNOWN = "|".join((*TOOLS, OFF, *_OPTIONS))
-_IN_COMMENT = re.compile(rf"(?<![a-z0-9])profile:((?:[\w=,+.-]|(?<=[:,]) +(?=(?:{_KNOWN})\b))*)", re.IGNORECASE)
+_SPEC = rf"((?:[\w=,+.-]|(?<=[:,]) +(?=(?:{_KNOWN})\b))*)"
+# After a prefix, only a word of ours makes a request: exp1_profile:torch is one, and aws_profile:prod is not.
+_CERTAIN = re.compile(rf"(?<![a-z0-9])profile:(?= *(?:{_KNOWN})(?![\w-])){_SPEC}", re.IGNORECASE)
+_STANDING_ALONE = re.compile(rf"(?<![\w.-])profile:{_SPEC}", re.IGNORECASE)
 _NUMBER = re.compile(r"[0-9]{1,9}")
 
 Ranges = tuple[tuple[int, int], ...]
@@ -50,7 +53,7 @@ def within(ranges: Ranges | None, number: int) -> bool:
 
 
 def find_spec(comment: str) -> str | None:
-    found = _IN_COMMENT.search(comment)
+    found = _CERTAIN.search(comment) or _STANDING_ALONE.search(comment)
     return found[1].rstrip(",.") if found else None
 
 

@@ -151,6 +151,16 @@ static void wrap_task(spank_t spank, const char *wrapper)
 #endif
 }
 
+static void add_line(spank_t spank, const char *name, const char *line)
+{
+	char *before = malloc(MAX_OUTPUT), *both;
+	if (before && spank_getenv(spank, name, before, MAX_OUTPUT) == ESPANK_SUCCESS && asprintf(&both, "%s\n%s", before, line) > 0) {
+		spank_setenv(spank, name, both, 1);
+		free(both);
+	}
+	free(before);
+}
+
 static void apply(spank_t spank, char *line)
 {
 	char *rest = strchr(line, ' '), *value;
@@ -160,6 +170,9 @@ static void apply(spank_t spank, char *line)
 	if (strcmp(line, "export") == 0 && (value = strchr(rest, '='))) {
 		*value++ = '\0';
 		spank_setenv(spank, rest, value, 1);
+	} else if (strcmp(line, "add-line") == 0 && (value = strchr(rest, '='))) {
+		*value++ = '\0';
+		add_line(spank, rest, value);
 	} else if (strcmp(line, "unset") == 0) {
 		spank_unsetenv(spank, rest);
 	} else if (strcmp(line, "say") == 0) {

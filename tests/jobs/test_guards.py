@@ -184,9 +184,9 @@ def test_no_window_opens_while_torch_says_that_a_graph_is_being_captured(profile
 @pytest.mark.parametrize(
     "broken",
     [
-        "recorders.Kineto.start",
-        "recorders.Kineto.mark_step",
-        "facts.of_process",
+        "kineto.Kineto.start",
+        "kineto.Kineto.mark_step",
+        "facts.note_process",
         "session.Session.tick",
         "watcher.Watcher._save",
     ],

@@ -1,4 +1,4 @@
-/* A libnvidia-ml.so.1 for the real bindings. GPU 0 is busy and hot, GPU 1 is unused, and GPU 2 is under MIG. */
+/* A libnvidia-ml.so.1 for the real bindings. GPU 0 is busy and hot, GPU 1 is unused, and GPU 2 tells little. */
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
@@ -6,8 +6,10 @@
 enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, GPUS = 3 };
 #define INDEX(device) ((int)(intptr_t)(device) - 1)
 
-int nvmlInitWithFlags(unsigned flags) { (void)flags; return SUCCESS; }
-int nvmlShutdown(void) { return SUCCESS; }
+int attached_clients;
+
+int nvmlInitWithFlags(unsigned flags) { (void)flags; attached_clients++; return SUCCESS; }
+int nvmlShutdown(void) { attached_clients--; return SUCCESS; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = GPUS; return SUCCESS; }
 
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, void **device)
@@ -25,6 +27,13 @@ int nvmlDeviceGetHandleByUUID(const char *uuid, void **device)
 int nvmlDeviceGetUUID(void *device, char *uuid, unsigned size)
 {
 	snprintf(uuid, size, "GPU-%d", INDEX(device));
+	return SUCCESS;
+}
+
+/* As on many real nodes, the device files are in another order than NVML's indices. */
+int nvmlDeviceGetMinorNumber(void *device, unsigned *minor)
+{
+	*minor = GPUS - 1 - INDEX(device);
 	return SUCCESS;
 }
 

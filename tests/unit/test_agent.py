@@ -5,12 +5,12 @@ import sys
 
 import pytest
 
-from profagent._collect.assignment import Progress, Record
 from profagent._config import Site
 from profagent._layout import NodeSpool
 from profagent._node.child import MAX_LOGGED_LINES, Child
 from profagent._node.health import Health
 from profagent._node.owner import Owner
+from profagent._spool.assignment import JobRecord, Progress
 
 
 @pytest.mark.parametrize(
@@ -31,11 +31,13 @@ def test_what_is_not_progress_is_only_logged_briefly_and_as_text(tmp_path, monke
     )
     spool, health = NodeSpool(tmp_path), Health("0", 0)
     spool.owned.mkdir()
-    record = Record(cluster="c", job="1", attempt=0, node="n", part="n", token="t", started=1, user="u", uid=0, gid=0)
+    record = JobRecord(
+        cluster="c", job="1", attempt=0, node="n", part="n", token="t", started=1, user="u", uid=0, gid=0
+    )
     child = Child(spool, record, Site("", "", ""), Progress())
     with child.process:
         child.process.wait()
-        while child.hear(health):
+        while child.read_progress(health):
             pass
     assert (child.progress, health.shipped_bytes_total) == (Progress(shipped_bytes=7), 7)
     assert 0 < len(caplog.messages) <= MAX_LOGGED_LINES

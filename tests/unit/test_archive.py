@@ -18,14 +18,14 @@ from profagent._analysis import evidence, verdict
 from profagent._archive import homes, writer
 from profagent._archive.records import Manifest, RunInfo
 from profagent._archive.runs import Run
-from profagent._collect import prepare
-from profagent._collect.assignment import Assignment, Record
 from profagent._collect.collector import collect
 from profagent._config import Limits, Site
 from profagent._errors import Failure
 from profagent._files import write_json
 from profagent._layout import RunFolder, Spool
 from profagent._request import Request
+from profagent._spool import prepare
+from profagent._spool.assignment import Assignment, JobRecord
 from support import ROOT, ask, profagent, step_numbers, traces_in
 from synthetic import archived_run
 
@@ -102,7 +102,7 @@ def ended_run(folder, **limits):
     )
     for name in "ab":
         shutil.copy(FIXTURES / "small.trace.json", spool.processes / f"p/{name}.json")
-    record = Record(
+    record = JobRecord(
         cluster="c", job="1", attempt=0, node="n", part="n", token="t", started=time.time(), user="u", uid=0, gid=0
     )
     return Assignment(record, Site(str(folder / "archive"), "", "", limits=Limits(**limits)), str(spool.path))
@@ -134,7 +134,7 @@ def killed_at(stage, assignment):
 
 
 def test_a_collector_killed_at_every_stage_ships_each_trace_exactly_once(tmp_path):
-    from profagent._collect import shipping  # noqa: F401  Loaded once here, not in each forked worker.
+    from profagent._ship import shipping  # noqa: F401  Loaded once here, not in each forked worker.
 
     for stage in count(1):
         assignment = ended_run(tmp_path / str(stage))
@@ -160,7 +160,7 @@ def test_past_a_cap_summaries_are_kept_and_status_says_so(tmp_path, limits, kept
 
 
 def test_a_file_that_takes_too_long_is_refused_and_kept(tmp_path, monkeypatch):
-    from profagent._collect import shipping
+    from profagent._ship import shipping
 
     monkeypatch.setattr(shipping.reduce, "summarise", lambda _: time.sleep(60))
     run = finish(ended_run(tmp_path, collector_seconds=1))

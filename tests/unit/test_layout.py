@@ -9,8 +9,22 @@ from support import ROOT
 
 PACKAGE = ROOT / "agent/profagent"
 ORDER = [
-    *("_errors", "_text", "_files", "_request", "_config", "_layout", "_slurm"),
-    *("_probe", "_traces", "_archive", "_tools", "_analysis", "_report", "_collect", "_wrap", "_node", "_cli"),
+    *("_errors", "_text", "_files", "_request", "_config", "_layout", "_slurm", "_slurm_files"),
+    *(
+        "_probe",
+        "_traces",
+        "_archive",
+        "_tools",
+        "_spool",
+        "_analysis",
+        "_report",
+        "_ship",
+        "_monitor",
+        "_collect",
+        "_wrap",
+        "_node",
+        "_cli",
+    ),
 ]
 
 

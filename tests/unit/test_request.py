@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from profagent._collect import plan
 from profagent._config import Limits
 from profagent._errors import BadRequest
 from profagent._request import TOOLS, Request, find_spec, parse
+from profagent._spool import plan
 
 numbers = st.none() | st.integers(1, 10**6)
 ranges = st.none() | st.lists(st.tuples(st.integers(0, 99), st.integers(99, 999)), min_size=1, max_size=3).map(tuple)
@@ -29,6 +29,13 @@ requests = st.builds(
         ("please profile:torch.", "torch"),
         ("myprofile:torch", None),
         ("profile picture", None),
+        ("aws_profile:prod", None),
+        ("aws-profile:default, env.profile:torch-nightly", None),
+        ("aws_profile:", None),
+        ("exp1_profile:torch", "torch"),
+        ("run-3.profile:steps=3", "torch,steps=3"),
+        ("aws_profile:prod profile:nsys", "nsys"),
+        ("aws profile:prod, and profile:armed", "torch,armed"),
     ],
 )
 def test_a_request_is_found_in_a_comment(comment, meaning):
@@ -75,5 +82,5 @@ def test_any_text_is_a_request_or_a_printable_error(text):
 @given(requests)
 def test_windows_never_touch_and_keep_to_the_site_s_caps(request):
     windows = plan.windows(request, Limits())
-    assert len(windows) <= 20 and all(each["steps"] <= 200 and each["seconds"] <= 300 for each in windows)
-    assert all(a["first"] + a["steps"] <= b["first"] for a, b in pairwise(windows))
+    assert len(windows) <= 20 and all(each.steps <= 200 and each.seconds <= 300 for each in windows)
+    assert all(a.first + a.steps <= b.first for a, b in pairwise(windows))

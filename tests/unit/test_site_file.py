@@ -52,16 +52,33 @@ def test_a_file_as_people_save_it_means_the_same(saved):
         (LEAST.replace("/a", "/a/{usr}"), "did you mean 'user'?"),
         (LEAST.replace("/b", "/c/spool"), "inside each other"),
         (LEAST.replace("/b", "b"), "'spool' must be the absolute path"),
+        (LEAST + "timing: {stall: 1:30}", "timing.stall"),
         ("archive: /a", "missing `spool`"),
         ("", "needs the keys"),
         ("a: " + "[" * 5000, "not valid YAML"),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_a_mistake_names_its_key(text, message):
     with pytest.raises(BadSiteFile) as caught:
         _config.parse(text.encode())
     assert message in str(caught.value)
+
+
+def test_names_stay_as_they_are_written_and_numbers_are_decimal():
+    site = _config.parse(
+        LEAST.encode()
+        + b"allow: {accounts: [0123, 12:30, no, 1_000, 1e3, 2026-01-01], users: [1001]}\nnotify: [sleep, 010]\n"
+        + b"retention: {trace_days: 030, report_days: null, user_gb: 1e3}\nlimits: {files: 10_000, windows: 0x10}\n"
+        + b"policy: [{partition: 007, percent: 08, request: off}]"
+    )
+    assert site.allow.accounts == ["0123", "12:30", "no", "1_000", "1e3", "2026-01-01"]
+    assert (site.allow.users, site.notify, site.policy) == (
+        ["1001"],
+        ["sleep", "010"],
+        [_config.Policy("007", 8, "off")],
+    )
+    assert (site.retention, site.limits.files, site.limits.windows) == (_config.Retention(30, None, 1000), 10_000, 16)
 
 
 @given(st.binary(max_size=40) | st.text("limts: {}[]-&*!,\n0a", max_size=40).map(str.encode))

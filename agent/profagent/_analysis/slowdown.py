@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from .._probe.steplog import WARM_UP_STEPS, Bucket
+from .._probe.schema import Bucket
+from .._probe.steplog import WARM_UP_STEPS
 
 FACTOR = 1.5
 NORM_STEPS = 30

@@ -9,10 +9,12 @@ from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
-from .. import _config, _layout
-from .._errors import NoSuchRun
-from .._files import names_in
+from .. import _config, _layout, _slurm
+from .._errors import Failure, NoSuchRun
+from .._files import try_json
 from .._layout import RunFolder
+from . import owners
+from .records import RunInfo
 
 MAX_SQUATTERS = 100_000
 _RUN = re.compile(r"(?P<job>[\w+-]+)\.(?P<attempt>\d+)(~\d+)?")
@@ -22,14 +24,6 @@ def _template(archive: str) -> str:
     return archive if "{user}" in archive else archive + "/{user}"
 
 
-def _is_own_folder(path: Path, uid: int) -> bool:
-    try:
-        status = path.lstat()
-    except OSError:
-        return False
-    return stat.S_ISDIR(status.st_mode) and status.st_uid == uid
-
-
 def make_home(archive: str, user: str) -> Path:
     """Where someone else took the name first, the next of NAME~2, NAME~3... serves; all nodes find the same one."""
     plain = Path(_template(archive).replace("{user}", user))
@@ -37,7 +31,8 @@ def make_home(archive: str, user: str) -> Path:
         home = plain if number == 1 else plain.with_name(f"{plain.name}~{number}")
         with suppress(FileExistsError):
             home.mkdir(0o750 if _shares_with_a_group(home.parent) else 0o700)
-        if _is_own_folder(home, os.geteuid()):
+            return home  # Whatever owner the server gave it.
+        if owners.is_ours(home, beside=home.parent):
             return home
     raise FileExistsError(f"other users own {plain} and all names after it")
 
@@ -58,10 +53,11 @@ def archives() -> list[str]:
 
 
 def own_homes(archive: str) -> list[Path]:
-    uid = os.geteuid()
-    plain = _template(archive).replace("{user}", _layout.user_name(uid))
-    candidates = [plain, *sorted(glob.glob(glob.escape(plain) + "~*"))]
-    return [Path(home) for home in candidates if _is_own_folder(Path(home), uid)]
+    """Those with our name that are ours, or root's after a restore."""
+    plain = _template(archive).replace("{user}", _layout.user_name(os.geteuid()))
+    others = sorted(glob.glob(glob.escape(plain) + "~*"))  # First, since on NFS a listing shows a new folder at once.
+    homes = [Path(home) for home in (plain, *others) if os.path.isdir(home) and not os.path.islink(home)]
+    return [home for home in homes if home.lstat().st_uid == 0 or owners.is_ours(home, beside=home.parent)]
 
 
 def all_homes(archive: str) -> list[Path]:
@@ -74,11 +70,17 @@ def _entries(homes: list[Path]) -> list[os.DirEntry[str]]:
     """Runs, and the symlinks that give array tasks their second name."""
     entries: list[os.DirEntry[str]] = []
     for home in homes:
-        with suppress(PermissionError):
-            for cluster in names_in(home):
-                with suppress(NotADirectoryError, FileNotFoundError), os.scandir(home / cluster) as listing:
-                    entries += listing
+        for cluster in _listing(home):
+            with suppress(OSError):  # A user may leave anything here, such as a loop of links, or a link to another's.
+                if not cluster.is_symlink() or cluster.stat().st_uid == home.stat().st_uid:
+                    entries += _listing(cluster)
     return entries
+
+
+def _listing(folder: Path | os.DirEntry[str]) -> list[os.DirEntry[str]]:
+    with suppress(OSError), os.scandir(folder) as listing:
+        return [entry for entry in listing if not entry.name.startswith(".")]
+    return []
 
 
 def _newest_first(paths: list[str]) -> list[str]:
@@ -106,11 +108,27 @@ def find(job: str) -> list[RunFolder]:
         if runs := own_runs(1):
             return runs
         raise NoSuchRun("you have no runs yet; submit one with sbatch --comment=profile:torch")
-    # Support staff may read other users' runs; the caller's own come first.
-    for homes in (own_homes, all_homes):
-        if runs := _find_in([home for archive in archives() for home in homes(archive)], job):
-            return runs
-    raise NoSuchRun(f"no run of job {job} in {' or '.join(archives())}")
+    runs = _find_in([home for archive in archives() for home in own_homes(archive)], job) or _of_other_users(job)
+    if not runs:
+        raise NoSuchRun(f"no run of job {job} in {' or '.join(archives())}")
+    return runs
+
+
+def _of_other_users(job: str) -> list[RunFolder]:
+    """Support staff may read other users' runs. But any user can make a folder with any job's id."""
+    by_user: dict[str, list[Path]] = {}
+    for home in (home for archive in archives() for home in all_homes(archive)):
+        for run in _find_in([home], job)[:1]:
+            with suppress(OSError):
+                info = try_json(run.info, RunInfo)
+                if info and owners.user_of(run.path, info.user) == info.user:
+                    by_user.setdefault(info.user, []).append(home)
+    if by_user and (known := _slurm.job(job.partition(".")[0])):
+        return _find_in(by_user.get(_layout.user_name(known.uid), []), job)
+    if len(by_user) > 1:
+        paths = ", ".join(str(_find_in(found, job)[0].path) for found in list(by_user.values())[:4])
+        raise Failure(f"several users have a run of job {job}; give the folder of the one you mean: {paths}")
+    return _find_in(next(iter(by_user.values()), []), job)
 
 
 def _find_in(homes: list[Path], wanted: str) -> list[RunFolder]:
@@ -118,7 +136,9 @@ def _find_in(homes: list[Path], wanted: str) -> list[RunFolder]:
     for entry in _entries(homes):
         name = _RUN.fullmatch(entry.name) if entry.name.startswith(wanted) else None
         if name and wanted in (entry.name, name["job"], re.sub(r"[_+]\d+$", "", name["job"])):
-            attempts.setdefault(name["job"], []).append(os.path.realpath(entry.path))
+            path = os.path.realpath(entry.path)
+            if os.path.dirname(path) == os.path.realpath(os.path.dirname(entry.path)):  # A second name, and no more.
+                attempts.setdefault(name["job"], []).append(path)
     latest = [path for paths in attempts.values() for path in _newest_first(paths)[:1]]
     return [RunFolder(Path(path)) for path in dict.fromkeys(latest)]
 

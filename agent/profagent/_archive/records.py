@@ -4,12 +4,11 @@ import re
 from pathlib import Path
 from typing import Annotated, Literal, TypeVar
 
-import msgspec
 from msgspec import Meta, Struct, field
 
 from .._errors import Unreadable
 from .._files import read_json
-from .._probe.steplog import Bucket
+from .._probe import schema
 
 FORMAT = 1
 MAX_RANKS = 1 << 20
@@ -17,6 +16,10 @@ MAX_RANKS = 1 << 20
 RankNumber = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
 Frame = tuple[str, int, str]
+# These go from the probe's state into the archive as they are.
+Facts = schema.Facts
+Log = schema.Log
+Pause = schema.Pause
 
 
 class Versioned(Struct, kw_only=True):
@@ -105,43 +108,6 @@ class Manifest(Versioned):
     answered: list[str] = []
 
 
-class Facts(Struct, omit_defaults=True):
-    python: str = ""
-    torch: str = ""
-    runtime: str = ""
-    cpus: list[int] = []
-    threads: int = 0
-    backend: str = ""
-    accelerator: str = ""
-    device: str = ""
-    device_uuid: str = ""
-    compute_major: int = 0
-    device_bytes: int = 0
-    peak_device_bytes: int = 0
-    peak_host_bytes: int = 0
-    dtype: str = ""
-    loader_workers: int | None = None
-    pin_memory: bool | None = None
-    persistent_workers: bool | None = None
-    batch_size: int | None = None
-
-    def updated(self, other: "Facts") -> "Facts":
-        return msgspec.structs.replace(self, **msgspec.to_builtins(other))
-
-
-class Pause(Struct):
-    cause: str
-    where: str
-    count: int
-    seconds: float
-
-
-class Log(Struct):
-    buckets: list[Bucket] = []
-    disturbed: list[tuple[int, float, float]] = []  # Step, wall time and loader wait, in and just after windows.
-    pauses: list[Pause] = []
-
-
 class RankLog(Versioned):
     step: str
     rank: int
@@ -197,7 +163,7 @@ class Stacks(Versioned):
     ranks: list[RankStacks]
 
 
-class Ask(Versioned):
+class JobRequest(Versioned):
     """A request to a running job: for fresh progress and stacks, and with `first`, for a window."""
 
     kind: Literal["look", "asked", "slowdown"]

@@ -3,6 +3,8 @@
 import os
 import shutil
 import time
+from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import Struct
@@ -24,8 +26,15 @@ class Removal(Struct):
     bytes: int
 
 
-def bytes_under(folder: Path) -> int:
-    return sum(os.lstat(f"{parent}/{name}").st_size for parent, _, names in os.walk(folder) for name in names)
+def bytes_under(folder: Path, while_walking: Callable[[], None] = lambda: None) -> int:
+    total = 0
+    for parent, _, names in os.walk(folder):
+        for name in names:
+            while_walking()
+            with suppress(OSError):  # Another run renames and removes files meanwhile.
+                total += os.lstat(f"{parent}/{name}").st_size
+        while_walking()
+    return total
 
 
 def trace_folders(run: Path) -> list[Path]:

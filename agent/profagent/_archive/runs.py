@@ -2,17 +2,19 @@
 
 import time
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 from .. import _layout, _slurm
 from .._errors import Unreadable
-from .._files import names_in
+from .._files import modified_at, names_in, status_of_a_new_file
 from .._layout import RunFolder
+from . import owners
 from .records import Manifest, RankEntry, RunInfo, load
 
 MISSED_BEATS = 6
 FIRST_MANIFEST_SECONDS = 60
+MOST_CLOCK_SKEW = 86400
 OPEN_STATES = ("pending", "running", "collecting")
 _ASK_ADMIN = (
     "if the node comes back, its agent ships what it holds; else ask your admin to run `profagent doctor` there"
@@ -31,16 +33,28 @@ class Run:
     manifests: list[Manifest]
     damaged: list[str]
     now: float
+    written_at: dict[str, float] = field(default_factory=dict)  # By manifest's token, on the archive's own clock.
 
     @classmethod
     def open(cls, folder: RunFolder) -> "Run":
-        manifests, damaged = [], []
+        run = cls(folder, load(folder.info, RunInfo), [], [], time.time())
+        run.info.user = owners.user_of(folder.path, run.info.user)
         for name in names_in(folder / _layout.NODES):
             try:
-                manifests.append(load(folder / _layout.NODES / name, Manifest))
+                manifest = load(folder / _layout.NODES / name, Manifest)
+                run.written_at[manifest.token] = modified_at(folder / _layout.NODES / name)
+                run.manifests.append(manifest)
             except (Unreadable, OSError) as error:
-                damaged.append(str(error))
-        return cls(folder, load(folder.info, RunInfo), manifests, damaged, time.time())
+                run.damaged.append(str(error))
+        # Before a node is called lost, make sure that it is not our own clock that is ahead.
+        if any(run._state_of(each) == "lost" and run.silence(each) < MOST_CLOCK_SKEW for each in run.manifests):
+            status = status_of_a_new_file(folder.path)
+            run.now = min(run.now, status.st_mtime) if status else run.now
+        return run
+
+    def silence(self, manifest: Manifest) -> float:
+        """Seconds since the node last reported. Its own clock may be behind, so the file's time counts too."""
+        return max(0.0, self.now - max(manifest.heartbeat, self.written_at.get(manifest.token, 0)))
 
     @property
     def job(self) -> str:
@@ -57,7 +71,7 @@ class Run:
         return used[0].rejected if used and all(each.rejected for each in used) else None
 
     def _state_of(self, manifest: Manifest) -> str:
-        silent = self.now - manifest.heartbeat > MISSED_BEATS * manifest.interval
+        silent = self.silence(manifest) > MISSED_BEATS * manifest.interval
         if silent and manifest.state in OPEN_STATES:
             return "done" if manifest.final else "lost"
         return manifest.state
@@ -68,8 +82,8 @@ class Run:
         for manifest in self.manifests:
             if states.get(manifest.node, "done") in ("done", "unused"):
                 states[manifest.node] = self._state_of(manifest)
-        # A node that has not spoken may see its first step later, or only its epilog.
-        deadlines = [each.heartbeat + MISSED_BEATS * each.interval for each in self.manifests]
+        # A node that has not reported may get its first job step later, or run only its epilog.
+        deadlines = [self.now - self.silence(each) + MISSED_BEATS * each.interval for each in self.manifests]
         deadline = max(deadlines or [self.folder.info.stat().st_ctime + FIRST_MANIFEST_SECONDS])
         absent = "pending" if self.now < deadline else "lost"
         return dict.fromkeys(_slurm.expand_hosts(self.info.nodelist), absent) | states

@@ -4,7 +4,6 @@ import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count
 from pathlib import Path
 from typing import BinaryIO
 
@@ -29,15 +28,15 @@ def manifest_path(folder: RunFolder, part: str) -> Path:
 def join(home: Path, info: RunInfo, part: str, token: str, *, unused: bool) -> RunFolder:
     """Finds or makes the folder that every node of this run arrives at.
 
-    Slurm 22.05 tells the hooks no start time. So a folder is this run's unless it shows otherwise: by other nodes,
-    another start time, or an earlier visit of this very node.
+    Slurm 22.05 tells the hooks no start time. So a folder with this job's id is taken for this run's, unless it has
+    another node list, another start time, or a manifest that this very node wrote for an earlier run.
     """
     parent = home / safe_name(info.cluster)
     if unused and info.attempt:  # The epilog of a requeued job already sees the next attempt's number.
         earlier = RunFolder(parent / next(folder_names(info.job, info.attempt - 1)))
         known = try_json(earlier.info, RunInfo)
-        visit = try_json(manifest_path(earlier, part), Manifest)
-        if known and part in _slurm.expand_hosts(known.nodelist) and (visit is None or visit.token == token):
+        manifest = try_json(manifest_path(earlier, part), Manifest)
+        if known and part in _slurm.expand_hosts(known.nodelist) and (manifest is None or manifest.token == token):
             return earlier
     for name in folder_names(info.job, info.attempt):
         folder = RunFolder(parent / name)
@@ -46,13 +45,14 @@ def join(home: Path, info: RunInfo, part: str, token: str, *, unused: bool) -> R
             with suppress(FileExistsError):
                 write_json(folder.info, info, sync=True, replace=False)
                 os.utime(folder.info, (info.started, info.started))  # Listings sort by it.
-        known, visit = try_json(folder.info, RunInfo), try_json(manifest_path(folder, part), Manifest)
-        if visit is not None and visit.token == token:
+        known, manifest = try_json(folder.info, RunInfo), try_json(manifest_path(folder, part), Manifest)
+        if manifest is not None and manifest.token == token:
             break
-        if known and known.nodelist == info.nodelist and (visit is None or visit.state == "unused"):
+        if known and known.nodelist == info.nodelist and (manifest is None or manifest.state == "unused"):
             starts = {known.slurm_start, info.slurm_start} - {""}
             if len(starts) < 2 or unused:
                 break
+    make_folder(folder / _layout.REQUESTS)  # On NFS, a folder that appears later can stay unseen for a minute.
     return folder
 
 
@@ -65,19 +65,17 @@ def add_alias(folder: RunFolder, alias: str, attempt: int) -> None:
             return
 
 
-def claim(folder: RunFolder, name: str, holder: str) -> bool:
+def holder_of(folder: RunFolder, name: str, claimant: str) -> str:
     """The first to claim a name keeps it, also after a restart."""
     path = folder / _layout.CLAIMS / name
     make_folder(path.parent)
     with suppress(FileExistsError):
-        write_whole(path, os.fsencode(holder), replace=False)
-    return read_small(path) == os.fsencode(holder)
+        write_whole(path, os.fsencode(claimant), replace=False)
+    return os.fsdecode(read_small(path))
 
 
-def claim_label(folder: RunFolder, step: str, rank: int, holder: str, timed: bool) -> str:
-    """A second program with the same rank in one step becomes STEP~2, so neither displaces the other."""
-    labels = (step if number == 1 else f"{step}~{number}" for number in count(1))
-    return next(label for label in labels if claim(folder, f"{label}.rank{rank}" + ".timed" * timed, holder))
+def claim(folder: RunFolder, name: str, claimant: str) -> bool:
+    return holder_of(folder, name, claimant) == claimant
 
 
 def checksum(file: BinaryIO) -> str:

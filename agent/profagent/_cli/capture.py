@@ -5,8 +5,9 @@ import msgspec
 
 from .. import _config, _layout, _request
 from .._archive.runs import Run
-from .._collect import asks, plan
 from .._errors import BadRequest, Failure
+from .._monitor import requests
+from .._spool import plan
 from .._text import duration, name_ranks
 from . import common, report, running
 
@@ -36,7 +37,7 @@ def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
     wanted = msgspec.structs.replace(wanted, tool=own.tool)
     site = _config.load_if_present()
     limits = site.limits if site else _config.Limits()
-    earlier = sum(ask.kind == "asked" for ask in asks.read(runs[0].folder).values())
+    earlier = sum(each.kind == "asked" for each in requests.read(runs[0].folder).values())
     if earlier >= limits.windows:
         raise Failure(f"the site allows {limits.windows} captures per run")
     runs, silent = running.look(runs)
@@ -46,12 +47,12 @@ def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
     ranks = [entry for entry in ranks if entry.step == ranks[-1].step]
     if not ranks:
         raise Failure(f"job {job} is making no steps; `profagent stacks {job}` shows where it is")
-    ask = asks.window_ahead(runs[0].folder, ranks, own, wanted, limits, "asked")
+    request = requests.window_ahead(runs[0].folder, ranks, own, wanted, limits, "asked")
     for run in runs:
-        asks.post(run.folder, f"window{time.time_ns()}", ask)
-    last = ask.first + plan.window(wanted, limits, ask.first, "asked")["steps"] - 1
+        requests.post(run.folder, f"window{time.time_ns()}", request)
+    last = request.first + plan.window(wanted, limits, request.first, "asked").steps - 1
     expected = (last - ranks[0].steps) * (ranks[0].step_seconds or 1)
-    click.echo(f"profagent: recording steps {ask.first} to {last}, in about {duration(expected)}", err=True)
+    click.echo(f"profagent: recording steps {request.first} to {last}, in about {duration(expected)}", err=True)
     if own.tool not in ("torch", "gaudi"):
         click.echo(
             f"profagent: {own.tool} hands over its files when the rank ends; then see `profagent report {job}`",
@@ -59,7 +60,7 @@ def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
         )
         return
     numbers = {entry.rank for entry in ranks if _request.within(wanted.ranks, entry.rank)}
-    runs, window, absent = _await(runs, ranks[0].step, f"{ask.first}-{last}", numbers, timeout or 3 * expected + 60)
+    runs, window, absent = _await(runs, ranks[0].step, f"{request.first}-{last}", numbers, timeout or 3 * expected + 60)
     if window is None:
         raise Failure(
             f"no window arrived; see `profagent status {job}`. The request stays in {runs[0].folder / _layout.REQUESTS}"

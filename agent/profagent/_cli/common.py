@@ -34,6 +34,10 @@ def write_page(page: Path, text: str) -> None:
     page.write_text(text, encoding="utf-8", errors="replace")
 
 
+def inputs(target: str, runs: list[Run] | None) -> list[Path]:
+    return [run.folder.path for run in runs] if runs else [Path(target)]
+
+
 def open_runs(target: str) -> list[Run] | None:
     """None where the target is a trace file or a folder of them. A job's id wins over a file of that name."""
     if "/" not in target:

@@ -5,6 +5,7 @@ import click
 import msgspec
 
 from .._errors import Failure
+from .._files import refuse_to_overwrite
 from . import common
 
 
@@ -27,7 +28,9 @@ def command(a: str, b: str, fail_above: float | None, page: Path | None, as_json
     from .._analysis.compare import compare
     from .._report import console, html, wording
 
-    result = compare(*(common.evidence_of(target, common.open_runs(target)) for target in (a, b)))
+    sides = [(target, common.open_runs(target)) for target in (a, b)]
+    refuse_to_overwrite(page, [path for side in sides for path in common.inputs(*side)])
+    result = compare(*(common.evidence_of(*side) for side in sides))
     if page:
         common.write_page(page, html.comparison(result))
     if as_json:

@@ -7,9 +7,10 @@ from pathlib import Path
 import click
 import msgspec
 
-from .._archive import homes
+from .._archive import homes, owners
 from .._archive.records import load
 from .._errors import Unreadable
+from .._files import refuse_to_overwrite
 from .._text import plain
 from . import common
 
@@ -36,9 +37,12 @@ def command(days: float | None, most_jobs: int, table: str | None, page: Path | 
     from .._report import console, html, wording
 
     digests = []
-    for folder in homes.runs_in([home for archive in homes.archives() for home in homes.all_homes(archive)]):
+    folders = homes.runs_in([home for archive in homes.archives() for home in homes.all_homes(archive)])
+    refuse_to_overwrite(page, (folder.path for folder in folders))
+    for folder in folders:
         with suppress(OSError, Unreadable):  # Running, empty, or not ours to read.
             digest = load(folder.digest, fleet.Digest)
+            digest.user = owners.user_of(folder.path, digest.user)
             if days is None or time.time() - digest.started < days * 86400:
                 digests.append(digest)
     result = fleet.survey(digests, len(digests) if table else most_jobs)

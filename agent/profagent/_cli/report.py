@@ -3,6 +3,7 @@ from pathlib import Path
 import click
 
 from .._archive.runs import Run
+from .._files import refuse_to_overwrite
 from .._text import duration
 from . import common
 
@@ -24,6 +25,7 @@ def command(
     """
     target = common.last_submitted() if wait and target == "last" else target
     runs = common.wait_for_runs(target) if wait else common.open_runs(target)
+    refuse_to_overwrite(page, common.inputs(target, runs))
     if runs and common.is_array(runs, target):
         if page:
             raise click.UsageError(f"--html needs one task of the array, as in {runs[0].job}")
@@ -45,6 +47,12 @@ def show(
     from .._report import data
 
     evidence = common.evidence_of(target, runs, step, window)
+    if runs and (evidence.facts.accelerator == "hpu" or runs[0].info.request.startswith("gaudi")):
+        from .._ship import advice
+
+        evidence.notes += [
+            f"Intel's own advice is in {path}" for path in advice.add_missing(runs[0].folder, "gaudi")[:1]
+        ]
     verdict = judge(evidence)
     if page:
         from .._report import html

@@ -1,13 +1,13 @@
 """Asking a running job, for `capture` and `stacks`."""
 
-import os
 import time
 
 from .. import _layout
-from .._archive.records import Ask
+from .._archive import owners
+from .._archive.records import JobRequest
 from .._archive.runs import Run
-from .._collect import asks
 from .._errors import Failure
+from .._monitor import requests
 from . import common
 
 ANSWER_SECONDS = 15
@@ -28,12 +28,12 @@ def is_running(runs: list[Run]) -> bool:
 
 def look(runs: list[Run]) -> tuple[list[Run], list[str]]:
     """Has each node write its progress and stacks now. Gives the fresh runs, and the nodes that did not answer."""
-    if any(run.folder.path.stat().st_uid != os.geteuid() for run in runs):
+    if not all(owners.is_ours(run.folder.path, run.folder.path) for run in runs):
         raise Failure(f"only its owner, {runs[0].info.user}, can ask a running job")
     name, deadline = f"look{time.time_ns()}", time.monotonic() + ANSWER_SECONDS
     try:
         for run in runs:
-            asks.post(run.folder, name, Ask(kind="look", made=time.time()))
+            requests.post(run.folder, name, JobRequest(kind="look", made=time.time()))
         while True:
             time.sleep(0.2)
             runs = [Run.open(run.folder) for run in runs]

@@ -58,12 +58,18 @@ def _rank(entry: RankEntry, since: float) -> dict[str, Any]:
 
 def _head(run: Run) -> dict[str, Any]:
     info = run.info
-    head = {"cluster": info.cluster, "job": run.job, "attempt": info.attempt, "path": str(run.folder.path)}
+    head = {
+        "cluster": info.cluster,
+        "job": run.job,
+        "attempt": info.attempt,
+        "user": info.user,
+        "path": str(run.folder.path),
+    }
     return head | {"state": run.state, "name": run.name, "request": info.request, "started": info.started}
 
 
 def _of_run(run: Run) -> dict[str, Any]:
-    heard = {manifest.node: run.now - manifest.heartbeat for manifest in run.manifests}
+    heard = {manifest.node: run.silence(manifest) for manifest in run.manifests}
     ranks = [_rank(entry, heard.get(entry.host or "", 0)) for entry in run.ranks]
     details = {"reason": run.rejected, "nodes": run.nodes, "notes": run.notes}
     stored = sum(file.size for manifest in run.manifests for file in manifest.files)

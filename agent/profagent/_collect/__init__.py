@@ -1,1 +1,1 @@
-"""From the spool to the archive, always with the owner's ids. It serves the agent and `run` alike."""
+"""The collector: a process with the job owner's ids, which drives `_ship` and `_monitor` for one run on one node."""

@@ -3,6 +3,7 @@
 import fcntl
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import msgspec
 
 from .. import _layout
 from .._config import Retention
-from .assignment import MAX_TROUBLE, Assignment, Progress
+from .._spool.assignment import MAX_TROUBLE, ArchiveTrial, Assignment, Progress
 
 POLL_SECONDS = 0.1
 
@@ -49,21 +50,22 @@ def _collect(assignment: Assignment) -> None:
         sys.exit(1)
 
 
-def _try_archive(archive: str, user: str) -> None:
-    import tempfile
-
+def _try_archive(archive: str, user: str) -> ArchiveTrial:
     from .._archive import homes
 
     home = homes.make_home(archive, user)
-    tempfile.TemporaryFile(dir=home).close()
+    with tempfile.TemporaryFile(dir=home) as file:
+        status = os.fstat(file.fileno())
+    trial = ArchiveTrial(time.time() - status.st_mtime, status.st_uid == os.geteuid())
     if not any(home.iterdir()):
         home.rmdir()
+    return trial
 
 
 def main() -> None:
     orders = sys.stdin.buffer.read()
     if sys.argv[1] == "prepare":
-        from .prepare import for_hooks
+        from .._spool.prepare import for_hooks
 
         for_hooks(msgspec.json.decode(orders, type=Assignment))
     elif sys.argv[1] == "prune":
@@ -72,7 +74,8 @@ def main() -> None:
         home, policy, dry_run = msgspec.json.decode(orders, type=tuple[str, Retention, bool])
         sys.stdout.buffer.write(msgspec.json.encode(prune(Path(home), policy, dry_run)))
     elif sys.argv[1] == "try-archive":
-        _try_archive(*msgspec.json.decode(orders, type=tuple[str, str]))
+        trial = _try_archive(*msgspec.json.decode(orders, type=tuple[str, str]))
+        sys.stdout.buffer.write(msgspec.json.encode(trial))
     else:
         _collect(msgspec.json.decode(orders, type=Assignment))
 

@@ -13,16 +13,17 @@ from .._archive.records import Samples
 from .._errors import Unreadable
 from .._files import names_in, try_json, write_json
 from .._layout import RunFolder, Spool
-from . import leftovers, plan
-from .accounting import Accountant
-from .assignment import Assignment, Progress
-from .dispatch import Dispatcher
-from .live import Live
-from .sampling import Sampler
-from .spool import Contents
-from .visit import Visit
-from .worker import Worker
+from .._monitor.job_monitor import JobMonitor
+from .._monitor.sampling import Sampler
+from .._ship.dispatch import Dispatcher
+from .._ship.node_manifest import NodeManifestWriter
+from .._ship.worker import Worker
+from .._spool import leftovers, plan
+from .._spool.accounting import Accountant
+from .._spool.assignment import Assignment, Progress
+from .._spool.contents import SpoolContents
 
+KEEP_UP_SECONDS = 0.1
 CYCLE_SECONDS = 0.5
 PROGRESS_SECONDS = 5
 SAMPLES_SECONDS = 60
@@ -34,7 +35,7 @@ def collect(
     assignment: Assignment, wait_for_end: Callable[[float], bool], tell: Callable[[Progress], None]
 ) -> RunFolder:
     """Rides out a failing archive while the job runs. After its end, OSError leaves the retry to the caller."""
-    contents = Contents(Spool(Path(assignment.spool)), assignment.site.limits.files)
+    contents = SpoolContents(Spool(Path(assignment.spool)), assignment.site.limits.files)
     back_off = 1
     while True:
         try:
@@ -53,7 +54,7 @@ def collect(
             back_off = min(2 * back_off, MAX_BACK_OFF)
 
 
-def _backlog(contents: Contents) -> Progress:
+def _backlog(contents: SpoolContents) -> Progress:
     paths = [
         contents.trace_file(process, window) for process in contents.processes.values() for window in process.windows
     ]
@@ -71,21 +72,24 @@ class _Collector:
     def __init__(
         self,
         assignment: Assignment,
-        contents: Contents,
+        contents: SpoolContents,
         wait_for_end: Callable[[float], bool],
         tell: Callable[[Progress], None],
     ) -> None:
         self.record, self.site = assignment.record, assignment.site
         self.contents, self.wait_for_end, self.tell = contents, wait_for_end, tell
-        visit = self.visit = Visit(assignment, contents)
-        self.manifest, self.folder = visit.manifest, visit.folder
-        self.samples_file = self.folder / _layout.SAMPLES / visit.path.name
-        self.sampler = Sampler(contents, try_json(self.samples_file, Samples) or Samples(node=self.record.node))
-        self.live = Live(contents, self.manifest, self.folder, visit.request, self.site, self.record.part)
+        node = self.node = NodeManifestWriter(assignment, contents)
+        self.manifest, self.folder = node.manifest, node.folder
+        self.samples_file = self.folder / _layout.SAMPLES / node.path.name
+        self.sampler = Sampler(
+            contents, self.record, try_json(self.samples_file, Samples) or Samples(node=self.record.node)
+        )
+        self.monitor = JobMonitor(contents, self.manifest, self.folder, node.request, self.site, self.record.part)
         self.worker = Worker(self.site.limits, self._keep_up)
-        self.dispatcher = Dispatcher(visit, self.worker, self._commit)
+        self.dispatcher = Dispatcher(node, self.worker, self._commit, self._keep_up)
         self.over = False
         self.told = self.sampled = time.time()
+        self.keep_up_due = 0.0
         self.shown: object = None
 
     def run(self) -> RunFolder:
@@ -97,7 +101,7 @@ class _Collector:
                 headline = self._report()
                 self._clean()
                 self.manifest.state = "unused" if self.record.unused else "done"
-                self.visit.save(sync=True)
+                self.node.save(sync=True)
                 self._notify(headline)
             else:
                 self._clean()
@@ -125,14 +129,16 @@ class _Collector:
                 self.wait_for_end(CYCLE_SECONDS)
 
     def _keep_up(self) -> None:
-        """Everything that must go on during a long copy too."""
-        now, manifest = time.time(), self.manifest
+        """Everything that must go on during long work too. The agent kills a collector that falls silent."""
+        if time.monotonic() < self.keep_up_due:
+            return
+        began, now, manifest = time.monotonic(), time.time(), self.manifest
         asked = False
         if not self.over and not manifest.final:
             self.contents.refresh()
-            self.sampler.sample(self.visit.gpus)
+            self.sampler.sample(self.node.gpus)
             self._account()
-            asked = not manifest.rejected and self.live.attend()
+            asked = not manifest.rejected and self.monitor.poll()
         shown = (
             manifest.state,
             manifest.alias,
@@ -144,11 +150,13 @@ class _Collector:
             or (shown != self.shown and now - manifest.heartbeat >= 1)
         ):
             self.shown = shown
-            self.visit.save()
+            self.node.save()
         if now - self.sampled > SAMPLES_SECONDS:
             self._save_samples()
         if now - self.told > PROGRESS_SECONDS:
             self._tell()
+        # With thousands of processes a round takes long, and must still leave most of the time for shipping.
+        self.keep_up_due = time.monotonic() + max(KEEP_UP_SECONDS, min(4 * (time.monotonic() - began), 2))
 
     def _tell(self) -> None:
         progress = _backlog(self.contents)
@@ -157,16 +165,16 @@ class _Collector:
         self.tell(progress)
 
     def _account(self) -> None:
-        visit = self.visit
-        visit.describe_job()
-        windows = plan.windows(visit.request, self.site.limits)
+        node = self.node
+        node.describe_job()
+        windows = plan.windows(node.request, self.site.limits)
         self.manifest.ranks = Accountant(
             self.contents,
-            visit.request,
-            windows[0]["first"] if windows else 0,
+            node.request,
+            windows[0].first if windows else 0,
             self.record.node,
             self.manifest.shipped,
-            visit.labels,
+            node.labels,
             self.sampler.sightings,
             set(self.sampler.live_tasks()),
             self.over,
@@ -174,7 +182,7 @@ class _Collector:
 
     def _commit(self) -> None:
         self._account()
-        self.visit.save(sync=True)
+        self.node.save(sync=True)
 
     def _save_samples(self) -> None:
         self.sampled = time.time()
@@ -185,19 +193,19 @@ class _Collector:
     def _finish_shipping(self) -> None:
         self.over = True
         self.dispatcher.ship(over=True)
-        self.live.at_end()
+        self.monitor.at_end()
         self._save_samples()
         if self.contents.overflowed:
-            self.visit.note(
+            self.node.note(
                 f"the spool held more than the limit of {self.site.limits.files} files; the rest were not read"
             )
         if uncopied := sum(each.uncopied for each in self.contents.processes.values()):
-            self.visit.note(
+            self.node.note(
                 f"{uncopied} of the script's own traces were past the site's limits, and stay only where it wrote them"
             )
         self._account()
         self.manifest.final = True
-        self.visit.save(sync=True)
+        self.node.save(sync=True)
 
     def _report(self) -> str | None:
         """Gives the headline on the node that finishes last.
@@ -206,18 +214,18 @@ class _Collector:
         """
         finished = self.folder / _layout.FINISHED
         writer.make_folder(finished)
-        (finished / self.visit.path.stem).touch(0o640)
+        (finished / self.node.path.stem).touch(0o640)
         nodes, headline, done = len(_slurm.expand_hosts(self.record.nodelist)), None, 0
         while done != (done := len(names_in(finished))):  # A slower node must not rename an older report over a newer.
             due = done <= 8 or done >= nodes or done.bit_count() == 1
             if headline is None and not (due and writer.claim(self.folder, f"report{done}", self.record.token)):
                 return None
             headline = self.manifest.rejected or "Nothing was recorded."
-            if any((self.folder / kind).is_dir() for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS)):
+            if any(names_in(self.folder / kind, 8) for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS)):
                 try:
                     headline = str(self.worker.call("write_report", self.folder))
                 except Unreadable as error:
-                    self.visit.note(f"report.html could not be made: {error}")
+                    self.node.note(f"report.html could not be made: {error}")
         return headline if done >= nodes else None
 
     def _clean(self) -> None:

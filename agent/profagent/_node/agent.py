@@ -18,10 +18,10 @@ from watchdog.observers import Observer
 
 from .. import __version__, _config, _layout
 from .._archive.records import load
-from .._collect.assignment import Progress, Record
 from .._errors import BadSiteFile, Failure, Unreadable
 from .._files import write_whole
 from .._layout import NodeSpool
+from .._spool.assignment import JobRecord, Progress
 from .._text import plain
 from . import health, spools
 from .child import Child, log
@@ -66,6 +66,8 @@ class Agent:
         os.umask(0o022)
         for folder in (Path(self.site.spool), _layout.RUNTIME):
             spools.make_roots_folder(folder, 0o755)
+        with suppress(OSError, Failure):  # Containers mount it, also on a node where no prolog has run yet.
+            spools.make_roots_folder(Path(self.site.scratch), 0o755)
         # Not the spool itself: any user can open that, and so lock it.
         lock = os.open(_layout.agent_health().with_suffix(".lock"), os.O_WRONLY | os.O_CREAT, 0o600)
         try:
@@ -107,7 +109,7 @@ class Agent:
                 if key.data is None:
                     os.read(woken, 4096)
                     return
-                if not key.data.hear(self.health):
+                if not key.data.read_progress(self.health):
                     self.selector.unregister(key.fileobj)
             time.sleep(0.01)  # A child that floods its pipe cannot make root spin.
 
@@ -161,19 +163,19 @@ class Agent:
             if not os.path.lexists(path) or (status := spool.path.lstat()).st_uid != os.geteuid():
                 self.setbacks.pop(path, None)  # An admin removed it, or no prolog made it.
             elif spool.record.exists():
-                child = self.children[path] = Child(spool, load(spool.record, Record), self.site, progress)
+                child = self.children[path] = Child(spool, load(spool.record, JobRecord), self.site, progress)
                 self.selector.register(child.output, selectors.EVENT_READ, child)
             elif time.time() - status.st_mtime < PROLOG_SECONDS:
                 self.due = min(self.due, time.monotonic() + 0.1)
             else:
-                spools.free(spool, "")
+                spools.free(spool, None)
         except (Unreadable, OSError) as error:
             self._failed(path, uid, progress, str(error))
 
     def _child_ended(self, path: str) -> None:
         child = self.children.pop(path)
         record = child.record
-        child.hear(self.health)
+        child.read_progress(self.health)
         child.kill()
         with suppress(KeyError):
             self.selector.unregister(child.output)
@@ -181,7 +183,7 @@ class Agent:
         try:
             if child.process.returncode or path in spools.running():
                 raise OSError(f"its collector ended with {child.process.returncode}")
-            spools.free(child.spool, record.scratch)
+            spools.free(child.spool, record)
         except OSError as error:
             self._failed(path, record.uid, child.progress, str(error))
             return

@@ -8,9 +8,9 @@ from contextlib import suppress
 
 import msgspec
 
-from .._collect.assignment import Assignment, Progress, Record
 from .._config import Site
 from .._layout import NodeSpool
+from .._spool.assignment import Assignment, JobRecord, Progress
 from .._text import plain
 from .health import Health
 from .owner import Owner
@@ -23,7 +23,7 @@ MAX_LOGGED_LINES = 50
 
 
 class Child:
-    def __init__(self, spool: NodeSpool, record: Record, site: Site, progress: Progress) -> None:
+    def __init__(self, spool: NodeSpool, record: JobRecord, site: Site, progress: Progress) -> None:
         self.spool, self.record, self.progress = spool, record, progress
         if not spool.owned.exists():  # An earlier agent was killed while it freed the run.
             spool.owned.mkdir(0o700)
@@ -34,7 +34,7 @@ class Child:
         os.set_blocking(self.output.fileno(), False)
         self.heard, self.logged = time.monotonic(), 0
 
-    def hear(self, health: Health) -> bool:
+    def read_progress(self, health: Health) -> bool:
         """False once the child has closed its end."""
         try:
             data = os.read(self.output.fileno(), 1 << 16)

@@ -7,11 +7,11 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-from .. import _config, _layout, _request
-from .._collect.assignment import Assignment, Record
+from .. import _config, _layout, _request, _slurm, _slurm_files
 from .._config import GB, Site
 from .._errors import Failure
 from .._files import PRIVATE, write_json
+from .._spool.assignment import Assignment, JobRecord
 from . import spools
 from .owner import Owner, answer_of
 from .spools import make_roots_folder
@@ -44,7 +44,7 @@ def _wanted(site: Site, environment: dict[str, str]) -> tuple[str, bool] | None:
     return None
 
 
-def _refusal(site: Site, record: Record) -> str | None:
+def _refusal(site: Site, record: JobRecord) -> str | None:
     checks = (
         ("user", record.user, site.allow.users),
         ("account", record.account, site.allow.accounts),
@@ -58,13 +58,13 @@ def _refusal(site: Site, record: Record) -> str | None:
     return None
 
 
-def _record(environment: dict[str, str], spec: str, by_policy: bool) -> Record:
+def _record(environment: dict[str, str], spec: str, by_policy: bool) -> JobRecord:
     get = environment.get
     job, uid, gid = (int(environment[f"SLURM_JOB_{name}"]) for name in ("ID", "UID", "GID"))
     user, node = get("SLURM_JOB_USER") or _layout.user_name(uid), environment["SLURMD_NODENAME"]
     leader = int(get("SLURM_HET_JOB_ID") or 0)
     tmp = os.stat("/tmp")
-    return Record(
+    return JobRecord(
         cluster=get("SLURM_CLUSTER_NAME", "cluster"),
         job=str(job),
         attempt=int(get("SLURM_JOB_RESTART_COUNT") or get("SLURM_RESTART_COUNT") or 0),
@@ -85,15 +85,16 @@ def _record(environment: dict[str, str], spec: str, by_policy: bool) -> Record:
         alias=f"{leader}+{job - leader}" if 0 < leader <= job else "",
         gpus=get("SLURM_JOB_GPUS", ""),
         host_tmp=f"{tmp.st_dev}:{tmp.st_ino}",
+        slurm_conf=get("SLURM_CONF", "/etc/slurm/slurm.conf"),
     )
 
 
-def _give(folder: Path, record: Record) -> None:
+def _give(folder: Path, record: JobRecord) -> None:
     folder.mkdir(0o700)
     os.chown(folder, record.uid, record.gid, follow_symlinks=False)
 
 
-def _make_scratch(site: Site, record: Record) -> str:
+def _make_scratch(site: Site, record: JobRecord) -> str:
     """The same path on every node, since a batch script hands its own to the others. Empty where the disk is full."""
     root = Path(site.scratch)
     try:
@@ -109,6 +110,23 @@ def _make_scratch(site: Site, record: Record) -> str:
         print(f"no scratch for job {record.job}: {error}", file=sys.stderr)
         return ""
     return str(folder)
+
+
+def _link_tmpdir(record: JobRecord) -> None:
+    """`sbcast` and `srun --chdir` use the first node's TMPDIR on the others, before any task has run there."""
+    several_nodes = len(_slurm.expand_hosts(record.nodelist)) != 1
+    if record.by_policy or record.alias:  # The components of a heterogeneous job have ids of their own.
+        return
+    # Slurm can skip a prolog on a quick requeue.
+    if several_nodes and (
+        record.attempt or not _slurm_files.every_prolog_runs_first(_slurm_files.prolog_flags(Path(record.slurm_conf)))
+    ):
+        return
+    link, target = _layout.tmpdir_link(record.job, record.attempt), spools.tmpdir_target(record)
+    make_roots_folder(link.parent, 0o755)
+    link.unlink(missing_ok=True)
+    link.symlink_to(target)
+    record.tmpdir, record.moves_tmpdir = str(link), bool(record.scratch)
 
 
 def record_job(site: Site, environment: dict[str, str], wrapper: str, *, unused: bool) -> None:
@@ -131,6 +149,7 @@ def record_job(site: Site, environment: dict[str, str], wrapper: str, *, unused:
             pointer.unlink(missing_ok=True)
             pointer.symlink_to(spool.path)
             record.scratch = "" if record.refusal else _make_scratch(site, record)
+            _link_tmpdir(record)
             if site.timing.epilog_wait:
                 spool.epilog_wait.write_text(f"{site.timing.epilog_wait}\n")
         write_json(spool.record, record, PRIVATE)

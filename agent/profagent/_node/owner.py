@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import msgspec
 
-from .._collect.assignment import Record
+from .._spool.assignment import JobRecord
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Owner:
     groups: list[int]
 
     @classmethod
-    def of_job(cls, record: Record) -> "Owner":
+    def of_job(cls, record: JobRecord) -> "Owner":
         return cls(record.user, record.uid, record.gid, record.groups)
 
     @classmethod

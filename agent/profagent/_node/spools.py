@@ -8,10 +8,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from .. import _layout
-from .._collect.assignment import Record
 from .._errors import Failure
 from .._files import names_in
 from .._layout import NodeSpool
+from .._spool.assignment import JobRecord
 
 # With the owner in its name, a run can wait for its turn without being read.
 _NAME = re.compile(r"[0-9]+\.(?P<uid>[0-9]+)\.[0-9a-f]+")
@@ -29,7 +29,7 @@ def make_roots_folder(path: Path, mode: int) -> None:
             raise Failure(f"{path} must belong to root, and be writable by others only if it is sticky")
 
 
-def of_record(root: str, record: Record) -> NodeSpool:
+def of_record(root: str, record: JobRecord) -> NodeSpool:
     return NodeSpool(Path(root, f"{record.job}.{record.uid}.{record.token}"))
 
 
@@ -49,9 +49,16 @@ def running() -> set[str]:
     return paths
 
 
-def free(spool: NodeSpool, scratch: str) -> None:
+def tmpdir_target(record: JobRecord) -> Path:
+    """A node without scratch must still have the job's TMPDIR."""
+    return Path(record.scratch, "tmp") if record.scratch else Path("/tmp")
+
+
+def free(spool: NodeSpool, record: JobRecord | None) -> None:
     """Only empty folders and root's own files. The record goes last, so a kill at any point leaves a run to redo."""
-    for folder in filter(None, (scratch, str(spool.owned))):
+    if record and record.tmpdir and _layout.points_at(Path(record.tmpdir), tmpdir_target(record)):
+        os.unlink(record.tmpdir)
+    for folder in filter(None, (record.scratch if record else "", str(spool.owned))):
         with suppress(FileNotFoundError):
             os.rmdir(folder)
     for file in (spool.epilog_wait, spool.record):

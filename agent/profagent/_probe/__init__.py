@@ -40,10 +40,9 @@ class _AfterImport:
         def exec_module(module: "Any") -> None:
             execute(module)
             vars(loader).pop("exec_module", None)
-            try:
-                self.wanted.pop(module.__name__)(module)
-            except Exception:
-                pass
+            callback = self.wanted.pop(module.__name__, None)
+            if callback is not None:
+                callback(module)
 
         loader.exec_module = exec_module
 
@@ -52,6 +51,7 @@ _finder = _AfterImport()
 
 
 def after_import(name: str, callback: "Callable[[Any], None]") -> None:
+    """`callback` must not raise."""
     if name in sys.modules:
         callback(sys.modules[name])
     else:
@@ -59,12 +59,16 @@ def after_import(name: str, callback: "Callable[[Any], None]") -> None:
 
 
 def _attach(torch: "Any") -> None:
-    from . import hooks
+    try:
+        from .hooks import Probe
 
-    hooks.attach(torch)
+        probe = Probe(torch)
+    except Exception:
+        return
+    probe.shield(probe.install)()
 
 
-def _first_to_create(path: str) -> bool:
+def first_to_create(path: str) -> bool:
     try:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
     except OSError:
@@ -76,9 +80,9 @@ def start() -> None:
     spool = os.environ.get("PROFAGENT_SPOOL")
     if not spool or _finder in sys.meta_path:
         return
-    _first_to_create(spool + "/seen/" + os.environ["PROFAGENT_TASK"])
+    first_to_create(spool + "/seen/" + os.environ["PROFAGENT_TASK"])
     # A TaskProlog can neither write to the job's stderr nor wrap a rank, so it leaves both to us.
-    if "PROFAGENT_NOTICE" in os.environ and _first_to_create(spool + "/said"):
+    if "PROFAGENT_NOTICE" in os.environ and first_to_create(spool + "/said"):
         os.write(2, os.fsencode(os.environ["PROFAGENT_NOTICE"] + "\n"))
     if "PROFAGENT_WRAPPER" in os.environ and "PROFAGENT_WRAP" not in os.environ:
         from . import restart

@@ -1,4 +1,4 @@
-"""What the process is, and what makes a fix exact."""
+"""Asks torch what this process is, and how it is set up."""
 
 from __future__ import annotations
 
@@ -7,7 +7,15 @@ import os
 import platform
 import resource
 import sys
-from typing import Any
+from typing import Any, NamedTuple
+
+from .schema import Facts, ProcessState
+
+
+class Identity(NamedTuple):
+    rank: int
+    world: int
+    declared: bool
 
 
 def _distributed(torch: Any) -> Any:
@@ -20,15 +28,21 @@ def _number(name: str) -> int | None:
     return int(value) if value.isdecimal() else None
 
 
-def identity(torch: Any) -> dict[str, Any]:
-    """`declared` tells a rank that a launcher numbered from a process that only has its Slurm task's number."""
+def identity(torch: Any, task: str) -> Identity:
     group = _distributed(torch)
     if group:
-        return {"rank": group.get_rank(), "world": group.get_world_size(), "declared": True}
+        return Identity(group.get_rank(), group.get_world_size(), True)
     rank = _number("RANK")
     if rank is not None:
-        return {"rank": rank, "world": _number("WORLD_SIZE") or 0, "declared": True}
-    return {"rank": int(os.environ["PROFAGENT_TASK"].rpartition(".")[2]), "world": 0, "declared": False}
+        return Identity(rank, _number("WORLD_SIZE") or 0, True)
+    return Identity(int(task.rpartition(".")[2]), 0, False)
+
+
+def note_identity(torch: Any, state: ProcessState) -> None:
+    """A rank that has destroyed its process group keeps the number that it had there."""
+    found = identity(torch, state.task)
+    if found.declared or not state.declared:
+        state.rank, state.world, state.declared = found
 
 
 def is_loader_worker(torch: Any) -> bool:
@@ -41,7 +55,10 @@ def is_in_backward(torch: Any) -> bool:
 
 
 def is_capturing_graph(torch: Any) -> bool:
-    return bool(torch.cuda.is_initialized() and getattr(torch.cuda, "is_current_stream_capturing", bool)())
+    try:
+        return bool(torch.cuda.is_initialized() and getattr(torch.cuda, "is_current_stream_capturing", bool)())
+    except Exception:  # After an error on the device, every CUDA call raises.
+        return False
 
 
 def accelerator(torch: Any) -> str | None:
@@ -54,30 +71,29 @@ def accelerator(torch: Any) -> str | None:
     return None
 
 
-def of_process(torch: Any) -> dict[str, Any]:
+def note_process(torch: Any, state: ProcessState) -> None:
     """Call this on the training thread: the current device belongs to a thread."""
-    found: dict[str, Any] = {
-        "python": platform.python_version(),
-        "torch": str(torch.__version__),
-        "cpus": sorted(os.sched_getaffinity(0)),
-        "threads": torch.get_num_threads(),
-        "peak_host_bytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024,
-    }
+    found = state.facts
+    found.python, found.torch = platform.python_version(), str(torch.__version__)
+    found.cpus, found.threads = sorted(os.sched_getaffinity(0)), torch.get_num_threads()
+    found.peak_host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     group = _distributed(torch)
     if group:
-        found["backend"] = str(group.get_backend())
+        found.backend = str(group.get_backend())
     kind = accelerator(torch)
     if kind:
-        found["accelerator"] = kind
+        found.accelerator = kind
         try:
-            found.update(_of_device(torch, getattr(torch, kind)))
+            _note_device(torch, getattr(torch, kind), state)
         except Exception:
-            pass  # Each vendor offers a different part of these calls.
-    return found
+            pass  # Each vendor and each allocator offers a different part of these calls.
 
 
 def _index_in_use(device: Any) -> int:
-    return max(range(device.device_count()), key=device.max_memory_reserved)
+    try:
+        return max(range(device.device_count()), key=device.max_memory_reserved)
+    except Exception:  # A pluggable allocator, such as RMM, keeps no statistics.
+        return int(device.current_device())
 
 
 def on_own_device(torch: Any) -> Any:
@@ -85,23 +101,17 @@ def on_own_device(torch: Any) -> Any:
     return torch.cuda.device(_index_in_use(torch.cuda)) if torch.cuda.is_initialized() else contextlib.nullcontext()
 
 
-def _of_device(torch: Any, device: Any) -> dict[str, Any]:
-    index = _index_in_use(device)
-    properties = device.get_device_properties(index)
-    return {
-        "device": properties.name,
-        "device_uuid": str(getattr(properties, "uuid", "")),
-        "runtime": str(getattr(torch.version, "hip", None) or torch.version.cuda or ""),
-        "device_bytes": properties.total_memory,
-        "peak_device_bytes": device.max_memory_allocated(index),
-    }
+def _note_device(torch: Any, device: Any, state: ProcessState) -> None:
+    visible = [device.get_device_properties(number) for number in range(device.device_count())]
+    index, found = _index_in_use(device), state.facts
+    state.visible_gpus = [str(each.uuid) for each in visible if hasattr(each, "uuid")]
+    found.device, found.device_uuid = str(visible[index].name), str(getattr(visible[index], "uuid", ""))
+    found.runtime = str(getattr(torch.version, "hip", None) or torch.version.cuda or "")
+    found.device_bytes = int(visible[index].total_memory)
+    found.peak_device_bytes = int(device.max_memory_allocated(index))
 
 
-def of_loader(loader: Any) -> dict[str, Any]:
-    batch = loader.batch_size
-    return {
-        "loader_workers": int(loader.num_workers),
-        "pin_memory": bool(loader.pin_memory),
-        "persistent_workers": bool(getattr(loader, "persistent_workers", False)),
-        "batch_size": None if batch is None else int(batch),
-    }
+def note_loader(loader: Any, found: Facts) -> None:
+    found.loader_workers, found.pin_memory = int(loader.num_workers), bool(loader.pin_memory)
+    found.persistent_workers = bool(getattr(loader, "persistent_workers", False))
+    found.batch_size = None if loader.batch_size is None else int(loader.batch_size)

@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import importlib.util
 import json
 import os
 import shutil
-import threading
 import time
 from typing import Any, Callable
 
-from . import STARTED, facts, steps
-from .record import has_room
+from . import STARTED, facts, schema
+from .patches import Bypass, Patcher
+from .schema import Plan, Window
 from .session import Session
 from .shield import Shield
+from .signals import JobSignals
+from .state_file import has_room
+from .steps import StepMarkers
 from .watcher import Watcher
 
 
@@ -24,46 +26,73 @@ class Probe:
         self.torch = torch
         self.spool = os.environ["PROFAGENT_SPOOL"]
         with open(os.environ.get("PROFAGENT_PLAN") or self.spool + "/plan.json", "rb") as file:
-            self.plan = json.load(file)
-        self.shield = Shield(torch, self._on_fault)
+            self.plan = Plan.from_json(json.load(file))
         self.session: Session | None = None
         self.watcher: Watcher | None = None
         self.may_begin = True
         self.started = STARTED
-        self.inherited: list[Any] = []
+        self.parent: facts.Identity | None = None
+        self.inherited: list[Session] = []
+        self.exporting = Bypass()
+        self.shield = Shield(torch, self._on_fault)
+        self.patcher = Patcher(torch, self.shield)
+        self.signals = JobSignals(self.shield, self.patcher)
+
+    def install(self) -> None:
+        torch, shield, patcher = self.torch, self.shield, self.patcher
+        # The guards come first: without all of them, no window may open.
+        atexit.register(shield(self.finish))
+        patcher.before(os, "_exit", self.finish)  # Children of multiprocessing end this way too.
+        os.register_at_fork(before=shield(self.before_fork), after_in_child=shield(self.after_fork))
+        for module in (torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)):
+            for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
+                patcher.before(module, name, self.before_other_profiler)
+        patcher.before(getattr(torch.cuda, "CUDAGraph", None), "capture_begin", self.before_graph_capture)
+        base = next(kind for kind in torch.profiler.profile.__mro__ if "export_chrome_trace" in vars(kind))
+        for owner in (base, torch.autograd.profiler.profile):
+            patcher.replace(owner, "export_chrome_trace", self._export, self.exporting)
+        if hasattr(torch.nn.modules.module, "register_module_parameter_registration_hook"):
+            torch.nn.modules.module.register_module_parameter_registration_hook(self.note_model)
+        self.begin()
+        # Gaudi's bridge reads this as it loads, which is before we can know that the job uses it.
+        if self.plan.recorder == "kineto" and importlib.util.find_spec("habana_frameworks"):
+            os.environ.setdefault("HABANA_PROFILE", "1")
+        StepMarkers(torch, self.begin, patcher).install()
 
     def begin(self) -> Session | None:
         """A forked child gets its session at its first step, since most are loader workers."""
         if self.session is None and self.may_begin:
             self.may_begin = False
             if not facts.is_loader_worker(self.torch):
-                self.session = Session(self.torch, self.spool, self.plan, self.shield, self.started)
+                self.session = Session(self.torch, self.spool, self.plan, self.signals, self.started, self.parent)
                 self.watcher = Watcher(self.session, self.shield)
         return None if self.session is None or self.session.finished else self.session
 
     def _on_fault(self, error: Exception) -> None:
         try:
             if self.session is not None:
-                self.session.record.state.setdefault("fault", f"{type(error).__name__}: {error}"[:300])
-                self.session.windows.stand_down("fault")
-                self.session.windows.ask_to_close("fault")
+                state = self.session.state
+                state.fault = state.fault or f"{type(error).__name__}: {error}"[:300]
+                self.session.windows.stand_down(schema.FAULT)
+                self.session.windows.request_close(schema.FAULT)
         except Exception:
             pass
 
     def finish(self) -> None:
-        if self.session is not None and self.session.record.state["pid"] == os.getpid():
-            self.session.finish("exit")
+        if self.session is not None and self.session.state.pid == os.getpid():
+            self.session.finish(schema.EXIT)
 
     def before_fork(self) -> None:
         if self.session is not None:
             self.session.windows.before_fork()
 
     def after_fork(self) -> None:
+        del self.shield.postponed[:]  # Those signals were the parent's.
         parent, self.session = self.session, None
         if parent is not None:
             self.inherited.append(parent)  # Freeing an open profiler here could crash the child.
             self.may_begin = not parent.steps and parent.windows.current is None
-            self.started = time.time()
+            self.started, self.parent = time.time(), facts.identity(self.torch, parent.state.task)
             parent.windows.forget_after_fork()
 
     def note_model(self, *_: Any) -> None:
@@ -77,75 +106,29 @@ class Probe:
     def before_graph_capture(self) -> None:
         if self.session is not None and self.session.windows.recorder is not None:
             self.session.windows.recorder.uses_graphs = True
-            self.session.windows.close("graph-capture")
+            self.session.windows.close(schema.GRAPH_CAPTURE)
 
-    def keep_scripts_trace(self, path: Any) -> None:
+    def _export(self, original: Callable[..., Any], profile: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            self.exporting.active = True  # One profiler class calls the other's export.
+            result = original(profile, path, *args, **kwargs)
+        finally:
+            self.exporting.active = False
+        self.shield(self._keep_scripts_trace)(path)
+        return result
+
+    def _keep_scripts_trace(self, path: Any) -> None:
         session = self.begin()
         if session is None or session.windows.ours_is_calling:
             return
-        record = session.record
-        number = 1 + sum(window["kind"] == "script" for window in record.state["windows"])
-        if number > self.plan["most_windows"] or not has_room(record.folder, **self.plan["room"]):
-            record.state["uncopied"] = record.state.get("uncopied", 0) + 1
+        file, state = session.file, session.state
+        file.write()
+        number = 1 + sum(window.kind == "script" for window in state.windows)
+        if number > self.plan.most_windows or not has_room(file.folder, self.plan.room):
+            state.uncopied += 1
         elif os.path.isfile(path):
             name = f"script{number}"
-            shutil.copyfile(path, record.trace_path(name))  # Now, since the script may move or overwrite it.
-            record.state.update(facts.identity(self.torch))
-            record.state["windows"].append({"name": name, "kind": "script", "opened": time.time(), "closed": "steps"})
-            record.write()
-
-
-def _call_first(owner: Any, name: str, hook: Callable[[], None]) -> None:
-    original = getattr(owner, name, None)
-    if original is not None:
-
-        @functools.wraps(original)
-        def guarded(*args: Any, **kwargs: Any) -> Any:
-            hook()
-            return original(*args, **kwargs)
-
-        setattr(owner, name, guarded)
-
-
-def _after_export(owner: Any, hook: Callable[[Any], None], exporting: threading.local) -> None:
-    original = owner.export_chrome_trace
-
-    @functools.wraps(original)
-    def export_chrome_trace(self: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
-        outermost = not getattr(exporting, "now", False)
-        exporting.now = True
-        try:
-            result = original(self, path, *args, **kwargs)
-        finally:
-            exporting.now = not outermost
-        if outermost:
-            hook(path)
-        return result
-
-    owner.export_chrome_trace = export_chrome_trace
-
-
-def attach(torch: Any) -> None:
-    probe = Probe(torch)
-    shield = probe.shield
-    # The guards come first: without all of them, no window may open.
-    finish = shield(probe.finish)
-    atexit.register(finish)
-    _call_first(os, "_exit", finish)  # Children of multiprocessing end this way too.
-    os.register_at_fork(before=shield(probe.before_fork), after_in_child=shield(probe.after_fork))
-    give_way = shield(probe.before_other_profiler)
-    for module in (torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)):
-        for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
-            _call_first(module, name, give_way)
-    _call_first(getattr(torch.cuda, "CUDAGraph", None), "capture_begin", shield(probe.before_graph_capture))
-    exporting = threading.local()
-    base = next(kind for kind in torch.profiler.profile.__mro__ if "export_chrome_trace" in vars(kind))
-    for owner in (base, torch.autograd.profiler.profile):
-        _after_export(owner, shield(probe.keep_scripts_trace), exporting)
-    if hasattr(torch.nn.modules.module, "register_module_parameter_registration_hook"):
-        torch.nn.modules.module.register_module_parameter_registration_hook(probe.note_model)
-    probe.begin()
-    # Gaudi's bridge reads this as it loads, which is before we can know that the job uses it.
-    if probe.plan["recorder"] == "kineto" and importlib.util.find_spec("habana_frameworks"):
-        os.environ.setdefault("HABANA_PROFILE", "1")
-    shield(steps.StepSignals(torch, probe.begin, shield).install)()
+            shutil.copyfile(path, file.trace_path(name))  # Now, since the script may move or overwrite it.
+            facts.note_identity(self.torch, state)
+            state.windows.append(Window(name, "script", time.time(), closed=schema.ALL_STEPS))
+            file.write()

@@ -1,13 +1,11 @@
-"""The ways to record a window: torch.profiler, or ranges that a vendor tool outside the process listens for."""
+"""What every way to record a window offers, and those that mark ranges for a vendor tool outside the process."""
 
 from __future__ import annotations
 
 import importlib
-import os
-import time
 from typing import Any
 
-from . import facts
+from .schema import PlannedWindow
 
 CAPTURE_RANGE = "profagent"
 MARK = "profagent rank={rank} window={window}"
@@ -21,11 +19,12 @@ class Recorder:
     """Every call comes from the thread that called `start`."""
 
     uses_graphs = False
+    grows_in_the_job = False  # Its events take the job's own memory.
 
     def __init__(self, torch: Any) -> None:
         self.torch = torch
 
-    def start(self, window: dict[str, Any], identity: dict[str, Any]) -> None:
+    def start(self, window: PlannedWindow, name: str, rank: int) -> None:
         raise NotImplementedError
 
     def mark_step(self, number: int | None) -> None:
@@ -36,57 +35,8 @@ class Recorder:
         """A dying rank must not wait for its device: a collective there may never finish."""
         raise NotImplementedError
 
-
-class Kineto(Recorder):
-    """Thread-local on purpose: with profile_all_threads, a stop crashes while any other thread is in an operator."""
-
-    span: Any = None
-    torn_down_at = 0.0
-
-    def start(self, window: dict[str, Any], identity: dict[str, Any]) -> None:
-        os.environ.setdefault("KINETO_LOG_LEVEL", "6")
-        profiler = self.torch.profiler  # Looked up late, because Gaudi's bridge replaces its classes.
-        activities = [profiler.ProfilerActivity.CPU]
-        kind = facts.accelerator(self.torch)
-        if kind:
-            activities.append(getattr(profiler.ProfilerActivity, kind.upper()))
-        self.cupti = kind == "cuda" and bool(self.torch.version.cuda)
-        if self.torn_down_at:
-            if self._graphs_forbid_teardown():
-                raise Unavailable("cuda-graphs")
-            time.sleep(max(0.0, self.torn_down_at + 1 - time.monotonic()))  # Back-to-back captures have crashed.
-        self.profile = profiler.profile(
-            activities=activities,
-            record_shapes=window["shapes"],
-            with_stack=window["stack"],
-            profile_memory=window["memory"],
-        )
-        self.profile.start()
-
-    def _graphs_forbid_teardown(self) -> bool:
-        return self.uses_graphs and [int(part) for part in self.torch.version.cuda.split(".")] < [12, 6]
-
-    def mark_step(self, number: int | None) -> None:
-        if self.span is not None:
-            self.span.__exit__(None, None, None)
-            self.span = None
-        if number is not None:
-            self.span = self.torch.autograd.profiler.record_function(f"ProfilerStep#{number}")
-            self.span.__enter__()
-
-    def stop(self, path: str | None, dying: bool) -> None:
-        # Without a teardown, CUPTI keeps slowing the job by 10 to 20% after the window.
-        if self.cupti and self._graphs_forbid_teardown():
-            os.environ["TEARDOWN_CUPTI"] = "0"
-        elif self.cupti and os.environ.setdefault("TEARDOWN_CUPTI", "1") == "1":
-            self.torn_down_at = time.monotonic()
-        profile, self.profile = self.profile, None
-        if dying and self.cupti:
-            profile.profiler.use_device, profile.profiler.use_cuda = None, False  # These only make stop() synchronise.
-        with facts.on_own_device(self.torch):
-            profile.stop()
-        if path:
-            profile.export_chrome_trace(path)  # Plain JSON: compressing here would stall the job 15 times as long.
+    def restore_environment(self, at_once: bool) -> None:
+        """Takes back variables that had to outlast `stop`. Any thread may call this."""
 
 
 class Nvtx(Recorder):
@@ -95,14 +45,14 @@ class Nvtx(Recorder):
     in_step = False
     operators: Any = None
 
-    def start(self, window: dict[str, Any], identity: dict[str, Any]) -> None:
+    def start(self, window: PlannedWindow, name: str, rank: int) -> None:
         self._bind()
         self._open_capture()
-        self.mark(MARK.format(rank=identity["rank"], window=window["name"]))
+        self.mark(MARK.format(rank=rank, window=name))
         cuda = self.torch.cuda
         if cuda.is_initialized() or not cuda.is_available():  # emit_nvtx would initialise CUDA.
             try:
-                operators = self.torch.autograd.profiler.emit_nvtx(record_shapes=window["shapes"])
+                operators = self.torch.autograd.profiler.emit_nvtx(record_shapes=window.shapes)
                 operators.__enter__()
                 self.operators = operators
             except (AssertionError, RuntimeError):
@@ -159,6 +109,3 @@ class DlProf(Nvtx):
             importlib.import_module("nvidia_dlprof_pytorch_nvtx").init()
         except ImportError:
             raise Unavailable("no-dlprof-module") from None
-
-
-RECORDERS = {"kineto": Kineto, "nvtx": Nvtx, "cuda-profiler": CudaProfiler, "dlprof": DlProf}

@@ -1,4 +1,4 @@
-"""Counts one process's steps, and decides by their number when windows open. Ranks agree without talking."""
+"""Counts one process's steps, and decides by their number when windows open. So ranks agree without talking."""
 
 from __future__ import annotations
 
@@ -8,53 +8,67 @@ import time
 import weakref
 from typing import Any
 
-from . import facts
-from .record import Record
-from .shield import Shield
+from . import facts, first_to_create, schema
+from .schema import Plan, PlannedWindow
+from .signals import JobSignals
+from .state_file import StateFile
 from .steplog import StepLog
 from .windows import Windows
 
-# What counts as a step. A better signal replaces a worse one, and the count starts again.
+# What counts as a step. A better marker replaces a worse one, and the count starts again.
 FORWARD, MARK_STEP, OPTIMIZER = 1, 2, 3
 _WINDOW_PREFIX = {FORWARD: "calls", MARK_STEP: "marks", OPTIMIZER: "steps"}
 NEVER = 1 << 62
 RIVAL_CALLS = 8
+STEPS_WATCHED_BEFORE_A_WINDOW = 4
+RECORDED_HELPERS = 8
 
 
 class Session:
-    def __init__(self, torch: Any, spool: str, plan: dict[str, Any], shield: Shield, started: float) -> None:
-        self.torch, self.spool, self.plan = torch, spool, plan
-        self.record = Record(spool, started)
-        self.windows = Windows(torch, plan, self.record, shield, lambda: self.finish("sigterm"))
-        self.signal = 0
+    def __init__(
+        self, torch: Any, spool: str, plan: Plan, signals: JobSignals, started: float, parent: facts.Identity | None
+    ) -> None:
+        """`parent` is the identity of the process that forked this one, if one did."""
+        self.torch, self.spool, self.plan, self.parent = torch, spool, plan, parent
+        self.file = StateFile(spool, started)
+        self.state = self.file.state
+        self.windows = Windows(torch, plan, self.file, signals, lambda: self.finish(schema.SIGTERM))
+        self.marker = 0
         self.leader: Any = lambda: None
         self.part = 0
         self.rivals: dict[tuple[int, int], int] = {}
         self.thread = threading.get_ident()
-        self.schedule: list[dict[str, Any]] = []
+        self.schedule: list[PlannedWindow] = []
         self.steps = 0
-        self.next_turn = NEVER
+        self.next_decision = NEVER
+        self.deciding = threading.Lock()
+        self.window_is_near = False
         self.last_tick = time.perf_counter()
         self.log = StepLog()
         self.finished = False
 
-    def use_signal(self, signal: int) -> None:
-        if signal <= self.signal:
+    @property
+    def is_helper(self) -> bool:
+        """A forked child without a rank of its own, such as a pool's worker. A job can have thousands."""
+        return self.parent == facts.identity(self.torch, self.state.task)
+
+    def use_marker(self, marker: int) -> None:
+        if marker <= self.marker:
             return
         if facts.is_loader_worker(self.torch):  # A spawned one, which looked like any process when it imported torch.
-            self.finish("exit")
+            self.finish(schema.EXIT)
             return
-        self.windows.close("discarded")
-        with self.record.lock:
-            self.signal, self.leader, self.steps, self.log = signal, lambda: None, 0, StepLog()
-            self.record.state.pop("first_step_at", None)
+        self.windows.close(schema.DISCARDED)
+        with self.file.lock:
+            self.marker, self.leader, self.steps, self.log = marker, lambda: None, 0, StepLog()
+            self.state.first_step_at = 0.0
             self.schedule = []
-            for window in self.plan["windows"]:
+            for window in self.plan.windows:
                 self.add_window(window)
-        self._turn()
+        self._decide()
 
     def follows(self, source: Any, part: int = 0) -> bool:
-        """Of several models, optimizers or parts of one, one sets the pace: the first, until it falls silent."""
+        """Of several models, optimizers or parts of one, only one counts steps: the first, until it falls silent."""
         leader = self.leader()
         if leader is source and part == self.part:
             self.rivals.clear()
@@ -66,61 +80,78 @@ class Session:
         self.rivals.clear()
         return True
 
-    def add_window(self, wanted: dict[str, Any]) -> None:
-        first, last = wanted["first"], wanted["first"] + wanted["steps"] - 1
-        with self.record.lock:
-            self.log.profiled_ranges.append((first, last))
-            named = dict(wanted, name=f"{_WINDOW_PREFIX[self.signal]}{first}-{last}")
-            self.schedule = sorted([*self.schedule, named], key=lambda window: window["first"])
-            self.next_turn = 0
+    def add_window(self, wanted: PlannedWindow) -> None:
+        with self.file.lock:
+            self.log.profiled_ranges.append((wanted.first, wanted.first + wanted.steps - 1))
+            self.schedule = sorted([*self.schedule, wanted], key=lambda window: window.first)
+            self.next_decision = 0
 
     def tick(self, loader_wait: float) -> None:
         now = time.perf_counter()
         self.log.tail.append((now - self.last_tick, loader_wait))
         self.last_tick = now
         self.steps += 1
-        if self.steps >= self.next_turn:
-            self._turn()
+        if self.steps >= self.next_decision:
+            self._decide()
             self.last_tick = time.perf_counter()  # Our own stalls are counted apart from the steps.
 
-    def _turn(self) -> None:
-        windows, state = self.windows, self.record.state
+    def _decide(self) -> None:
+        if self.deciding.acquire(blocking=False):  # A server's threads can end their calls at the same time.
+            try:
+                self._open_or_close_window()
+            finally:
+                self.deciding.release()
+
+    def _open_or_close_window(self) -> None:
+        windows, state = self.windows, self.state
         self.thread = threading.get_ident()
-        if self.steps == 1:
-            state.update(first_step_at=time.time(), stalled=0.0)  # Earlier stalls are part of start-up.
-            state.update(facts.identity(self.torch))
-            state["facts"].update(facts.of_process(self.torch))
+        windows.allowance.watch_autograd(begins_here=not self.window_is_near)
+        if self.steps and not state.first_step_at:
+            state.first_step_at, state.stalled = time.time(), 0.0  # Earlier stalls are part of start-up.
+            facts.note_identity(self.torch, state)
+            facts.note_process(self.torch, state)
         if self.steps and windows.current is not None:
-            if windows.current["first"]:
+            if windows.current.first:
                 windows.step_ended(self.steps)
             else:
-                windows.close("discarded")  # A timed window, and the job has steps after all.
-        with self.record.lock:
-            due = [window for window in self.schedule if window["first"] == self.steps + 1]
-            self.schedule = [window for window in self.schedule if window["first"] > self.steps + 1]
-        if due and windows.current is None and not self.finished:
-            windows.open(due[0])
-        with self.record.lock:
-            if windows.current is not None or not self.steps:
-                self.next_turn = 0
-            else:
-                self.next_turn = self.schedule[0]["first"] - 1 if self.schedule else NEVER
+                windows.close(schema.DISCARDED)  # A timed window, and the job has steps after all.
+        with self.file.lock:
+            due = [window for window in self.schedule if window.first == self.steps + 1]
+            self.schedule = [window for window in self.schedule if window.first > self.steps + 1]
+        for wanted in due[:1]:
+            self.open_window(wanted, f"{_WINDOW_PREFIX[self.marker]}{wanted.first}-{wanted.first + wanted.steps - 1}")
+        with self.file.lock:
+            near_from = self.schedule[0].first - 1 - STEPS_WATCHED_BEFORE_A_WINDOW if self.schedule else NEVER
+            self.window_is_near = self.steps >= near_from
+            self.next_decision = 0 if windows.current is not None or not self.steps else near_from
 
-    def save(self, **news: Any) -> None:
-        with self.record.lock:
-            age = time.perf_counter() - self.last_tick
-            self.record.state.update(news, steps=self.steps, last_step_at=time.time() - age, log=self.log.settled())
-            self.record.write()
+    def open_window(self, wanted: PlannedWindow, name: str) -> None:
+        if self.windows.current is not None or self.finished:
+            return
+        if self.is_helper and not self.state.windows:
+            places = (f"{self.spool}/seen/helper{number}.{self.state.task}" for number in range(RECORDED_HELPERS))
+            if not any(map(first_to_create, places)):
+                self.windows.stand_down("helper")
+                return
+        self.windows.open(wanted, name)
+
+    def save(self) -> None:
+        with self.file.lock:
+            state = self.state
+            state.steps, state.log = self.steps, self.log.settled()
+            state.last_step_at = time.time() - (time.perf_counter() - self.last_tick)
+            self.file.write()
 
     def finish(self, how: str) -> None:
         if self.finished:
             return
         self.finished = True
-        if facts.is_loader_worker(self.torch):
-            self.record.remove()
+        if facts.is_loader_worker(self.torch) or (not self.file.exists and self.is_helper):
+            self.file.remove()
             return
         try:
-            if self.windows.is_safe_moment():
+            if not facts.is_in_backward(self.torch):
                 self.windows.close(how)
         finally:
-            self.save(ended=how, crashed=hasattr(sys, "last_value"))
+            self.state.ended, self.state.crashed = how, hasattr(sys, "last_value")
+            self.save()

@@ -1,8 +1,12 @@
-"""Keeps our code out of the job's way: unseen by Dynamo, and unable to raise into the job."""
+"""Keeps our code out of the job's way: Dynamo does not see it, and it cannot raise into the job."""
 
 from __future__ import annotations
 
+import sys
+from types import FrameType
 from typing import Any, Callable, TypeVar
+
+from .threads import on_main_thread
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -11,6 +15,8 @@ class Shield:
     def __init__(self, torch: Any, on_fault: Callable[[Exception], None]) -> None:
         self.frames = getattr(getattr(torch._C, "_dynamo", None), "eval_frame", None)
         self.on_fault = on_fault
+        self.postponed: list[tuple[Callable[..., Any], int]] = []
+        self.catching_code: object = None
 
     def uncompiled(self, function: F) -> F:
         """Dynamo skips this function's own frame, and still compiles what it calls."""
@@ -23,28 +29,46 @@ class Shield:
         return function
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        set_compiler = getattr(self.frames, "set_eval_frame", lambda compiler: None)
+        set_compiler, postponed = getattr(self.frames, "set_eval_frame", lambda compiler: None), self.postponed
 
-        def shielded(*args: Any) -> Any:
+        def catching(args: tuple[Any, ...]) -> Any:
             compiler = set_compiler(None)
             try:
                 return function(*args)
             except Exception as error:
-                # The job's own signal handlers run inside our frames too; what they raise is the job's.
-                if _raised_by_signal_handler(error):
-                    raise
                 self.on_fault(error)
                 return None
             finally:
                 set_compiler(compiler)
 
+        def shielded(*args: Any) -> Any:
+            result = catching(args)
+            if postponed:
+                self._run_postponed(sys._getframe().f_back)
+            return result
+
+        self.catching_code = self.uncompiled(catching).__code__
         return self.uncompiled(shielded)
 
+    def run_handler(self, handler: Callable[..., Any], number: int, frame: FrameType | None) -> None:
+        """Python runs a signal's handler wherever the main thread is. If that is in our code, the handler waits.
 
-def _raised_by_signal_handler(error: Exception) -> bool:
-    import signal
-    import traceback
+        So what it raises reaches the job, and it never finds a window half closed.
+        """
+        if self._is_inside(frame):
+            self.postponed.append((handler, number))
+        else:
+            handler(number, frame)
 
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in range(1, signal.NSIG)}
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    return any(code in handlers and code.co_filename != __file__ for code in codes)
+    def _is_inside(self, frame: FrameType | None) -> bool:
+        while frame is not None and frame.f_code is not self.catching_code:
+            frame = frame.f_back
+        return frame is not None
+
+    def _run_postponed(self, frame: FrameType | None) -> None:
+        if self.postponed and on_main_thread() and not self._is_inside(frame):
+            handler, number = self.postponed.pop(0)
+            try:
+                handler(number, frame)
+            finally:
+                self._run_postponed(frame)

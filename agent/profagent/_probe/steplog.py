@@ -2,27 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from .schema import Bucket, Log, Pause
 
 MAX_BUCKETS = 256
 MAX_PLACES = 32
 WARM_UP_STEPS = 3
 NEIGHBOURS = 8
 LEAST_PAUSE = 0.1
-
-
-class Bucket(NamedTuple):
-    """Sums over the steps from `first` on that profiling did not disturb."""
-
-    first: int
-    steps: int
-    wall: float
-    loader: float
-    paused: float
-
-    @property
-    def step_time(self) -> float:
-        return (self.wall - self.paused) / self.steps
 
 
 class StepLog:
@@ -107,7 +93,7 @@ class StepLog:
         total[0] += 1
         total[1] += seconds
 
-    def settled(self) -> dict[str, Any]:
+    def settled(self) -> Log:
         """The log as it would be if the job ended now."""
         self.fold()
         end = StepLog()
@@ -115,13 +101,8 @@ class StepLog:
             setattr(end, name, value.copy() if isinstance(value, (list, dict)) else value)
         end.pauses = {place: total[:] for place, total in self.pauses.items()}
         end.fold(everything=True)
-        return {
-            "buckets": [
-                (b.first, b.steps, round(b.wall, 6), round(b.loader, 6), round(b.paused, 6)) for b in end.buckets
-            ],
-            "disturbed": [(step, round(wall, 6), round(loader, 6)) for step, wall, loader in end.disturbed],
-            "pauses": [
-                {"cause": cause, "where": where, "count": int(times), "seconds": round(seconds, 4)}
-                for (cause, where), (times, seconds) in end.pauses.items()
-            ],
-        }
+        return Log(
+            [Bucket(b.first, b.steps, round(b.wall, 6), round(b.loader, 6), round(b.paused, 6)) for b in end.buckets],
+            [(step, round(wall, 6), round(loader, 6)) for step, wall, loader in end.disturbed],
+            [Pause(*place, int(times), round(seconds, 4)) for place, (times, seconds) in end.pauses.items()],
+        )

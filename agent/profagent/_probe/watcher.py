@@ -1,4 +1,4 @@
-"""The probe's one thread: saves the state, explains pauses, takes requests, and minds the clock."""
+"""The probe's one thread. It saves the state, explains pauses, takes requests, and bounds windows."""
 
 from __future__ import annotations
 
@@ -10,12 +10,14 @@ import threading
 import time
 from typing import Any
 
-from . import facts, stacks
-from .interrupts import MainThreadCall, SignalWatch
+from . import facts, schema, stacks
+from .schema import PlannedWindow
 from .session import OPTIMIZER, Session
 from .shield import Shield
+from .threads import MainThreadCall
 
 BEAT = 0.1
+WINDOW_BEAT = 0.01  # A job can record 6,000 operators in this time.
 SAVE_SECONDS = 1.0
 MAX_THREADS = 16
 TIMED_TRIES = 4
@@ -27,12 +29,13 @@ class Watcher:
     def __init__(self, session: Session, shield: Shield) -> None:
         self.session = session
         self.model_built = False
-        self.saved_at = 0.0
+        self.quiet_since = self.beat_at = time.monotonic()
+        self.saved_at = self.quiet_since if session.parent else 0.0  # A forked child may be gone within a second.
         self.requests_seen: set[str] = set()
-        self.quiet_since = time.monotonic()
         self.timed_tries = 0
         self.open_timed = MainThreadCall(shield(self._open_timed))
-        self.beat = shield(self._beat)
+        self.watch_autograd = MainThreadCall(shield(session.windows.allowance.watch_autograd))
+        self.beat, self.bound_window = shield(self._beat), shield(self._bound_window)
         self.beat()
         # The new thread inherits the mask, so the job's signals never land on it. Started below `threading`,
         # it does not show in the job's own list of threads.
@@ -42,28 +45,43 @@ class Watcher:
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
-    def _run(self, sleep: Any = time.sleep) -> None:
-        while not self.session.finished or self.session.windows.current is not None:
-            sleep(BEAT)
-            self.beat()
+    def _run(self, sleep: Any = time.sleep, clock: Any = time.monotonic) -> None:
+        session, allowance = self.session, self.session.windows.allowance
+        while not session.finished or session.windows.current is not None:
+            pause = WINDOW_BEAT if allowance.recording or session.windows.switching else BEAT
+            (allowance.sleep_and_sample_python if allowance.counts_python else sleep)(pause)
+            self.bound_window()
+            if clock() - self.beat_at >= BEAT:
+                self.beat()
+
+    def _bound_window(self) -> None:
+        windows = self.session.windows
+        reached = windows.close_requested or windows.allowance.exceeded()
+        if reached and windows.current is not None:
+            windows.request_close(reached)
 
     def _beat(self) -> None:
-        session, windows, now = self.session, self.session.windows, time.monotonic()
+        session, windows = self.session, self.session.windows
+        now = self.beat_at = time.monotonic()
+        if windows.signal_watch is not None:
+            windows.signal_watch.enforce_term(busy_with_a_window=windows.switching)
         if windows.current is not None:
             if not session.steps and self._main_thread_is_in(_LAUNCHING):
-                windows.ask_to_close("discarded")
+                windows.request_close(schema.DISCARDED)
             elif now > windows.deadline:
-                windows.ask_to_close("time")
-            watch = windows.watch
-            if isinstance(watch, SignalWatch):
-                watch.enforce_term()
+                windows.request_close(schema.TIME)
         if session.finished:
             return
+        windows.restore_environment(at_once=False)
+        if not windows.switching and (windows.current is not None or (session.window_is_near and session.steps)):
+            windows.allowance.watch_memory()
+        if session.window_is_near and session.thread == threading.main_thread().ident:
+            self.watch_autograd.request()
         if session.steps:
             self._explain_long_step()
             self._take_requests()
         elif facts.is_loader_worker(session.torch):
-            session.finish("exit")
+            session.finish(schema.EXIT)
             return
         elif self._timed_window_is_due(now):
             self.open_timed.request()
@@ -72,15 +90,14 @@ class Watcher:
             self._save()
 
     def _save(self) -> None:
-        session = self.session
+        session, state = self.session, self.session.state
         threads = stacks.snapshot()
         main = threads.pop(session.thread, [])
         if not session.steps:
-            identity = facts.identity(session.torch)
-            if identity["declared"] or not session.record.state.get("declared"):
-                session.record.state.update(identity)
+            facts.note_identity(session.torch, state)
         others = [stack for stack in threads.values() if stack][: MAX_THREADS - 1]
-        session.save(stacks=[main, *others], where=stacks.users_line(main))
+        state.stacks, state.where = [main, *others], stacks.users_line(main)
+        session.save()
 
     def _explain_long_step(self) -> None:
         session, log = self.session, self.session.log
@@ -88,7 +105,7 @@ class Watcher:
         usual = min([wall for wall, _ in log.tail[-3:]] or [0.0])
         if session.windows.switching or time.perf_counter() - session.last_tick < usual + 0.05:
             return
-        with session.record.lock:
+        with session.file.lock:
             seen = log.sightings.setdefault(step, [])
             if len(seen) < 600:
                 stack = stacks.snapshot().get(session.thread, [])
@@ -101,8 +118,8 @@ class Watcher:
                 self.requests_seen.add(name)
                 if not name.startswith("."):
                     with open(os.path.join(folder, name), "rb") as file:
-                        wanted = json.load(file)
-                    if wanted["step"] == self.session.record.state["task"].rpartition(".")[0]:
+                        wanted = PlannedWindow.from_json(json.load(file))
+                    if wanted.step == self.session.state.task.rpartition(".")[0]:
                         self.session.add_window(wanted)
         except OSError:
             pass  # The run is over, and this process outlived it.
@@ -112,14 +129,14 @@ class Watcher:
         return stacks.passes_through(stacks.snapshot().get(threading.main_thread().ident or 0, []), *places)
 
     def _timed_window_is_due(self, now: float) -> bool:
-        session, timed = self.session, self.session.plan["timed"]
+        session, timed = self.session, self.session.plan.timed
         if timed is None or session.windows.current is not None or self.timed_tries >= TIMED_TRIES:
             return False
         version = session.torch.version
-        if self.model_built or session.signal == OPTIMIZER:
-            patience = 60 if session.signal == OPTIMIZER or not timed["asked"] else 5
+        if self.model_built or session.marker == OPTIMIZER:
+            patience = 60 if session.marker == OPTIMIZER or not timed.asked else 5
         else:  # An empty capture can spoil a later one on a GPU, so we wait longer there.
-            patience = 30 if (version.cuda or getattr(version, "hip", None)) and not timed["asked"] else 1
+            patience = 30 if (version.cuda or getattr(version, "hip", None)) and not timed.asked else 1
         if now - self.quiet_since < patience * 4**self.timed_tries:
             return False
         if self._main_thread_is_in(_LAUNCHING + _STARTING):
@@ -132,13 +149,18 @@ class Watcher:
 
     def _last_timed_window_saw_work(self) -> bool:
         """The collector leaves NAME.empty for a timed window without operators."""
-        record = self.session.record
-        discarded = all(window["closed"] == "discarded" for window in record.state["windows"][-1:])
-        return not discarded and not os.path.exists(f"{record.folder}/timed{self.timed_tries}.empty")
+        file = self.session.file
+        discarded = all(window.closed == schema.DISCARDED for window in file.state.windows[-1:])
+        return not discarded and not os.path.exists(f"{file.folder}/timed{self.timed_tries}.empty")
 
     def _open_timed(self) -> None:
-        session = self.session
-        if not session.steps and not session.finished and self._timed_window_is_due(time.monotonic()):
+        session, timed = self.session, self.session.plan.timed
+        if (
+            timed
+            and not session.steps
+            and session.windows.is_safe_moment()
+            and self._timed_window_is_due(time.monotonic())
+        ):
             self.timed_tries += 1
-            session.windows.open(dict(session.plan["timed"], name=f"timed{self.timed_tries}"))
-            self.quiet_since = time.monotonic() + session.plan["timed"]["seconds"]
+            session.open_window(timed, f"timed{self.timed_tries}")
+            self.quiet_since = time.monotonic() + timed.seconds

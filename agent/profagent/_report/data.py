@@ -130,7 +130,7 @@ def tops(summaries: list[Summary], kind: str) -> list[Top]:
 
 
 def setup(evidence: Evidence) -> dict[str, str]:
-    facts = msgspec.structs.asdict(evidence.facts)
+    facts = dict(vars(evidence.facts))
     facts["cpus"] = len(facts["cpus"]) or ""
     shown = {
         name: size(value) if name.endswith("_bytes") else str(value)

@@ -12,7 +12,7 @@ from .._analysis.summary import Summary
 from .._archive.records import load
 from .._archive.runs import Run
 from .._errors import Failure, NotATrace
-from .._files import create, names_in
+from .._files import create, names_in, refuse_to_overwrite
 from .._traces import copies, kineto
 from .._traces.stream import EventStream
 from .._traces.table import Trace
@@ -67,6 +67,7 @@ def export(target: Path | list[Run], to: Path, merged: bool) -> list[Path]:
     windows = _of_path(target) if isinstance(target, Path) else _of_runs(target)
     if not windows:
         raise Failure("the run has no traces; see `profagent status`")
+    inputs = [source.path for sources in windows.values() for source in sources]
     written = []
     for name, sources in windows.items():
         folder = to if len(windows) == 1 or merged else to / name
@@ -77,6 +78,7 @@ def export(target: Path | list[Run], to: Path, merged: bool) -> list[Path]:
                     folder / ("merged.json.gz" if len(windows) == 1 else f"{name}.merged.json.gz"),
                     {"displayTimeUnit": "ms"},
                     _merge(sources),
+                    inputs,
                 )
             )
             continue
@@ -84,7 +86,7 @@ def export(target: Path | list[Run], to: Path, merged: bool) -> list[Path]:
             trace, header, events = source.read()
             stamp = int((trace.epoch_us + float(trace.start.min(initial=1e17) if len(trace.start) else 0)) / 1000)
             header = copies.stamped(header, source.rank, len(sources))
-            written.append(_write(folder / _layout.trace_name(source.rank, max(0, stamp)), header, events))
+            written.append(_write(folder / _layout.trace_name(source.rank, max(0, stamp)), header, events, inputs))
     return written
 
 
@@ -98,7 +100,8 @@ def _merge(sources: list[Source]) -> Iterator[copies.Events]:
             yield merger.moved(events, source.rank, trace.epoch_us - origin)
 
 
-def _write(path: Path, header: dict[str, object], batches: Iterator[copies.Events]) -> Path:
+def _write(path: Path, header: dict[str, object], batches: Iterator[copies.Events], inputs: list[Path]) -> Path:
+    refuse_to_overwrite(path, inputs)
     draft = path.with_name(f".{path.name}.part")
     try:
         with create(draft, 0o666) as file:

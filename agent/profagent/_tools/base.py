@@ -31,7 +31,6 @@ class Tool:
     command: Callable[[Launch], list[str]] | None = None  # What goes before the rank's own command.
     environment: Mapping[str, str] = field(default_factory=dict)
     warm_up: int = 4
-    shares_tmpdir: bool = False  # The tool always gets a TMPDIR of its own; with this, the rank gets it too.
     # The files that the event table is read from, and the command that makes such a file from a report.
     readable: str = ""
     reports: str = ""

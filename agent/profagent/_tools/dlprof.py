@@ -13,7 +13,6 @@ TOOL = Tool(
     recorder="dlprof",
     program="dlprof",
     command=_command,
-    shares_tmpdir=True,
     readable="*rank*.sqlite",
     viewers={"*dlprof_dldb.sqlite": "dlprofviewer", "*.qdrep": "nsys-ui", "*.nsys-rep": "nsys-ui"},
 )

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import NoReturn
 
 from .. import _config, _request, _tools
-from .._collect import plan
 from .._config import Site
 from .._errors import BadSiteFile
 from .._files import write_json
 from .._layout import Spool, data_home
 from .._request import Request
-from .alone import Alone, say
+from .._spool import plan
+from .standalone import StandaloneRun, say
 from .supervise import Supervisor, end_like, original_environment
 from .vendor import Wrapped
 
@@ -34,27 +34,27 @@ def run(spec: str | None, command: list[str]) -> NoReturn:
     prepared = Spool(Path(environment.get("PROFAGENT_SPOOL", "/nonexistent"))).plan.exists()
     if prepared and "PROFAGENT_WRAP" in environment:
         supervisor.become(environment)
-    alone, code, unprofiled = None, None, dict(environment)
+    standalone, code, unprofiled = None, None, dict(environment)
     try:
         request = _request.parse((environment.get("PROFAGENT_SPEC", "") if prepared else "") if spec is None else spec)
         if request.tool == _request.OFF:
             supervisor.become(environment)
         site = _site()
         if not prepared:
-            alone = Alone(
+            standalone = StandaloneRun(
                 request,
                 site,
                 environment,
                 os.path.basename(next((w for w in command if w.endswith(".py")), command[0])),
             )
-            environment |= alone.variables(environment)
-            alone.start()
+            environment |= standalone.variables(environment)
+            standalone.start()
         folder = _own_folder(request, site, environment)
         if _tools.named(request.tool).command:
             code = Wrapped(supervisor, request, site, folder, environment).run()
         else:
             environment = {**_tools.named(request.tool).environment, **environment}
-        if code is None and alone:
+        if code is None and standalone:
             code = supervisor.run(folder, environment, {}, [], None)
     except Exception as error:
         if supervisor.started:
@@ -63,8 +63,8 @@ def run(spec: str | None, command: list[str]) -> NoReturn:
         environment = unprofiled | {"PROFAGENT_WRAP": ""}
     if code is None:
         supervisor.become(environment)
-    if alone:
-        alone.finish()
+    if standalone:
+        standalone.finish()
     end_like(code)
 
 

@@ -7,6 +7,7 @@ command's process group and tree, so it can tell a signal sent to all of them fr
 import fcntl
 import json
 import os
+import re
 import select
 import signal
 import socket
@@ -41,6 +42,15 @@ def become(command: list[str], environment: dict[str, str], ignored: list[int], 
         os._exit(127 if isinstance(error, FileNotFoundError) else 126)
 
 
+def _mount_the_tool_in_apptainer(environment: dict[str, str], preloaded_by_the_job: str) -> None:
+    """nsys preloads libraries from its own folder. In a container without that folder, it records nothing."""
+    libraries = set(re.split("[: ]", environment.get("LD_PRELOAD", ""))) - set(re.split("[: ]", preloaded_by_the_job))
+    folders = sorted({os.path.dirname(path) for path in libraries if os.path.isabs(path) and not set(path) & set(',"')})
+    if mounts := [f"type=bind,src={folder},dst={folder},ro" for folder in folders if os.path.isdir(folder)]:
+        earlier = environment.get("APPTAINER_MOUNT") or environment.get("SINGULARITY_MOUNT")
+        environment["APPTAINER_MOUNT"] = "\n".join(filter(None, [earlier, *mounts]))
+
+
 def _start(orders: dict[str, Any], received: list[int], command: list[str]) -> int:
     if pid := os.fork():
         for descriptor in received:
@@ -52,6 +62,7 @@ def _start(orders: dict[str, Any], received: list[int], command: list[str]) -> i
     for descriptor, number in zip(clear, orders["files"], strict=True):
         os.dup2(descriptor, number)
     environment = {name: value for name, value in (dict(os.environ) | orders["restore"]).items() if value is not None}
+    _mount_the_tool_in_apptainer(environment, orders["preloaded"])
     become(command, environment, orders["ignored"], orders["blocked"])
     raise AssertionError
 

@@ -109,7 +109,13 @@ class Supervisor:
         with tempfile.TemporaryFile("w+") as command:
             json.dump(self.command, command)
             command.seek(0)
-            orders = {"files": self.files, "restore": restore, "ignored": self.ignored, "blocked": self.blocked}
+            orders = {
+                "files": self.files,
+                "restore": restore,
+                "ignored": self.ignored,
+                "blocked": self.blocked,
+                "preloaded": os.environ.get("LD_PRELOAD", ""),
+            }
             socket.send_fds(connection, [json.dumps(orders).encode()], [*self.files, command.fileno()])
 
     @staticmethod

@@ -2,20 +2,24 @@
 
 import os
 import re
+import subprocess
 import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 from .. import _tools
-from .._collect import accounting, leftovers, plan, spool
 from .._config import Site
 from .._files import write_json
 from .._layout import Spool
-from .._probe.record import has_room
+from .._probe.state_file import has_room
 from .._request import Request, within
-from .._tools.base import Launch, Refused, runs_python
-from .supervise import NeverStarted, Supervisor
+from .._spool import accounting, contents, leftovers, plan
+from .._spool.records import WrapRecord
+from .._tools.base import Launch, Refused, Tool, runs_python
+from .supervise import FINISH_SECONDS, NeverStarted, Supervisor
 
 _LAUNCHER = re.compile(r"torchrun|accelerate|deepspeed|torch\.distributed")
 
@@ -36,8 +40,8 @@ class Wrapped:
         command = self.supervisor.command
         if not within(request.ranks, rank) and not _LAUNCHER.search(" ".join(command)):
             return None
-        spool.hold(self.folder)
-        record = spool.Wrap(task=task, spec=str(request), rank=rank, started=time.time())
+        contents.hold(self.folder)
+        record = WrapRecord(task=task, spec=str(request), rank=rank, started=time.time())
         try:
             return self._under_tool(record)
         except Refused as refusal:
@@ -49,7 +53,7 @@ class Wrapped:
         write_json(self.folder / "wrap.json", record)
         return None
 
-    def _under_tool(self, record: spool.Wrap) -> int:
+    def _under_tool(self, record: WrapRecord) -> int:
         environment, request = self.environment, self.request
         tool, settings = _tools.named(request.tool), self.site.tool(request.tool)
         program = tool.locate(settings.path, environment)
@@ -59,7 +63,7 @@ class Wrapped:
                 f"or ask your admin to set tools.{request.tool}.path"
             )
         room = plan.room(Spool(Path(environment["PROFAGENT_SPOOL"])), self.site.limits)
-        if not has_room(str(self.folder), **room):
+        if not has_room(str(self.folder), room):
             raise Refused("; ".join(accounting.NO_ROOM))
         output = self.folder / "output"
         output.mkdir()
@@ -68,15 +72,32 @@ class Wrapped:
         command = tool.command(
             Launch(program, settings.args, output, f"rank{record.rank}", request, not record.by_time)
         )
-        record.program = os.path.abspath(program)
-        record.temporary = tempfile.mkdtemp(prefix="tool-")
+        scratch = environment.get("PROFAGENT_SCRATCH", "")
+        record.temporary = tempfile.mkdtemp(prefix="tool-", dir=scratch if os.path.isdir(scratch) else None)
         write_json(self.folder / "wrap.json", record)
         ours = {"TMPDIR": record.temporary, "PROFAGENT_TOOL": request.tool, leftovers.TOOL_MARK: self.folder.name}
-        restore = {leftovers.TOOL_MARK: None} | ({} if tool.shares_tmpdir else {"TMPDIR": environment.get("TMPDIR")})
+        restore = {leftovers.TOOL_MARK: None, "TMPDIR": environment.get("TMPDIR")}
         try:
             with (output / "tool.log").open("wb") as log:
-                return self.supervisor.run(
+                code = self.supervisor.run(
                     self.folder, {**tool.environment, **environment, **ours}, restore, command, log
                 )
+                if self.site.program(request.tool) is None:
+                    _export(tool, program, output, {**environment, **ours}, log)
+                return code
         finally:
             leftovers.end_tool_processes(self.folder.name)
+
+
+def _export(tool: Tool, program: str, output: Path, environment: dict[str, str], log: IO[bytes]) -> None:
+    """Inside the job, since the collector runs only programs that the site names."""
+    if tool.export is None:
+        return
+    for report in sorted(output.glob(tool.reports)):
+        draft = report.with_suffix(".unfinished")  # The job may be killed meanwhile.
+        with suppress(OSError, subprocess.SubprocessError):
+            command, nothing = tool.export(program, report, draft), subprocess.DEVNULL
+            subprocess.run(
+                command, env=environment, stdin=nothing, stdout=log, stderr=log, timeout=FINISH_SECONDS, check=True
+            )
+            draft.rename(report.with_suffix(".sqlite"))

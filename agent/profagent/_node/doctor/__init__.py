@@ -2,7 +2,7 @@
 
 from ... import _config
 from ..._errors import BadSiteFile
-from . import as_user, node, slurm
+from . import as_user, neighbours, node, slurm
 from .check import Check, fault, ok
 
 
@@ -11,7 +11,8 @@ def examine(user: str | None, submit: bool) -> list[Check]:
         site = _config.load()
     except BadSiteFile as error:
         fix = "correct it; `profagent install` writes an example where there is none"
-        return [fault("site file", str(error), fix), *slurm.checks()]
+        return [fault("site file", str(error), fix), *slurm.checks(None)]
     owner = as_user.ordinary_user(user)
-    checks = [ok("site file", str(_config.site_path())), *slurm.checks(), as_user.archive(site, owner)]
-    return [*checks, *node.checks(site), *([as_user.tiny_job(owner)] if submit else [])]
+    checks = [ok("site file", str(_config.site_path())), *slurm.checks(site), *as_user.archive(site, owner)]
+    checks += [*node.checks(site), *neighbours.nhc(), *neighbours.ptrace()]
+    return [*checks, *([as_user.tiny_job(owner)] if submit else [])]

@@ -8,17 +8,22 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import suppress
+
+import msgspec
 
 from ..._config import GB, Site
 from ..._errors import Failure
-from ..._text import size
+from ..._spool.assignment import ArchiveTrial
+from ..._text import duration, size
 from ..owner import Owner, answer_of
 from .check import Check, fault, ok, remark
 
 ARCHIVE_SECONDS = 20
 JOB_SECONDS = 300
 ARRIVAL_SECONDS = 30
+MOST_CLOCK_SKEW = 10
 
 
 def ordinary_user(name: str | None) -> Owner:
@@ -30,19 +35,32 @@ def ordinary_user(name: str | None) -> Owner:
         raise Failure(f"there is no user {name or os.geteuid()!a}") from None
 
 
-def archive(site: Site, owner: Owner) -> Check:
+def archive(site: Site, owner: Owner) -> Iterator[Check]:
     top = site.archive.partition("{user}")[0]
     if top != site.archive and owner.name == "nobody":
-        return remark("archive", "not checked: its path depends on the user", "give --user")
+        yield remark("archive", "not checked: its path depends on the user", "give --user")
+        return
     try:
-        answer_of(owner.start("try-archive", (site.archive, owner.name)), ARCHIVE_SECONDS)
-    except OSError as error:
+        answer = answer_of(owner.start("try-archive", (site.archive, owner.name)), ARCHIVE_SECONDS)
+        trial = msgspec.json.decode(answer, type=ArchiveTrial)
+    except (OSError, msgspec.DecodeError) as error:
         fix = f"mount it, and run `install -d -m 1777 {top}`; all users must also be able to run {sys.executable}"
-        return fault("archive", f"{owner.name} cannot write to it: {error}", fix)
+        yield fault("archive", f"{owner.name} cannot write to it: {error}", fix)
+        return
+    free = None
     with suppress(OSError):  # It may be closed to root.
-        if (free := shutil.disk_usage(top).free) < site.limits.min_free_gb * GB:
-            return fault("archive", f"only {size(free)} free", "run `profagent prune`, or shorten retention")
-    return ok("archive", f"{owner.name} can write to {site.archive}")
+        free = shutil.disk_usage(top).free
+    if free is not None and free < site.limits.min_free_gb * GB:
+        yield fault("archive", f"only {size(free)} free", "run `profagent prune`, or shorten retention")
+    else:
+        yield ok("archive", f"{owner.name} can write to {site.archive}")
+    if not trial.keeps_owner:
+        why = "the archive gives every file the same owner, so users can read and change each other's runs"
+        yield fault("archive's owners", why, "export it without all_squash, or use another file system")
+    if abs(trial.clock_ahead) > MOST_CLOCK_SKEW:
+        side = "ahead of" if trial.clock_ahead > 0 else "behind"
+        why = f"this host's clock is {duration(abs(trial.clock_ahead))} {side} the archive's, so runs are misdated"
+        yield fault("clock", why, "synchronise both with NTP, for example with chrony")
 
 
 def tiny_job(owner: Owner) -> Check:

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from ... import _slurm
+from ... import _slurm, _slurm_files
+from ..._config import Site
 from ..install import STUB
+from . import neighbours
 from .check import Check, fault, ok, remark
 
 Settings = dict[str, list[str]]
 
 
-def checks() -> Iterator[Check]:
+def checks(site: Site | None) -> Iterator[Check]:
     settings = _slurm.settings()
     if settings is None:
         fix = "put Slurm's commands on PATH, and check slurmctld"
@@ -24,6 +26,12 @@ def checks() -> Iterator[Check]:
     yield ok("Slurm", release)
     yield _hook(settings, "Prolog", "prolog")
     yield _hook(settings, "Epilog", "epilog")
+    yield from _order_of_hooks(settings)
+    yield _prolog_flags(settings)
+    containers = " ".join(settings.get("JobContainerType", []) + settings.get("NamespaceType", []))
+    if site and "tmpfs" in containers:
+        slurm_conf = next((file for file in _slurm_confs(settings) if file.exists()), Path("/etc/slurm/slurm.conf"))
+        yield from neighbours.private_folders(site, slurm_conf, os.uname().nodename.partition(".")[0])
     plugins = next((_plugins(stack) for stack in _plug_stacks(settings) if stack.exists()), [])
     ours = next((plugin for plugin in plugins if plugin[1].endswith("profagent.so")), None)
     fallback = _our_hook(settings.get("TaskProlog", []), "task-prolog")
@@ -70,11 +78,35 @@ def _hook(settings: Settings, key: str, name: str) -> Check:
     return ok(key, str(path))
 
 
-def _plug_stacks(settings: Settings) -> list[Path]:
+def _order_of_hooks(settings: Settings) -> Iterator[Check]:
+    """Slurm runs what a glob matches in reverse order of their names, and skips the rest after a failure."""
+    for key, place, name, why in (
+        ("Prolog", -1, "00-profagent", "before {}, which may mount or wipe the folders that ours makes"),
+        ("Epilog", 0, "99-profagent", "after {}, whose failure would skip ours and leave the run open"),
+    ):
+        in_order = [path for pattern in settings.get(key, []) for path in sorted(glob.glob(pattern), reverse=True)]
+        ours = [path for path in in_order if _our_hook([glob.escape(path)], key.lower())]
+        if ours and in_order[place] not in ours:
+            fix = f"a glob runs in reverse order of names, so rename {ours[0]}, as to {name}"
+            yield fault(f"{key} order", f"ours runs {why.format(in_order[place])}", fix)
+
+
+def _prolog_flags(settings: Settings) -> Check:
+    if _slurm_files.every_prolog_runs_first(",".join(settings.get("PrologFlags", []))):
+        return ok("PrologFlags", "every node's prolog runs before a job starts, so its TMPDIR can be in the scratch")
+    why = "a node's prolog may run after the job has started, so a job of several nodes keeps its TMPDIR in /tmp"
+    return remark("PrologFlags", why, "to move it to the scratch, set PrologFlags=Alloc,DeferBatch")
+
+
+def _slurm_confs(settings: Settings) -> list[Path]:
     """A configless node keeps its copies of Slurm's files in /run/slurm/conf."""
     files = (os.environ.get("SLURM_CONF"), "/run/slurm/conf/slurm.conf", *settings.get("SLURM_CONF", []))
+    return [Path(file) for file in files if file]
+
+
+def _plug_stacks(settings: Settings) -> list[Path]:
     name = (settings.get("PlugStackConfig") or ["plugstack.conf"])[0]
-    return [Path(file).parent / name for file in files if file]
+    return [file.parent / name for file in _slurm_confs(settings)]
 
 
 def _plugins(path: Path, depth: int = 3) -> list[tuple[str, str]]:

@@ -7,21 +7,22 @@ from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 
-from .assignment import Record
-from .prepare import VARIABLE
-from .spool import Contents
+from .._spool.assignment import JobRecord
+from .._spool.contents import SpoolContents
+from .._spool.prepare import VARIABLE
 
 SCAN_SECONDS = 15
 SETTLED_SECONDS = 5
 
 
-def folders(templates: list[str], record: Record, contents: Contents) -> list[Path]:
+def folders(templates: list[str], record: JobRecord, contents: SpoolContents) -> list[Path]:
     """A template with a variable that the job lacks names no folder."""
     found = []
+    values = {name: value for note in reversed(contents.notes) for name, value in note.watched.items() if value}
     for template in templates:
-        if all(contents.variable(f"${name}") for name in VARIABLE.findall(template)):
+        if set(VARIABLE.findall(template)) <= set(values):
             filled = template.replace("{job}", record.job).replace("{user}", record.user)
-            found.append(Path(VARIABLE.sub(lambda name: contents.variable(f"${name[1]}"), filled)))
+            found.append(Path(VARIABLE.sub(lambda name: values[name[1]], filled)))
     return [folder for folder in found if folder.is_absolute()]
 
 

@@ -13,13 +13,14 @@ from .. import _layout
 from .._archive import homes
 from .._archive.records import safe_name
 from .._archive.runs import Run
-from .._collect import prepare
-from .._collect.assignment import Assignment, Record
 from .._collect.collector import collect
 from .._config import Site
 from .._files import write_whole
 from .._layout import Spool
 from .._request import Request
+from .._spool import prepare
+from .._spool.assignment import Assignment, JobRecord
+from .._spool.records import TaskNote
 from .._text import plain
 
 
@@ -39,18 +40,18 @@ def _writable_archive(user: str) -> str:
     return last
 
 
-class Alone:
+class StandaloneRun:
     def __init__(self, request: Request, site: Site, environment: dict[str, str], name: str) -> None:
         get = environment.get
-        step, number = get("SLURM_STEP_ID", ""), get("SLURM_PROCID", "0")
-        in_step = step.isdecimal() and int(step) < 1 << 31 and "SLURM_JOB_ID" in environment
-        self.task = f"{step}.{number}" if in_step else "batch.0" if "SLURM_JOB_ID" in environment else "0.0"
+        job_step, number = get("SLURM_STEP_ID", ""), get("SLURM_PROCID", "0")
+        in_job_step = job_step.isdecimal() and int(job_step) < 1 << 31 and "SLURM_JOB_ID" in environment
+        self.task = f"{job_step}.{number}" if in_job_step else "batch.0" if "SLURM_JOB_ID" in environment else "0.0"
         node, token, user = (
             get("SLURMD_NODENAME") or os.uname().nodename,
             os.urandom(6).hex(),
             _layout.user_name(os.getuid()),
         )
-        self.record = Record(
+        self.record = JobRecord(
             cluster=get("SLURM_CLUSTER_NAME", "local"),
             job=safe_name(get("SLURM_JOB_ID") or time.strftime("local-%y%m%d-%H%M%S-") + token[:3]),
             attempt=int(get("SLURM_RESTART_COUNT") or 0),
@@ -64,24 +65,25 @@ class Alone:
             spec=str(request).encode(),
             slurm_start=get("SLURM_JOB_START_TIME", ""),
             gpus=get("SLURM_STEP_GPUS") or get("SLURM_JOB_GPUS", ""),
+            slurm_conf=get("SLURM_CONF", ""),
         )
         self.site = msgspec.structs.replace(site, archive=_writable_archive(user), notify=[])
         self.site.timing.linger = min(self.site.timing.linger, 2)  # The user is waiting.
         self.spool = Spool(Path(tempfile.mkdtemp(prefix="profagent-")))
         prepare.fill(self.spool, request, site.limits)
-        noted = {
+        texts = {
             "pid": str(os.getpid()),
-            "tasks": get("SLURM_NTASKS", "1") if in_step else "1",
+            "tasks": get("SLURM_NTASKS", "1") if in_job_step else "1",
             "name": get("SLURM_JOB_NAME") or name,
             "array": get("SLURM_ARRAY_JOB_ID", ""),
             "array_task": get("SLURM_ARRAY_TASK_ID", ""),
             "array_min": get("SLURM_ARRAY_TASK_MIN", ""),
             "array_step": get("SLURM_ARRAY_TASK_STEP", ""),
-            "path": get("PATH", ""),
-            **{f"${name}": get(name, "") for folder in site.watch for name in prepare.VARIABLE.findall(folder)},
-            "end": "",
+            "visible_gpus": get("CUDA_VISIBLE_DEVICES", ""),
         }
-        write_whole(self.spool.tasks / self.task, os.fsencode("".join(f"{k}={v}\0" for k, v in noted.items())))
+        note = TaskNote.from_texts(texts)
+        note.watched = {name: get(name, "") for name in prepare.watched_variables(site)}
+        write_whole(self.spool.tasks / self.task, note.encode())
 
     def variables(self, environment: dict[str, str]) -> dict[str, str]:
         path = os.pathsep.join(filter(None, (str(self.spool.probe), environment.get("PYTHONPATH"))))
@@ -106,7 +108,7 @@ class Alone:
             os._exit(0)
 
     def _collect(self, reader: int) -> None:
-        assignment = Assignment(self.record, self.site, str(self.spool.path))
+        assignment = Assignment(self.record, self.site, str(self.spool.path), inside_job=True)
         folder = collect(assignment, lambda seconds: bool(select.select([reader], [], [], seconds)[0]), lambda _: None)
         with suppress(OSError):
             self.spool.path.rmdir()

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from .._archive.records import RankEntry, Shipment
+from .._probe import schema
+from .._probe.schema import Window
 from .._request import Request, within
 from .._text import count
-from .spool import Contents, Process, Task, Window, Wrap
+from .contents import Process, SpoolContents, Task, Wrap
+from .records import TaskNote
 
 State = Literal["pending", "captured", "partial", "skipped", "missing"]
 Account = tuple[State, str | None, str | None]
@@ -22,7 +25,7 @@ _NO_PROBE = {
     ),
     "container": (
         "Python ran in a container that cannot see the spool or lost the job's environment",
-        "with Apptainer, keep APPTAINER_BIND and drop --cleanenv and --containall; with pyxis, ask your admin for "
+        "with Apptainer, keep APPTAINER_MOUNT and drop --cleanenv and --containall; with pyxis, ask your admin for "
         "profagent's enroot mounts",
     ),
     "image": (
@@ -61,26 +64,56 @@ _DUE_IN_GRAPH = (
     "use profile:nsys,seconds=30, or skip=1,steps=1 for a step from before the capture",
 )
 _CUT_BY = {
-    "exit": "the job ended",
-    "sigterm": "the job was terminated",
-    "gave-way": "it gave way to the script's own profiler",
-    "graph-capture": "a CUDA graph capture began",
-    "fault": "the probe failed",
+    schema.EXIT: "the job ended",
+    schema.SIGTERM: "the job was terminated",
+    schema.GAVE_WAY: "it gave way to the script's own profiler",
+    schema.GRAPH_CAPTURE: "a CUDA graph capture began",
+    schema.FAULT: "the probe failed",
 }
+_BOUNDS = {
+    schema.SIZE: (
+        "would have cost the job more memory or a longer stall than the site's limit allows",
+        "use profile:nsys, or leave out shapes, stack and memory; your admin can raise limits.window_mb and "
+        "limits.window_stall_seconds",
+    ),
+    schema.MEMORY: ("would have brought the job too near its memory limit", "ask Slurm for more memory, with --mem"),
+}
+_TOOL_IN_CONTAINER = (
+    "{tool} recorded nothing: the rank ran in a container that cannot see {tool}'s own folder",
+    "keep APPTAINER_MOUNT, and drop --cleanenv and --containall; or start {tool} inside the container",
+)
 
 
 def source(process: Process, window: Window) -> str:
     return f"{process.id}/{window.name}"
 
 
+def _is_usable(window: Window) -> bool:
+    ended_in_order = window.closed in (schema.ALL_STEPS, schema.TIME) or (window.closed in _BOUNDS and window.done > 0)
+    return ended_in_order or window.kind == "timed"
+
+
+def _remark_on(window: Window, shipment: Shipment) -> tuple[str | None, str | None]:
+    """The reason and the fix of a rank that was captured."""
+    if window.kind == "script":
+        return "gave way to the script's own profiler, whose traces are archived", None
+    if window.closed in _BOUNDS:
+        why, fix = _BOUNDS[window.closed]
+        when = "early" if window.kind == "timed" else f"after {window.done} of {window.steps} steps"
+        return f"the window closed {when}: more {why}", fix
+    if window.closed == schema.TIME and window.kind != "timed":
+        return f"the window's time limit closed it after {count(window.done, 'step')}", "raise seconds="
+    return shipment.detail or None, None
+
+
 @dataclass
 class Accountant:
-    contents: Contents
+    contents: SpoolContents
     request: Request
     first_step: int
     node: str
     shipped: dict[str, Shipment]
-    labels: dict[tuple[str, int, bool], str]
+    labels: dict[tuple[str, int, bool], str]  # As NodeManifestWriter.labels.
     sightings: dict[str, str]  # By task: why a Python that the sampler saw had no probe.
     live_tasks: set[str]
     over: bool
@@ -90,11 +123,13 @@ class Accountant:
         by_task: dict[str, list[Process]] = {
             name: [] for name in (*contents.tasks, *(w.task for w in contents.wraps.values()))
         }
+        bystanders = contents.bystanders()
         for process in contents.processes.values():
-            by_task.setdefault(process.task, []).append(process)
+            if process.id not in bystanders:
+                by_task.setdefault(process.task, []).append(process)
         entries = []
         for name, processes in by_task.items():
-            task = contents.tasks.get(name) or Task(name, {})
+            task = contents.tasks.get(name) or Task(name, TaskNote())
             chosen = self._ranks_among(processes)
             entries += [self._of_process(task, process) for process in chosen]
             inside = {process.wrap for process in chosen}
@@ -115,7 +150,7 @@ class Accountant:
         return [
             (w, shipment)
             for w, shipment in found
-            if shipment and w.closed != "discarded" and shipment.outcome in ("stored", "summarised")
+            if shipment and w.closed != schema.DISCARDED and shipment.outcome in ("stored", "summarised")
         ]
 
     def _entry(self, task: Task, holder: str, rank: int, account: Account) -> RankEntry:
@@ -123,18 +158,18 @@ class Accountant:
         if not within(self.request.ranks, rank) and state != "captured":
             state, reason, fix = "skipped", "not among the request's ranks", None
         reason, fix = (text and text.replace("{tool}", self.request.tool) for text in (reason, fix))
-        step = self.labels.get((holder, rank, False)) or self.labels.get((holder, rank, True), task.step)
+        label = self.labels.get((holder, rank, False)) or self.labels.get((holder, rank, True), task.job_step)
         live = task.name in self.live_tasks and not self.over
-        return RankEntry(step, rank, self.node, state, reason, fix, 0 if "~" in step else task.world, live=live)
+        return RankEntry(label, rank, self.node, state, reason, fix, 0 if "~" in label else task.note.world, live=live)
 
     def _of_task(self, task: Task) -> RankEntry:
         why = self.sightings.get(task.name) or ("no-torch" if task.name in self.contents.seen else "unknown")
-        if why == "unknown" and task.variables.get("container"):
+        if why == "unknown" and task.note.container:
             why = "container"
-        elif why == "unknown" and task.variables.get("wrapper"):
+        elif why == "unknown" and task.note.wrapper:
             why = "not-wrapped"
         account: Account = ("missing", *_NO_PROBE[why])
-        if task.variables.get("left_out"):
+        if task.note.left_out:
             account = "skipped", "not among the request's tasks", None
         elif task.name in self.live_tasks and not self.over:
             account = "pending", None, None
@@ -189,20 +224,11 @@ class Accountant:
         if wrap and wrap.by_time and self.shipped[wrap.id].outcome != "empty":
             return "captured", self.shipped[wrap.id].detail or None, None
         windows = [each for each in self._windows(process) if not process.steps or each[0].kind != "timed"]
-        whole = [(w, s) for w, s in windows if not s.cut_off and (w.closed in ("steps", "time") or w.kind == "timed")]
-        if whole:
-            window, shipment = whole[-1]
-            if window.kind == "script":
-                return "captured", "gave way to the script's own profiler, whose traces are archived", None
-            if window.closed == "time" and window.kind != "timed":
-                return (
-                    "captured",
-                    f"the window's time limit closed it after {count(window.done, 'step')}",
-                    "raise seconds=",
-                )
-            return "captured", shipment.detail or None, None
+        usable = [(window, shipment) for window, shipment in windows if not shipment.cut_off and _is_usable(window)]
+        if usable:
+            return "captured", *_remark_on(*usable[-1])
         unshipped = any(
-            w.closed not in ("", "discarded") and source(process, w) not in self.shipped for w in process.windows
+            w.closed not in ("", schema.DISCARDED) and source(process, w) not in self.shipped for w in process.windows
         )
         waiting = process.alive or (unshipped and not wrap) or (not process.steps and task.name in self.live_tasks)
         if waiting and not self.over:
@@ -213,6 +239,9 @@ class Accountant:
                 return "partial", "the spool filled up under its trace; the whole events were saved", _ASK_ADMIN
             if shipment.cut_off:
                 return "partial", "killed while it wrote its trace; the whole events were saved", "run it again"
+            if window.closed in _BOUNDS:
+                why, fix = _BOUNDS[window.closed]
+                return "partial", f"only part of one step was recorded: more {why}", fix
             reason = f"{_CUT_BY.get(window.closed, 'it was killed')} after {window.done} of {window.steps} steps"
             return "partial", reason, "ask for an earlier or shorter window, with skip= and steps="
         return self._without_trace(process, wrap)
@@ -232,6 +261,9 @@ class Accountant:
             return "missing", *_STOOD_DOWN[process.stood_down]
         if process.no_room:
             return "missing", *NO_ROOM
+        if process.not_opened in _BOUNDS:
+            why, fix = _BOUNDS[process.not_opened]
+            return "missing", f"no window was opened: it {why}", fix
         if process.due_in_graph:
             return "missing", *_DUE_IN_GRAPH
         if self.request.armed and process.steps:
@@ -241,7 +273,7 @@ class Accountant:
                 "`profagent capture JOB` records a window while it runs",
             )
         if wrap and (process.windows or wrap.by_time):
-            return self._no_output()
+            return ("missing", *_TOOL_IN_CONTAINER) if process.in_container else self._no_output()
         if not process.ended:
             how = "it outlived the job" if process.alive else "killed"
             where = f", at {process.where}" if process.where else ""

@@ -1,73 +1,32 @@
 """Samples the job's processes and GPUs, in bounded space, and notices Pythons that run without the probe."""
 
 import os
+import re
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, TypeVar
+from pathlib import Path
 
 import psutil
 
 from .._archive.records import GpuSample, Sample, Samples
-from .spool import Contents
-
-T = TypeVar("T")
+from .._spool.assignment import JobRecord
+from .._spool.contents import SpoolContents
+from . import gpus
 
 MAX_POINTS = 240
 FIRST_INTERVAL = 0.5
-# NVML's bits. A software power cap is left out: a healthy GPU under full load sits at it.
-_THROTTLING = {0x20: "thermal", 0x40: "thermal", 0x80: "power", 0x08: "hardware"}
 
 
-class Gpus:
-    """No driver, MIG and unsupported calls are ordinary; each just leaves a gap."""
-
-    def __init__(self) -> None:
-        import pynvml
-
-        self.nvml = pynvml
-        self.asked: set[str] = set()
-        self.handles: list[Any] = []
-        self.names: list[str] = []
-        self._ask(pynvml.nvmlInit)
-
-    def follow(self, wanted: list[str]) -> list[str]:
-        """Gives the UUIDs of all so far. Slurm's indices are NVML's, but CUDA's need not be, so others give a UUID."""
-        nvml = self.nvml
-        for name in wanted:
-            if name not in self.asked:
-                self.asked.add(name)
-                find = nvml.nvmlDeviceGetHandleByIndex if name.isdecimal() else nvml.nvmlDeviceGetHandleByUUID
-                if handle := self._ask(find, int(name) if name.isdecimal() else name):
-                    self.handles.append(handle)
-                    self.names.append(str(self._ask(nvml.nvmlDeviceGetUUID, handle) or "GPU"))
-        return self.names
-
-    def _ask(self, call: Callable[..., T], *args: Any) -> T | None:
-        try:
-            return call(*args)
-        except self.nvml.NVMLError:
-            return None
-
-    def read(self) -> list[GpuSample]:
-        nvml, samples = self.nvml, []
-        for handle in self.handles:
-            use, memory = (
-                self._ask(nvml.nvmlDeviceGetUtilizationRates, handle),
-                self._ask(nvml.nvmlDeviceGetMemoryInfo, handle),
-            )
-            milliwatts = self._ask(nvml.nvmlDeviceGetPowerUsage, handle)
-            bits = self._ask(nvml.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
-            reason = next((name for bit, name in _THROTTLING.items() if bits & bit), "")
-            samples.append(GpuSample(use and use.gpu, memory and memory.used, milliwatts and milliwatts / 1000, reason))
-        return samples
+def _as_nvml_s(uuid: str) -> str:
+    """torch gives a UUID without its prefix."""
+    return uuid if uuid.startswith(("GPU-", "MIG-")) else f"GPU-{uuid}"
 
 
 class Sampler:
-    def __init__(self, contents: Contents, samples: Samples) -> None:
-        self.contents, self.samples = contents, samples
-        self.gpus: Gpus | None = None
+    def __init__(self, contents: SpoolContents, record: JobRecord, samples: Samples) -> None:
+        self.contents, self.record, self.samples = contents, record, samples
+        self.allocated_gpus: list[str] | None = None
         self.interval = max(
             FIRST_INTERVAL, (samples.points[-1].time - samples.points[0].time) / MAX_POINTS if samples.points else 0
         )
@@ -79,20 +38,21 @@ class Sampler:
         self.sightings: dict[str, str] = {}
 
     def live_tasks(self) -> dict[str, int]:
-        live = {}
+        """The first pid of each. One from a PID namespace means nothing here; then that of its Python serves."""
+        live = {
+            each.task: each.pid for each in reversed(self.contents.processes.values()) if each.alive and each.pid > 0
+        }
         for task in self.contents.tasks.values():
-            with suppress(psutil.Error):  # The time guards against a reused pid.
-                if (pid := task.whole("pid")) and psutil.Process(pid).create_time() <= task.noted + 2:
-                    live[task.name] = pid
+            with suppress(psutil.Error):
+                found = psutil.Process(task.note.pid or 1)
+                if task.note.pid and found.uids().real == os.getuid() and found.create_time() <= task.noted_at + 2:
+                    live[task.name] = found.pid  # The time guards against a reused pid.
         return live
 
     def sample(self, allocated: str) -> None:
         now = time.time()
         if now - self.last < self.interval or not (roots := self.live_tasks()):
             return
-        if wanted := allocated.split(",") if allocated else self._gpus_in_use():
-            self.gpus = self.gpus or Gpus()
-            self.samples.gpus = self.gpus.follow(wanted)
         cpu_seconds, memory = {}, 0
         moved: Counter[tuple[str, str]] = Counter()
         for task, process in self._family(roots):
@@ -115,7 +75,7 @@ class Sampler:
             grown += [sum(more[task, way] for task in roots) for way in ("read", "written")]
             cores, read, written = (round(amount / (now - self.last), 2) for amount in grown)
             self.samples.points.append(
-                Sample(round(now, 2), cores, memory, read, written, self.gpus.read() if self.gpus else [])
+                Sample(round(now, 2), cores, memory, read, written, self._sample_gpus(allocated))
             )
         self.last, self.cpu_seconds, self.samples.cpus = now, cpu_seconds, len(self.cpus)
         self.moved |= moved  # The highest so far, since a child that is not yet reaped counts nowhere.
@@ -123,9 +83,40 @@ class Sampler:
             self.interval *= 2
             del self.samples.points[1::2]
 
-    def _gpus_in_use(self) -> list[str]:
-        """Without an allocation, as on a workstation, the job's GPUs are those that its ranks report."""
-        return [f"GPU-{each.facts.device_uuid}" for each in self.contents.processes.values() if each.facts.device_uuid]
+    def _sample_gpus(self, slurm_numbers: str) -> list[GpuSample]:
+        processes = self.contents.processes.values()
+        used = [_as_nvml_s(each.facts.device_uuid) for each in processes if each.facts.device_uuid]
+        if not (slurm_numbers or used):
+            return []
+        with gpus.attached() as nvml:
+            if nvml is None:
+                return []
+            if self.allocated_gpus is None and slurm_numbers:
+                self.allocated_gpus = self._resolve(nvml, slurm_numbers)
+            wanted = self.allocated_gpus or []
+            if not wanted or not set(used) <= set(wanted):  # The ranks know best.
+                visible = {_as_nvml_s(uuid) for each in processes for uuid in each.visible_gpus}
+                all_allocated = slurm_numbers and len(visible) <= len(slurm_numbers.split(","))
+                wanted = used + (sorted(visible) if all_allocated else [])
+            self._follow(list(dict.fromkeys(wanted)))
+            return [nvml.sample(uuid) for uuid in self.samples.gpus]
+
+    def _resolve(self, nvml: gpus.Nvml, slurm_numbers: str) -> list[str]:
+        """Under MIG, and where the site asks for it, Slurm itself gives the job UUIDs."""
+        given = [name for note in self.contents.notes for name in note.visible_gpus.split(",")]
+        numbers = [int(number) for number in re.findall(r"[0-9]{1,4}", slurm_numbers)]
+        if uuids := [name for name in given if name.startswith(("GPU-", "MIG-"))]:
+            return uuids
+        gres_conf = Path(self.record.slurm_conf or "/etc/slurm/slurm.conf").with_name("gres.conf")
+        return nvml.allocated(numbers, gres_conf, self.record.node) if numbers else []
+
+    def _follow(self, wanted: list[str]) -> None:
+        """Each point has its GPUs in the order of `samples.gpus`. One that proves not to be the job's is taken out."""
+        kept = [at for at, uuid in enumerate(self.samples.gpus) if uuid in wanted]
+        if len(kept) < len(self.samples.gpus):
+            for point in self.samples.points:
+                point.gpus = [point.gpus[at] for at in kept if at < len(point.gpus)]
+        self.samples.gpus = list(dict.fromkeys([*(self.samples.gpus[at] for at in kept), *wanted]))
 
     @staticmethod
     def _family(roots: dict[str, int]) -> list[tuple[str, psutil.Process]]:

@@ -1,4 +1,4 @@
-"""What the collector asks of its worker, and what it gets back."""
+"""What the collector asks its worker to ship, and what the worker answers."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,13 +8,13 @@ from .._layout import RunFolder
 
 
 @dataclass
-class Parcel:
+class ShippingOrder:
     folder: RunFolder
     source: Path
     host: str
     room: float  # Bytes that traces may still take.
     why_no_room: str
-    step: str
+    job_step: str
     rank: int = 0
     world: int = 0
     window: str = ""
@@ -26,6 +26,6 @@ class Parcel:
 
 
 @dataclass
-class Receipt:
+class ShippingResult:
     shipment: Shipment
     files: list[FileEntry] = field(default_factory=list)

@@ -20,8 +20,9 @@ from .._files import try_json, write_json
 from .._layout import RunFolder
 from .._probe.stacks import users_line
 from .._request import Request, parse
-from . import asks, plan
-from .spool import Contents, Process
+from .._spool import plan
+from .._spool.contents import Process, SpoolContents
+from . import requests
 
 STALE_SECONDS = 3
 STALL_STEPS = 10
@@ -53,9 +54,9 @@ def _stacks_from_outside(pid: int) -> list[list[tuple[str, int, str]]] | None:
     return None
 
 
-class Live:
+class JobMonitor:
     def __init__(
-        self, contents: Contents, manifest: Manifest, folder: RunFolder, request: Request, site: Site, part: str
+        self, contents: SpoolContents, manifest: Manifest, folder: RunFolder, request: Request, site: Site, part: str
     ) -> None:
         self.contents, self.manifest, self.folder, self.request, self.site = contents, manifest, folder, request, site
         self.stacks_file = folder / _layout.STACKS / writer.manifest_path(folder, part).name
@@ -67,28 +68,29 @@ class Live:
 
     def _ranks(self) -> list[Process]:
         alive = [each for each in self.contents.processes.values() if each.alive]
-        taken = {(each.step, each.rank) for each in alive if each.steps}
-        starting = {(each.step, each.rank): each for each in reversed(alive) if each.declared}
+        taken = {(each.job_step, each.rank) for each in alive if each.steps}
+        starting = {(each.job_step, each.rank): each for each in reversed(alive) if each.declared}
         return [each for each in alive if each.steps] + [
             each for key, each in starting.items() if key not in taken
         ] or alive[:1]
 
-    def attend(self) -> bool:
+    def poll(self) -> bool:
         """True where somebody is waiting for a fresh manifest."""
         now = time.time()
-        if now - self.polled < asks.POLL_SECONDS:
+        if now - self.polled < requests.POLL_SECONDS:
             return False
         self.polled, ranks = now, self._ranks()
-        self._mind_stall(ranks, now)
-        self._mind_slowdown(ranks)
-        pending = asks.read(self.folder, skip=self.manifest.answered)
-        for name, ask in pending.items():
-            if ask.kind == "look":
+        self._notice_stall(ranks, now)
+        self._notice_slowdown(ranks)
+        pending = requests.read(self.folder, skip=self.manifest.answered)
+        for name, request in pending.items():
+            if request.kind == "look":
                 self._save_stacks(ranks, self.hung)
             else:
                 with suppress(BadRequest, FileNotFoundError):
-                    window = plan.window(parse(ask.spec), self.site.limits, ask.first, ask.kind)
-                    write_json(self.contents.spool.requests / name, window | {"step": ask.step})
+                    window = plan.window(parse(request.spec), self.site.limits, request.first, request.kind)
+                    window.step = request.step
+                    write_json(self.contents.spool.requests / name, window)
         self.manifest.answered = [*self.manifest.answered, *pending][-1000:]
         return bool(pending)
 
@@ -100,11 +102,13 @@ class Live:
                 threads, stale = outside, False
             age = round(now - (each.last_step_at or each.started), 1)
             where = users_line(threads[0]) if threads else ""
-            found.append(RankStacks(each.step, each.rank, self.manifest.node, each.steps, age, threads, where, stale))
+            found.append(
+                RankStacks(each.job_step, each.rank, self.manifest.node, each.steps, age, threads, where, stale)
+            )
         writer.make_folder(self.stacks_file.parent)
         write_json(self.stacks_file, Stacks(taken=now, stalled=stalled, ranks=found), sync=stalled)
 
-    def _mind_stall(self, ranks: list[Process], now: float) -> None:
+    def _notice_stall(self, ranks: list[Process], now: float) -> None:
         stall = self.site.timing.stall
 
         def patience(process: Process) -> float:
@@ -137,17 +141,17 @@ class Live:
         if trained and all(each.ended == "exit" and not each.crashed for each in trained):
             self._withdraw_hang()
 
-    def _mind_slowdown(self, ranks: list[Process]) -> None:
+    def _notice_slowdown(self, ranks: list[Process]) -> None:
         if not ranks or self.slowdowns_seen >= self.site.slowdown_windows:
             return
         episodes = slowdown.find(ranks[0].log.buckets)
         entries = [
             each
             for each in self.manifest.ranks
-            if each.live and each.trained and each.step.partition("~")[0] == ranks[0].step
+            if each.live and each.trained and each.step.partition("~")[0] == ranks[0].job_step
         ]
         if len(episodes) > self.slowdowns_seen and episodes[-1].ongoing and entries:
             self.slowdowns_seen = len(episodes)
             wanted = Request(self.request.tool, ranks=self.request.ranks)
-            ask = asks.window_ahead(self.folder, entries, self.request, wanted, self.site.limits, "slowdown")
-            asks.post(self.folder, f"slowdown{min(len(episodes), self.site.slowdown_windows)}", ask)
+            request = requests.window_ahead(self.folder, entries, self.request, wanted, self.site.limits, "slowdown")
+            requests.post(self.folder, f"slowdown{min(len(episodes), self.site.slowdown_windows)}", request)

@@ -14,7 +14,9 @@ MAX_TROUBLE = 500
 _Bytes = Annotated[int, Meta(ge=0, le=1 << 60)]
 
 
-class Record(Versioned):
+class JobRecord(Versioned):
+    """record.json, which the prolog writes and only root can read."""
+
     cluster: str
     job: str
     attempt: int
@@ -37,7 +39,10 @@ class Record(Versioned):
     alias: str = ""
     gpus: str = ""
     scratch: str = ""
-    host_tmp: str = ""
+    tmpdir: str = ""  # The link that this node has for the job's TMPDIR.
+    moves_tmpdir: bool = False  # Every node of the job is sure to have that link.
+    host_tmp: str = ""  # The device and inode of the node's /tmp, to tell it from a private one.
+    slurm_conf: str = ""
 
     @property
     def spec_text(self) -> str:
@@ -64,14 +69,22 @@ class Record(Versioned):
 
 
 class Assignment(Struct):
-    record: Record
+    record: JobRecord
     site: Site
     spool: str
     wrapper: str = ""
+    inside_job: bool = False  # The user's own `profagent run` collects, and so may run programs from the job's PATH.
+
+
+class ArchiveTrial(Struct):
+    """What `doctor` learns from a file that an ordinary user writes to the archive."""
+
+    clock_ahead: float  # Of this host, against the archive's server, in seconds.
+    keeps_owner: bool
 
 
 class Progress(Struct):
-    """A line from a collector to the agent. It doubles as the sign of life."""
+    """A line from a collector to the agent. It also shows that the collector is alive."""
 
     backlog_bytes: _Bytes = 0
     oldest: Time = 0

@@ -1,0 +1,1 @@
+"""Watches a running job: hardware samples, requests, slowdowns and hangs."""

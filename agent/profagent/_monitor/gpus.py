@@ -1,0 +1,82 @@
+"""Finds a job's GPUs, and reads them through NVML. No driver, MIG and unsupported calls each just leave a gap."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from .. import _slurm, _slurm_files
+from .._archive.records import GpuSample
+
+T = TypeVar("T")
+
+# NVML's bits. A software power cap is left out: a healthy GPU under full load sits at it.
+_THROTTLING = {0x20: "thermal", 0x40: "thermal", 0x80: "power", 0x08: "hardware"}
+
+
+class Nvml:
+    def __init__(self) -> None:
+        import pynvml
+
+        self.calls = pynvml
+
+    def ask(self, call: Callable[..., T], *args: Any) -> T | None:
+        try:
+            return call(*args)
+        except self.calls.NVMLError:
+            return None
+
+    def allocated(self, slurm_numbers: list[int], gres_conf: Path, node: str) -> list[str]:
+        """The UUIDs of the GPUs with these numbers in Slurm's list, or none where that list cannot be known."""
+        calls = self.calls
+        indices = range(self.ask(calls.nvmlDeviceGetCount) or 0)
+        handles = [self.ask(calls.nvmlDeviceGetHandleByIndex, index) for index in indices]
+        if None in handles or any((self.ask(calls.nvmlDeviceGetMigMode, each) or [0])[0] for each in handles):
+            return []
+        # A job that has as many GPUs as NVML shows has them all, as has a collector inside the job's cgroup.
+        if len(slurm_numbers) != len(handles):
+            listed = self._in_slurm_s_order(handles, _slurm_files.lines_for_node(gres_conf, node))
+            handles = [listed[number] for number in slurm_numbers] if max(slurm_numbers) < len(listed) else []
+        return [str(uuid) for each in handles if (uuid := self.ask(calls.nvmlDeviceGetUUID, each))]
+
+    def _in_slurm_s_order(self, handles: list[Any], gres: list[dict[str, str]]) -> list[Any]:
+        """Slurm sorts its GPUs by device file. With AutoDetect=nvml it keeps NVML's order instead."""
+        detects = [line["autodetect"].lower() for line in gres if "autodetect" in line][-1:] == ["nvml"]
+        files = [
+            name for line in gres if line.get("name") == "gpu" for name in _slurm.expand_hosts(line.get("file", ""))
+        ]
+        if not files:
+            return handles if detects else []
+        minors = sorted(int(found[1]) for name in files if (found := re.search(r"/nvidia(\d{1,4})$", name)))
+        by_minor = {self.ask(self.calls.nvmlDeviceGetMinorNumber, each): each for each in handles}
+        if len(minors) != len(files) or not set(minors) <= set(by_minor):
+            return []
+        return [by_minor[minor] for minor in (by_minor if detects else minors) if minor in minors]
+
+    def sample(self, uuid: str) -> GpuSample:
+        calls = self.calls
+        handle = self.ask(calls.nvmlDeviceGetHandleByUUID, uuid)
+        if handle is None:
+            return GpuSample(None, None, None, "")
+        use = self.ask(calls.nvmlDeviceGetUtilizationRates, handle)
+        memory = self.ask(calls.nvmlDeviceGetMemoryInfo, handle)
+        milliwatts = self.ask(calls.nvmlDeviceGetPowerUsage, handle)
+        bits = self.ask(calls.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
+        reason = next((name for bit, name in _THROTTLING.items() if bits & bit), "")
+        return GpuSample(use and use.gpu, memory and memory.used, milliwatts and milliwatts / 1000, reason)
+
+
+@contextmanager
+def attached() -> Iterator[Nvml | None]:
+    """Only for the length of one sample: an attached client makes a change of MIG mode fail, as in a site's epilog."""
+    nvml = Nvml()
+    try:
+        nvml.calls.nvmlInit()
+    except nvml.calls.NVMLError:
+        yield None
+        return
+    try:
+        yield nvml
+    finally:
+        nvml.ask(nvml.calls.nvmlShutdown)

@@ -1,0 +1,162 @@
+"""Bounds what a torch.profiler window costs the job, in memory and in the stall when it closes.
+
+Recording an operator takes 200 bytes, and stopping the profiler then takes seven times as much. So the cost has to be
+foreseen, from the number of events so far. The figures here are from the `window_cost` benchmark.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+import resource
+import sys
+import threading
+import time
+from typing import Any, Callable
+
+from . import memory
+from .schema import MEMORY, SIZE, Plan, PlannedWindow
+
+# At the peak of closing, with the trace file in the page cache.
+OPERATOR_BYTES, SHAPES_BYTES, MEMORY_BYTES, PYTHON_CALL_BYTES = 1850, 3300, 2800, 1850
+RECORDING_SHARE = 1 / 8  # How much of that is taken while the window is still open.
+DEVICE_FACTOR = 1.5  # For launches and kernels. An estimate: nothing has been measured on a GPU.
+PYTHON_CALLS_PER_SECOND = 2.5e6
+SLOW_CLOSE_BYTES_PER_SECOND = 60e6
+OPERATORS_PER_NODE_FORWARD, OPERATORS_PER_NODE_BACKWARD = 4, 8
+COMPILER_IMPORT_BYTES = 150e6  # The first start of torch.profiler imports Dynamo.
+
+MARGIN = 0.9  # Events go on arriving between two looks.
+HEADROOM_SHARE = 0.5
+LEAST_USEFUL_BYTES = 5e6
+
+# torch numbers its blocks of 512 operator events with this counter. It has no call that tells their number.
+_BLOCK_COUNTER = (
+    "_ZZN5torch8profiler4impl19ThreadLocalSubqueue14TorchOpStorage10EventBlock"
+    "INS1_21KinetoObserverContext5EventELm512EEC4EvE8counter_"
+)
+
+
+def _operator_counter() -> Callable[[], float]:
+    try:
+        blocks = ctypes.c_uint64.in_dll(ctypes.CDLL("libtorch_cpu.so", os.RTLD_NOLOAD), _BLOCK_COUNTER)
+    except (OSError, ValueError):
+        # All growth then counts as the profiler's, so a job that grows by itself gets a shorter window.
+        return lambda: memory.resident() / (OPERATOR_BYTES * RECORDING_SHARE)
+    return lambda: blocks.value * 512
+
+
+def _ranks_on_this_node() -> int:
+    tasks = re.findall(r"(?:^|,)(\d+)", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    return max(map(int, tasks), default=1)
+
+
+class _AutogradNodes(threading.local):
+    """torch numbers a thread's autograd nodes whether or not a profiler runs."""
+
+    at_look = at_backward = 0
+
+
+class Allowance:
+    """Each method that judges gives SIZE or MEMORY for the bound that is reached, or an empty text."""
+
+    def __init__(self, torch: Any, plan: Plan, running_processes: Callable[[], int]) -> None:
+        self.plan, self.running_processes = plan, running_processes
+        self.node_number: Callable[[], int] = getattr(torch.autograd, "_get_sequence_nr", int)
+        self.nodes = _AutogradNodes()
+        self.most_nodes_at_once = 0
+        self.close_rate = SLOW_CLOSE_BYTES_PER_SECOND
+        self.limits: memory.MemoryLimits | None = None
+        self.sharers = 1
+        self.least_headroom = float("inf")
+        self.recording = self.counts_python = False
+
+    def watch_memory(self) -> None:
+        """In the steps before a window and during it. A step's peak decides, not the low point where windows open."""
+        if self.limits is None:
+            self.limits, self.sharers = memory.MemoryLimits(), max(self.running_processes(), _ranks_on_this_node())
+        ours = self._cost() * RECORDING_SHARE if self.recording else 0
+        self.least_headroom = min(self.least_headroom, self.limits.headroom(self.sharers) + ours)
+
+    def watch_autograd(self, begins_here: bool = False) -> None:
+        """On the training thread, as often as it can be reached. Between two calls, no window could have closed."""
+        number = self.node_number()
+        if self.nodes.at_look and not begins_here:
+            self.most_nodes_at_once = max(self.most_nodes_at_once, number - self.nodes.at_look)
+        self.nodes.at_look = number
+
+    def refusal(self, wanted: PlannedWindow, on_device: bool) -> str:
+        on_host = OPERATOR_BYTES + SHAPES_BYTES * wanted.shapes + MEMORY_BYTES * wanted.memory
+        self.operator_bytes = on_host * (DEVICE_FACTOR if on_device else 1.0)
+        self.limits = None  # The job may have more processes by now.
+        self.watch_memory()
+        self.start_bytes = 0.0
+        needed = max(LEAST_USEFUL_BYTES, self.most_nodes_at_once * OPERATORS_PER_NODE_FORWARD * self.operator_bytes)
+        imports = COMPILER_IMPORT_BYTES * ("torch._dynamo" not in sys.modules)
+        verdict = MEMORY if needed + imports > self.least_headroom * HEADROOM_SHARE else ""
+        verdict = SIZE if needed > max(LEAST_USEFUL_BYTES, self._most_bytes()) else verdict
+        if verdict:
+            self._forget()
+        self.resident_before = memory.resident()
+        return verdict
+
+    def opened(self, wanted: PlannedWindow) -> None:
+        self.start_bytes = max(0, memory.resident() - self.resident_before)
+        self.count_operators = _operator_counter()
+        self.operators_before = self.operators_at_backward = self.count_operators()
+        self.python_seconds = self.cost_at_step = 0.0
+        if wanted.first:
+            self.nodes.at_backward = self.node_number()
+        self.recording, self.counts_python = True, wanted.stack
+
+    def closed(self, seconds: float) -> None:
+        if self.recording and seconds > 1:
+            self.close_rate = min(self.close_rate, max(self._cost(), LEAST_USEFUL_BYTES) / seconds)
+        self._forget()
+        memory.give_back_free_heap()
+
+    def _forget(self) -> None:
+        self.recording = self.counts_python = False
+        self.least_headroom, self.most_nodes_at_once = float("inf"), 0
+
+    def sleep_and_sample_python(self, seconds: float) -> None:
+        """With `stack`, each Python call is an event. A thread that wakes and must wait has found the GIL in use."""
+        waits, began = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw, time.monotonic()
+        time.sleep(seconds)
+        if resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw > waits + 1:
+            self.python_seconds += time.monotonic() - began
+
+    def _cost(self) -> float:
+        operators = max(0, self.count_operators() - self.operators_before)
+        return operators * self.operator_bytes + self.python_seconds * PYTHON_CALLS_PER_SECOND * PYTHON_CALL_BYTES
+
+    def _most_bytes(self) -> float:
+        # Starting CUPTI can take much memory by itself, and must leave something for the window.
+        memory_bound = self.plan.window_bytes - min(self.start_bytes, self.plan.window_bytes / 2)
+        return MARGIN * min(memory_bound, self.plan.stall_seconds * self.close_rate)
+
+    def exceeded(self, coming_bytes: float = 0.0) -> str:
+        if not self.recording:
+            return ""
+        site, job = self._most_bytes(), self.least_headroom * HEADROOM_SHARE
+        return "" if self._cost() + coming_bytes <= min(site, job) else SIZE if site <= job else MEMORY
+
+    def exceeded_by_next_step(self) -> str:
+        if not self.recording:
+            return ""
+        before, self.cost_at_step = self.cost_at_step, self._cost()
+        return self.exceeded(self.cost_at_step - before)
+
+    def exceeded_by_backward(self) -> str:
+        """No window can close inside a backward pass. One that recomputes its forward pass has few nodes."""
+        nodes = self.node_number() - self.nodes.at_backward
+        self.nodes.at_backward += nodes
+        if not self.recording:
+            return ""
+        forward = self.count_operators() - self.operators_at_backward
+        return self.exceeded(max(OPERATORS_PER_NODE_BACKWARD * nodes, 2 * forward) * self.operator_bytes)
+
+    def backward_ended(self) -> None:
+        if self.recording:
+            self.operators_at_backward = self.count_operators()

@@ -1,0 +1,179 @@
+"""The files that the probe reads from and writes to the spool. The collector decodes them with these same classes.
+
+A job keeps the probe that it began with across an upgrade, so a field may be added, with a default, and never renamed.
+Times are in seconds, and training steps count from 1.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+FORMAT = 1
+
+# Why a window ended. "size" is the site's bound on its cost, and "memory" is the job's own memory limit.
+ALL_STEPS, TIME, SIZE, MEMORY = "steps", "time", "size", "memory"
+EXIT, SIGTERM, GAVE_WAY, GRAPH_CAPTURE, FAULT = "exit", "sigterm", "gave-way", "graph-capture", "fault"
+DISCARDED = "discarded"  # It leaves no trace.
+
+
+def _known_keys(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
+    """A newer collector or wrapper may write more."""
+    return {key: value for key, value in values.items() if key in kind.__dataclass_fields__}
+
+
+@dataclass
+class PlannedWindow:
+    """In plan.json, and alone in a file of requests/."""
+
+    kind: str  # "planned", "timed", "asked" or "slowdown".
+    first: int  # 0 for a timed window, which belongs to a job without steps.
+    steps: int
+    seconds: int
+    ranks: list[list[int]] | None = None  # Ranges, each with both ends.
+    shapes: bool = False
+    stack: bool = False
+    memory: bool = False
+    asked: bool = False  # The user gave `seconds=`, so a timed window opens sooner.
+    step: str = ""  # The job step that a request is meant for.
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> PlannedWindow:
+        return cls(**_known_keys(cls, values))
+
+
+@dataclass
+class SpoolRoom:
+    unshipped: list[str]  # Patterns for the traces that wait on this node.
+    most: float
+    least_free: float
+
+
+@dataclass
+class Plan:
+    """plan.json."""
+
+    recorder: str
+    windows: list[PlannedWindow]
+    timed: PlannedWindow | None
+    most_windows: int
+    room: SpoolRoom
+    window_bytes: float
+    stall_seconds: float
+
+    @classmethod
+    def from_json(cls, values: dict[str, Any]) -> Plan:
+        plan = cls(**_known_keys(cls, values))
+        plan.windows = [PlannedWindow.from_json(window) for window in values["windows"]]
+        plan.timed = values["timed"] and PlannedWindow.from_json(values["timed"])
+        plan.room = SpoolRoom(**values["room"])
+        return plan
+
+
+@dataclass
+class Window:
+    """Its trace is NAME.json, beside state.json."""
+
+    name: str
+    kind: str  # As planned, or "script" for a trace that the script's own profiler exported.
+    opened: float
+    closed: str = ""  # Why it ended; empty while it is open.
+    first: int = 0
+    steps: int = 0
+    done: int = 0
+
+
+@dataclass
+class Facts:
+    """What is known of a rank's set-up. A field at its default is unknown."""
+
+    python: str = ""
+    torch: str = ""
+    runtime: str = ""
+    cpus: list[int] = field(default_factory=list)
+    threads: int = 0
+    backend: str = ""
+    accelerator: str = ""
+    device: str = ""
+    device_uuid: str = ""
+    compute_major: int = 0
+    device_bytes: int = 0
+    peak_device_bytes: int = 0
+    peak_host_bytes: int = 0
+    dtype: str = ""
+    loader_workers: int | None = None
+    pin_memory: bool | None = None
+    persistent_workers: bool | None = None
+    batch_size: int | None = None
+
+    def known(self) -> dict[str, Any]:
+        unknown = vars(Facts())
+        return {name: value for name, value in vars(self).items() if value != unknown[name]}
+
+    def updated(self, other: Facts) -> Facts:
+        return Facts(**{**vars(self), **other.known()})
+
+
+class Bucket(NamedTuple):
+    """Sums over the steps from `first` on that profiling did not disturb."""
+
+    first: int
+    steps: int
+    wall: float
+    loader: float
+    paused: float
+
+    @property
+    def step_time(self) -> float:
+        return (self.wall - self.paused) / self.steps
+
+
+@dataclass
+class Pause:
+    cause: str
+    where: str
+    count: int
+    seconds: float
+
+
+@dataclass
+class Log:
+    buckets: list[Bucket] = field(default_factory=list)
+    # The number, wall time and loader wait of each step in a window, and of the one after it.
+    disturbed: list[tuple[int, float, float]] = field(default_factory=list)
+    pauses: list[Pause] = field(default_factory=list)
+
+
+@dataclass
+class ProcessState:
+    """state.json, in a folder of each process that imported torch."""
+
+    pid: int
+    task: str  # JOB_STEP.NUMBER
+    started: float
+    updated: float = 0.0
+    format: int = FORMAT
+    wrap: str = ""  # The folder of the wrapper that put it under a vendor tool.
+    in_container: bool = False
+    rank: int = 0
+    world: int = 0
+    declared: bool = False  # A launcher gave it its rank. Otherwise `rank` is only its Slurm task's number.
+    steps: int = 0
+    first_step_at: float = 0.0
+    last_step_at: float = 0.0
+    stalled: float = 0.0  # In opening and closing windows.
+    windows: list[Window] = field(default_factory=list)
+    log: Log = field(default_factory=Log)
+    facts: Facts = field(default_factory=Facts)
+    visible_gpus: list[str] = field(default_factory=list)  # UUIDs.
+    stacks: list[list[tuple[str, int, str]]] = field(default_factory=list)  # The training thread's comes first.
+    where: str = ""
+    ended: str = ""
+    crashed: bool = False
+    # Why windows are missing.
+    stood_down: str = ""
+    fault: str = ""
+    no_room: bool = False
+    not_opened: str = ""  # SIZE or MEMORY.
+    due_in_graph: bool = False
+    uncopied: int = 0  # Traces of the script's own that were past the site's limits.

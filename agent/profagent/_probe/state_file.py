@@ -1,0 +1,87 @@
+"""This process's folder in the spool: state.json, a lock that shows that the process is alive, and its traces."""
+
+from __future__ import annotations
+
+import fcntl
+import glob
+import json
+import os
+import shutil
+import threading
+import time
+
+from .schema import ProcessState, SpoolRoom
+
+RESERVE_BYTES = 1 << 17
+FRESH_SECONDS = 5
+
+
+def has_room(folder: str, room: SpoolRoom) -> bool:
+    waiting = 0
+    for path in (path for pattern in room.unshipped for path in glob.glob(pattern)):
+        try:
+            waiting += os.lstat(path).st_size
+        except FileNotFoundError:
+            pass  # Shipped just now.
+    return waiting < room.most and shutil.disk_usage(folder).free >= room.least_free
+
+
+class StateFile:
+    """The folder appears at the first write, so a forked child that ends before then leaves nothing."""
+
+    def __init__(self, spool: str, started: float) -> None:
+        task = os.environ["PROFAGENT_TASK"]
+        self.folder = os.path.join(spool, "processes", f"{time.time_ns()}-{os.getpid()}-{task.replace('.', '-')}")
+        self.exists = False
+        self.lock = threading.RLock()
+        self.state = ProcessState(os.getpid(), task, started)
+        self.state.wrap = os.environ.get("PROFAGENT_WRAP", "")
+        self.state.in_container = "SINGULARITY_CONTAINER" in os.environ  # Apptainer sets this name too.
+
+    def trace_path(self, window: str) -> str:
+        return f"{self.folder}/{window}.json"
+
+    def _create(self) -> None:
+        os.mkdir(self.folder, 0o700)
+        self.exists = True
+        alive = os.open(self.folder + "/alive", os.O_WRONLY | os.O_CREAT, 0o600)
+        fcntl.lockf(alive, fcntl.LOCK_EX)  # Unlike flock, a forked child does not inherit it.
+        self._put("reserve", bytes(RESERVE_BYTES))  # Given up when a trace fills the disk, so the state can say so.
+
+    def write(self) -> None:
+        with self.lock:
+            self.state.updated = time.time()
+            data = json.dumps(self.state, default=vars, ensure_ascii=False).encode("utf-8", "replace")
+            try:
+                if not self.exists:
+                    self._create()
+                try:
+                    self._put("state.json", data)
+                except OSError:
+                    os.unlink(self.folder + "/reserve")
+                    self._put("state.json", data)
+                if self.state.ended:
+                    os.unlink(self.folder + "/reserve")
+            except OSError:
+                pass  # The spool is still full, or gone. The next write tries again.
+
+    def _put(self, name: str, data: bytes) -> None:
+        with open(self.folder + "/.draft", "wb") as file:
+            file.write(data)
+        os.replace(self.folder + "/.draft", f"{self.folder}/{name}")
+
+    def remove(self) -> None:
+        with self.lock:
+            self.exists = True  # So that a late write does not make it again.
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def running_processes(self) -> int:
+        """Of this run on this node. Each rewrites its state every second, which dates its folder."""
+        running = 0
+        for entry in os.scandir(os.path.dirname(self.folder)):
+            try:
+                fresh = time.time() - entry.stat().st_mtime < FRESH_SECONDS
+            except FileNotFoundError:
+                continue
+            running += fresh and os.path.exists(entry.path + "/reserve")
+        return running

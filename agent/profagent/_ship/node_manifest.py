@@ -1,0 +1,80 @@
+"""Joins a run's archive folder for one collector, keeps its manifest there, and names its ranks."""
+
+import time
+from itertools import count
+from pathlib import Path
+
+from .._archive import homes, writer
+from .._archive.records import Manifest
+from .._errors import BadRequest
+from .._files import try_json, write_json
+from .._request import Request
+from .._spool import plan
+from .._spool.assignment import Assignment
+from .._spool.contents import SpoolContents
+
+MAX_NOTES = 20
+
+
+class NodeManifestWriter:
+    def __init__(self, assignment: Assignment, contents: SpoolContents) -> None:
+        record = self.record = assignment.record
+        self.site, self.contents, self.inside_job = assignment.site, contents, assignment.inside_job
+        home = homes.make_home(self.site.archive, record.user)
+        self.folder = writer.join(home, record.run_info(), record.part, record.token, unused=record.unused)
+        self.path: Path = writer.manifest_path(self.folder, record.part)
+        earlier = try_json(self.path, Manifest)
+        self.manifest = (
+            earlier if earlier and earlier.token == record.token else Manifest(node=record.node, token=record.token)
+        )
+        self.manifest.interval = self.site.timing.heartbeat
+        self.labels: dict[tuple[str, int, bool], str] = {}  # By holder, rank, and whether its windows are timed.
+        self.claims: dict[str, str] = {}  # Holders by name, so that a thousand programs do not read a million files.
+        self.request = Request()
+        try:
+            self.request = record.request()
+        except BadRequest as mistake:
+            self.manifest.rejected = str(mistake)
+        for cap in plan.capped(self.request, self.site.limits):
+            self.note(cap)
+
+    def label(self, holder: str, job_step: str, rank: int, timed: bool = False) -> str:
+        """The job step, or JOB_STEP~2 for a second program with the same rank in it, so neither displaces the other.
+
+        Timed windows are named apart, so that a launcher that prepares data does not take rank 0's name.
+        """
+        key, ours = (holder, rank, timed), f"{self.record.token}:{holder}"
+        for number in count(1):
+            if key in self.labels:
+                break
+            label = job_step if number == 1 else f"{job_step}~{number}"
+            name = f"{label}.rank{rank}" + ".timed" * timed
+            if name not in self.claims:
+                self.claims[name] = writer.holder_of(self.folder, name, ours)
+            if self.claims[name] == ours:
+                self.labels[key] = label
+        return self.labels[key]
+
+    def note(self, text: str) -> None:
+        if text not in self.manifest.notes and len(self.manifest.notes) < MAX_NOTES:
+            self.manifest.notes.append(text)
+
+    def describe_job(self) -> None:
+        """Array ids and the job's name reach only the task hook."""
+        manifest, notes = self.manifest, self.contents.notes
+        manifest.name = next((note.name[:200] for note in notes if note.name), manifest.name)
+        manifest.gpus = len(self.gpus.split(",")) if self.gpus else manifest.gpus
+        in_array = (note for note in notes if note.array and note.array_task is not None)
+        alias = next((f"{note.array}_{note.array_task}" for note in in_array), self.record.alias)
+        if alias and alias != manifest.alias:
+            writer.add_alias(self.folder, alias, self.record.attempt)
+            manifest.alias = alias
+
+    @property
+    def gpus(self) -> str:
+        """As Slurm numbers them."""
+        return self.record.gpus or next((note.gpus for note in self.contents.notes if note.gpus), "")
+
+    def save(self, sync: bool = False) -> None:
+        self.manifest.heartbeat = time.time()
+        write_json(self.path, self.manifest, sync=sync)
