@@ -28,6 +28,16 @@ FINAL_STATES = ("complete", "partial", "empty", "rejected", "lost")
 # As packaging/systemd/profagent.service has them.
 AGENT_CAPABILITIES = "+chown,+dac_override,+fowner,+kill,+setgid,+setuid"
 
+# The cluster knows no account of the host's, whose names or numbers could clash with its own. nscd is out of reach,
+# because its socket is in /run.
+HOST_ACCOUNTS = {
+    "passwd": "root:x:0:0::/root:/bin/bash\nnobody:x:65534:65534::/nonexistent:/bin/false\n",
+    "group": "root:x:0:\nusers:x:100:\nnogroup:x:65534:\n",
+    "shadow": "",
+    "gshadow": "",
+    "nsswitch.conf": "".join(f"{kind}: files\n" for kind in ("passwd", "group", "shadow", "gshadow", "hosts")),
+}
+
 SLURM_CONF = f"""
 ClusterName=lab
 SlurmctldHost=login(127.0.0.1)
@@ -71,7 +81,19 @@ def copy_of_sources(to):
     return shutil.copytree(ROOT, to, symlinks=True, ignore=unwanted)
 
 
+def build_wheel(folder):
+    """Calls the build backend itself, since pip would take as long again to start."""
+    build = "import sys, setuptools.build_meta as backend; backend.build_wheel(sys.argv[1])"
+    source = copy_of_sources(folder / "source")
+    done = subprocess.run([sys.executable, "-c", build, folder], cwd=source, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return next(folder.glob("*.whl"))
+
+
 class Lab:
+    patience = 1  # Multiplies every time-out.
+    slurm_conf = SLURM_CONF
+
     def __init__(self, root=None):
         self.work = Path(tempfile.mkdtemp(prefix="profagent-lab-"))
         self.children, self.holders, self.agents, self.daemons = [], {}, {}, {}
@@ -100,9 +122,11 @@ class Lab:
             self.close()
             raise
 
-    @staticmethod
-    def _holder(process):
-        return until(lambda: [p.pid for p in psutil.Process(process.pid).children(True) if p.name() == "cat"])[0]
+    def until(self, condition, seconds=90, what=""):
+        return until(condition, seconds * self.patience, what)
+
+    def _holder(self, process):
+        return self.until(lambda: [p.pid for p in psutil.Process(process.pid).children(True) if p.name() == "cat"])[0]
 
     def close(self):
         self.init.stdin.close()
@@ -126,7 +150,7 @@ class Lab:
             input=stdin,
             capture_output=True,
             errors="replace",
-            timeout=400,
+            timeout=400 * self.patience,
         )
         assert not check or done.returncode == 0, f"{script}\n{done.stdout}\n{done.stderr}"
         return done
@@ -162,11 +186,9 @@ class Lab:
             mount --make-rshared {HOME}; hostname login; mount -t tmpfs -o mode=1777 lab /tmp; mount -t tmpfs -o mode=755 lab /run
             ip link set lo up; ip link add lab0 type veth peer name lab1; ip address add 192.0.2.1/24 dev lab0; ip link set lab0 up
             rm -rf /etc/hosts /etc/profagent /etc/slurm; printf '{hosts}' >/etc/hosts; mkdir /etc/profagent /etc/slurm
-            cd {HOME}; mkdir home logs state munge; mkdir -m 1777 archive; echo 'support:x:61100:sue' >>/etc/group
+            cd {HOME}; mkdir home logs state munge; mkdir -m 1777 archive
         """)
-        for user, uid in USERS.items():
-            self.sh(f"""echo '{user}:x:{uid}:100::{HOME}/home/{user}:/bin/bash' >>/etc/passwd
-                install -d -o {user} -g users -m 700 {HOME}/home/{user}""")
+        self._make_users()
         python = Path(sys.executable).resolve()
         if self.root or not all(folder.stat().st_mode & 0o001 for folder in python.parents):
             python = f"{HOME}/tools/python/bin/python"
@@ -181,12 +203,26 @@ class Lab:
             self.holders[node] = self._holder(holder)
         self.configure()
 
+    def _make_users(self):
+        # A Debian root has only its packages' accounts, and dpkg needs those.
+        for name, text in ({} if self.root else HOST_ACCOUNTS).items():
+            self.path(f"/etc/{name}").unlink(missing_ok=True)  # A link could lead out of the overlay.
+            self.path(f"/etc/{name}").write_text(text)
+            self.path(f"/etc/{name}").chmod(0o644)
+        with self.path("/etc/group").open("a") as groups, self.path("/etc/passwd").open("a") as users:
+            groups.write("support:x:61100:sue\n")
+            for user, uid in USERS.items():
+                users.write(f"{user}:x:{uid}:100::{HOME}/home/{user}:/bin/bash\n")
+                self.path(f"{HOME}/home/{user}").mkdir(0o700)
+                os.chown(self.path(f"{HOME}/home/{user}"), uid, 100)
+
+    def wheel(self):
+        return build_wheel(self.work)
+
     def install_wheel(self):
-        source = copy_of_sources(self.work / "source")
-        wheel = ["wheel", "-q", "--no-deps", "--no-build-isolation", "--no-index", "-w", self.work, source]
-        subprocess.run([sys.executable, "-m", "pip", *wheel], check=True)
-        shutil.copy(next(self.work.glob("*.whl")), self.path(HOME))
-        self.sh(f"python -m pip install -q --no-deps --no-index --ignore-installed {HOME}/*.whl")
+        shutil.copy(self.wheel(), self.path(HOME))
+        install = f"pip install -q --no-config --no-cache --no-deps --no-index --python {HOME}/venv/bin/python"
+        self.sh(f"{HOME}/bin/uv {install} --compile-bytecode {HOME}/*.whl")
 
     def install_hooks(self, options=""):
         return json.loads(self.sh(f"profagent install --json --prefix {HOME}/prefix {options}").stdout)
@@ -194,26 +230,28 @@ class Lab:
     def configure(self, extra="", archive=ARCHIVE):
         self.path(SITE_FILE).write_text(f"archive: {archive}\nspool: {SPOOL}\nscratch: {SCRATCH}\n{extra}\n")
 
-    def start_slurm(self, slurm_conf, plugstack_conf, configless=False):
-        for name in list(self.daemons):
-            self.stop_daemon(name)
-        self.path("/etc/slurm/slurm.conf").write_text(SLURM_CONF + "\n".join(slurm_conf) + "\n")
-        self.path("/etc/slurm/plugstack.conf").write_text("\n".join(plugstack_conf) + "\n")
+    def cgroup_conf(self):
         # The v2 plugin wants a scope from systemd. 22.05 cannot disable it, but its v1 plugin stays idle.
-        cgroups = "cgroup/v1" if " 22." in self.sh("slurmd -V").stdout else "disabled"
-        self.path("/etc/slurm/cgroup.conf").write_text(f"CgroupPlugin={cgroups}\n")
+        return f"CgroupPlugin={'cgroup/v1' if ' 22.' in self.sh('slurmd -V').stdout else 'disabled'}\n"
+
+    def start_slurm(self, slurm_conf, plugstack_conf, configless=False):
+        self.stop_daemon(*self.daemons)
+        self.path("/etc/slurm/slurm.conf").write_text(self.slurm_conf + "\n".join(slurm_conf) + "\n")
+        self.path("/etc/slurm/plugstack.conf").write_text("\n".join(plugstack_conf) + "\n")
+        self.path("/etc/slurm/cgroup.conf").write_text(self.cgroup_conf())
         if not self.path(f"{HOME}/munge/key").exists():
             self.sh(f"cd {HOME}/munge; head -c 128 /dev/urandom >key; chmod 600 key")
             files = " ".join(f"--{name}-file={HOME}/munge/{name}" for name in ("key", "pid", "seed"))
             self.spawn(f"exec munged -F -f --socket={HOME}/munge/munge.socket.2 {files}")
-            until(self.path(f"{HOME}/munge/munge.socket.2").exists)
             for node in self.holders:
-                self.sh(f"ln -s {HOME}/munge /run/munge", node)
+                self.path("/run/munge", node).symlink_to(f"{HOME}/munge")
+            self.until(self.path(f"{HOME}/munge/munge.socket.2").exists)
         self.daemons["login"] = self.spawn("exec slurmctld -D -i")
-        until(lambda: "UP" in self.sh("scontrol ping", check=False).stdout, 30, "slurmctld")
+        # A Slurm command that finds the port closed sleeps for a second before it tries again.
+        self.until(lambda: self.sh("ss -Hltn 'sport = 6817'").stdout, 30, "slurmctld")
         for node in NODES:
             self.start_slurmd(node, configless)
-        until(self.is_idle, 60, "idle nodes")
+        self.until(self.is_idle, 60, "idle nodes")
 
     def start_slurmd(self, node, configless=False):
         hidden = "mount -t tmpfs lab /etc/slurm; " if configless else ""
@@ -222,9 +260,9 @@ class Lab:
     def start(self):
         self.install_wheel()
         self.lines = self.install_hooks()
+        healths = [self._launch_agent(node) for node in NODES]
         self.start_slurm(self.lines["slurm_conf"], self.lines["plugstack_conf"])
-        for node in NODES:
-            self.start_agent(node)
+        self.until(lambda: all(health.exists() for health in healths), 30, "the agents")
         return self
 
     @staticmethod
@@ -232,19 +270,25 @@ class Lab:
         """nsenter forks to enter a PID namespace."""
         return until(psutil.Process(child.pid).children)[0]
 
-    def stop_daemon(self, name):
-        child = self.daemons.pop(name)
-        self.inner(child).terminate()
-        child.wait()
+    def stop_daemon(self, *names):
+        children = [self.daemons.pop(name) for name in names]
+        for child in children:
+            self.inner(child).terminate()
+        for child in children:
+            child.wait()
 
     def start_agent(self, node, before="", capabilities=AGENT_CAPABILITIES):
+        self.until(self._launch_agent(node, before, capabilities).exists, 30, "the agent")
+
+    def _launch_agent(self, node, before="", capabilities=AGENT_CAPABILITIES):
+        """Gives the file that appears once the agent runs."""
         health = self.path(f"/run/profagent/agent.{node}.json", node)
         health.unlink(missing_ok=True)
         confined = f"setpriv --no-new-privs --bounding-set=-all,{capabilities}"
         self.agents[node] = self.spawn(
             f"{before} exec {confined} profagent agent >>{HOME}/logs/agent-{node}.log 2>&1", node
         )
-        until(health.exists, 30, "the agent")
+        return health
 
     def stop_agent(self, node, kill=False):
         child = self.agents.pop(node)
@@ -260,7 +304,7 @@ class Lab:
 
     def wait(self, job):
         """Gives Slurm's state and exit code."""
-        until(lambda: not self.sh(f"squeue -h -j {job}").stdout, 240, f"job {job} to end")
+        self.until(lambda: not self.sh(f"squeue -h -j {job}").stdout, 240, f"job {job} to end")
         fields = dict(word.partition("=")[::2] for word in self.sh(f"scontrol -o show job {job}").stdout.split())
         return fields["JobState"], fields["ExitCode"]
 
@@ -278,7 +322,7 @@ class Lab:
             seen[:] = [self.ask(f"status {job}", user)]
             return condition(seen[0]) and seen[0]
 
-        return until(look, seconds, seen)
+        return self.until(look, seconds, seen)
 
     def finish(self, job, user="ada"):
         """Gives the status of a job that ended well and is archived."""
