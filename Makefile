@@ -4,9 +4,9 @@ BIN := $(CURDIR)/.venv/bin
 export PATH := $(BIN):$(PATH)
 # Packages are compiled at their first import. Without that cache, each of the tests' many jobs would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
-SHELL_SCRIPTS := slurm/prolog slurm/epilog slurm/task-prolog .ci/run $(wildcard scripts/*.sh packaging/*.sh examples/*.sh)
+SHELL_SCRIPTS := slurm/prolog slurm/epilog slurm/task-prolog .ci/run $(wildcard scripts/*.sh packaging/*.sh examples/*.sh tests/sites/*.sh)
 
-.PHONY: demo demo-slurm test lint tools bench deb rpm
+.PHONY: demo demo-slurm test test-sites lint tools bench deb rpm
 
 demo: .venv/demo
 	OMP_NUM_THREADS=1 profagent run -- torchrun --standalone --nproc-per-node 2 examples/train.py --plant slow-rank
@@ -21,6 +21,11 @@ demo-slurm: tools
 test: lint
 	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet"
 	$(BIN)/pytest -m quiet
+
+# Too slow for CI. ONLY picks among the stages: guest, rare and roots.
+test-sites: tools
+	scripts/setup-sites.sh
+	PYTHONPATH=tests $(BIN)/python -m sites $(ONLY)
 
 lint: tools
 	$(BIN)/ruff check .

@@ -251,7 +251,11 @@ class Lab:
         self.until(lambda: self.sh("ss -Hltn 'sport = 6817'").stdout, 30, "slurmctld")
         for node in NODES:
             self.start_slurmd(node, configless)
-        self.until(self.is_idle, 60, "idle nodes")
+        self.until(lambda: self._ended_daemons() or self.is_idle(), 60, "idle nodes")
+        assert not self._ended_daemons(), self.logs()
+
+    def _ended_daemons(self):
+        return [name for name, daemon in self.daemons.items() if daemon.poll() is not None]
 
     def start_slurmd(self, node, configless=False):
         hidden = "mount -t tmpfs lab /etc/slurm; " if configless else ""

@@ -19,7 +19,9 @@ TRAIN = f"{HOME}/venv/bin/{LOOP} --sleep 0.2"
 def pyxis(lab, reconfigure):
     """The image holds only mount points. The host's programs are bound in; the hooks, spool and scratch are not."""
     if not INSTALLED:
-        pytest.skip("needs PROFAGENT_TEST_PYXIS")
+        pytest.skip(
+            "needs pyxis and enroot, which have no package: name a /usr/local with them in PROFAGENT_TEST_PYXIS"
+        )
     shutil.copytree(INSTALLED, lab.path(f"{HOME}/local"), dirs_exist_ok=True)
     lab.sh(f"""set -e; cd {HOME}; mkdir -p squashed-image/etc /etc/enroot/mounts.d; cd squashed-image
         ln -sfn usr/bin bin; ln -sfn usr/lib lib; ln -sfn usr/lib64 lib64; cp /etc/passwd /etc/group etc

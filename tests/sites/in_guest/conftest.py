@@ -1,0 +1,33 @@
+import os
+
+import pytest
+
+from sites.in_guest.site import Site
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    if "PROFAGENT_TEST_WHEEL" not in os.environ:
+        pytest.exit("These tests change the kernel's settings. Run them with: make test-sites ONLY=guest")
+    site = Site()
+    try:
+        try:
+            site.start()
+        finally:
+            print(site.logs())
+        yield site
+    finally:
+        site.close()
+
+
+@pytest.fixture
+def site(cluster):
+    """After each test, whatever it did: no node is drained, and spool and scratch come back empty."""
+    yield cluster
+    try:
+        cluster.sh("squeue -h -o %i | xargs -r scancel")
+        cluster.until(cluster.is_idle, 30, "idle nodes")
+        cluster.until(lambda: not cluster.leftovers(), 30, "empty spools and scratch")
+    finally:
+        cluster.configure()
+        print(cluster.logs())
