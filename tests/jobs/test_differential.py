@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import pytest
 
@@ -14,12 +15,21 @@ from support import BIN, ROOT, profagent, traces_in
 
 PROGRAMS = ROOT / "tests/programs"
 SPECS = {"plain": None, "armed": "armed", "default": "torch", "often": "skip=1,steps=2,repeat=10"}
-# Each command, how it ends unprofiled, and how many traces show that windows were really open meanwhile.
+
+
+class Case(NamedTuple):
+    command: list
+    exit_status: int
+    least_traces: int  # Shows that windows were really open meanwhile.
+    profiled_ways: tuple = ("default", "often")
+
+
+# The two that are slowest to start take only one of the profiled ways.
 CASES = {
-    "frameworks": ([sys.executable, PROGRAMS / "frameworks.py"], 0, 1),
-    "ddp": ([BIN / "torchrun", "--standalone", "--nproc-per-node=2", PROGRAMS / "ddp.py"], 0, 2),
-    "copies": ([sys.executable, PROGRAMS / "copies.py"], 3, 1),
-    "signals": ([sys.executable, PROGRAMS / "signals.py", "1", "1"], -signal.SIGTERM, 10),
+    "frameworks": Case([sys.executable, PROGRAMS / "frameworks.py"], 0, 4, ("often",)),
+    "ddp": Case([BIN / "torchrun", "--standalone", "--nproc-per-node=2", PROGRAMS / "ddp.py"], 0, 2, ("default",)),
+    "copies": Case([sys.executable, PROGRAMS / "copies.py"], 3, 5),
+    "signals": Case([sys.executable, PROGRAMS / "signals.py", "1", "1"], -signal.SIGTERM, 10),
 }
 
 
@@ -47,15 +57,16 @@ def run(command, spec, folder):
     }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
 def test_a_program_does_the_same_plain_armed_and_profiled(case, tmp_path):
-    command, exit_status, least_traces = CASES[case]
-    with ThreadPoolExecutor(len(SPECS)) as pool:
-        outcomes = dict(zip(SPECS, pool.map(lambda way: run(command, SPECS[way], tmp_path / way), SPECS), strict=True))
+    ways = ("plain", "armed", *case.profiled_ways)
+    with ThreadPoolExecutor(len(ways)) as pool:
+        running = {way: pool.submit(run, case.command, SPECS[way], tmp_path / way) for way in ways}
+    outcomes = {way: future.result() for way, future in running.items()}
     plain = outcomes.pop("plain")
-    assert plain["exit"] == exit_status and plain["stdout"], plain["stderr"]
+    assert plain["exit"] == case.exit_status and plain["stdout"], plain["stderr"]
     for way, outcome in outcomes.items():
         for aspect in ("stdout", "exit", "files"):
             assert outcome[aspect] == plain[aspect], f"{way}: {aspect} differs\n{outcome['stderr']}"
-    for way in ("default", "often"):
-        assert len(traces_in(outcomes[way]["run"])) >= least_traces, way
+    for way in case.profiled_ways:
+        assert len(traces_in(outcomes[way]["run"])) >= case.least_traces, way

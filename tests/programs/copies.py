@@ -132,10 +132,13 @@ async def serve_while_training():
 
 
 if __name__ == "__main__":
-    copy_while_training()
-    checkpoint_and_resume()
+    print("first", trial(0), flush=True)
+    # Windows come early in a process, so each part gets a process of its own.
+    for part in (copy_while_training, checkpoint_and_resume, threads, lambda: asyncio.run(serve_while_training())):
+        child = multiprocessing.get_context("fork").Process(target=part)
+        child.start()
+        child.join()
+        assert child.exitcode == 0
     pools()
-    threads()
-    asyncio.run(serve_while_training())
     Path("best.txt").write_text(trial(9))
     sys.exit(3)

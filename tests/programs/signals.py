@@ -1,4 +1,7 @@
-"""Trials that are each sent a signal at a seeded moment. However it is timed, each way to handle it has one outcome."""
+"""Trials that are each sent a signal at a seeded moment. However it is timed, each way to handle it has one outcome.
+
+usage: signals.py FIRST_SEED ROUNDS
+"""
 
 import functools
 import multiprocessing

@@ -11,11 +11,7 @@ def cluster():
         pytest.exit("These tests change the kernel's settings. Run them with: make test-sites ONLY=guest")
     site = Site()
     try:
-        try:
-            site.start()
-        finally:
-            print(site.logs())
-        yield site
+        yield site.start()
     finally:
         site.close()
 

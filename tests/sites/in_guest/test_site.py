@@ -1,5 +1,7 @@
 """The site is as strict as the other tests take it to be."""
 
+import subprocess
+
 from sites.in_guest.site import ARCHIVE
 
 
@@ -16,9 +18,12 @@ def test_root_is_squashed_and_each_client_has_its_own_cache(site):
     site.sh(f"mkdir -m 700 {folder}", user="ada")
     try:
         assert "Permission denied" in site.sh(f"ls {folder}", check=False).stderr
-        site.sh(f"test ! -e {folder}/new", "n1", user="ada")
+        # One shell looks twice, because a client asks the server again for each new login.
+        look = f"test -e {folder}/new && echo present || echo absent"
+        on_n1 = site.spawn(f"{look}; read; {look}", "n1", "ada", stdout=subprocess.PIPE, text=True)
+        assert on_n1.stdout.readline() == "absent\n"
         site.sh(f"mkdir {folder}/new", user="ada")
-        site.sh(f"test ! -e {folder}/new", "n1", user="ada")
+        assert on_n1.communicate("\n")[0] == "absent\n"
         site.sh(f"test -e {folder}/new", "n2", user="ada")
     finally:
         site.sh(f"rm -r {folder}", user="ada")
