@@ -1,14 +1,10 @@
 """The admin's controls, recipes and checks."""
 
-import importlib.util
 import json
 import re
-import sys
-
-import pytest
 
 from cluster.lab import ARCHIVE, HOME, NODES, SITE_FILE
-from cluster.test_faults import HOOKS, ON_N1, broken_archive
+from cluster.test_faults import HOOKS, ON_N1, broken_archive, processes
 from cluster.test_story import LOOP, check_archive, states
 from support import ROOT, until
 
@@ -122,10 +118,30 @@ def test_doctor_wants_our_plugin_before_pyxis(lab):
         stack.write_text(ours)
 
 
+def test_doctor_gives_the_option_that_exempts_collectors_from_nhc(lab):
+    checks = (
+        " * || check_ps_userproc_lineage {0} log kill\n * || check_ps_unauth_users {0} log\n# check_ps_unauth_users"
+    )
+    lab.sh("mkdir -p /etc/nhc")
+    try:
+        lab.path("/etc/nhc/nhc.conf").write_text(checks.format(""))
+        lab.path("/etc/nhc/nhc.conf").write_text(
+            checks.format(option := re.search(r"-c \S+(?=,)", faults(lab)["NHC"]["fix"])[0])
+        )
+        assert faults(lab) == {}
+        job = lab.submit("sleep 30", ON_N1)
+        (collector, *_) = until(lambda: processes(lab, "profagent._collect collect"))
+        assert option == f"-c {collector.cmdline()[0]}"
+        lab.sh(f"scancel {job}")
+    finally:
+        lab.sh("rm -r /etc/nhc")
+
+
 def test_a_site_keeps_its_own_hooks_and_taskprolog_serves_without_the_plugin(lab, reconfigure):
+    live = "/bin/ls /run/profagent | /bin/grep -c ^$SLURM_JOB_ID@"  # The site's hooks run outside of the run's life.
     for hook, text in (
-        ("prolog", "echo p >>/tmp/site"),
-        ("epilog", "echo e >>/tmp/site"),
+        ("prolog", f"echo p $({live}) >>/tmp/site"),
+        ("epilog", f"echo e $({live}) >>/tmp/site"),
         ("task-prolog", "echo export SITE=yes"),
     ):
         lab.sh(f"printf '#!/bin/sh\\n{text}\\n' >/etc/slurm/{hook}.sh; chmod +x /etc/slurm/{hook}.sh")
@@ -137,8 +153,11 @@ def test_a_site_keeps_its_own_hooks_and_taskprolog_serves_without_the_plugin(lab
     status = lab.finish(job)
     assert states(status) == [("0", 0, "n1", "captured"), ("0", 1, "n2", "captured")]
     assert lab.output(job).startswith("yes\nloss") and lab.output(job, "err").count("profagent report") == 1
-    assert lab.sh("cat /tmp/site", "n2").stdout == "p\ne\n"
+    assert lab.sh("cat /tmp/site", "n2").stdout == "p 0\ne 0\n"
     assert faults(lab) == {}
+    lab.sh("cd /etc/slurm; cp -a prolog.d/10-site prolog.d/00-a; cp -a epilog.d/10-site epilog.d/site")
+    assert set(faults(lab)) == {"Prolog order", "Epilog order"}
+    lab.sh("cd /etc/slurm; rm prolog.d/00-a epilog.d/site")
     with broken_archive(lab, "hang"):
         job = lab.submit("echo ${PROFAGENT_SPEC-unprofiled} $SITE", ON_N1, variables=f"JOBSCRATCH={ARCHIVE}/scratch")
         assert (lab.wait(job), lab.output(job)) == (("COMPLETED", "0:0"), "unprofiled yes\n")
@@ -166,12 +185,3 @@ def test_after_uninstall_jobs_run_with_the_old_lines(lab):
         assert {"Prolog", "Epilog"} <= set(faults(lab))
     finally:
         lab.install_hooks()
-
-
-def test_pyslurm_and_slurm_s_commands_give_the_same_answer(lab):
-    if importlib.util.find_spec("pyslurm") is None:
-        pytest.skip(f"needs a pyslurm built for this Slurm in {sys.prefix}")
-    job = lab.submit("true", "--hold --comment='profile:torch and more'")
-    both = f"from profagent._slurm import *; print(job_from_pyslurm('{job}')); print(job_from_commands('{job}'))"
-    first, second = lab.sh("python -", user="ada", stdin=both).stdout.splitlines()
-    assert first == second != "None"

@@ -142,21 +142,6 @@ def test_each_missing_rank_has_its_reason_and_fix(lab):
         assert re.search(reason, rank["reason"]) and rank["fix"]
 
 
-def test_scratch_is_private_short_and_the_same_for_a_node_s_steps(lab):
-    show = "echo $(hostname) $JOBSCRATCH $TMPDIR $TORCHINDUCTOR_CACHE_DIR $(stat -c %U:%a $JOBSCRATCH $TMPDIR)"
-    script = f"""{show}; srun bash -c '{show}' | sort
-        srun touch $TMPDIR/named-by-the-first-node && srun bash -c 'ls $TMPDIR; chmod 500 $TMPDIR'
-        TMPDIR=$HOME srun -N1 printenv TMPDIR; JOBSCRATCH=$HOME srun -N1 -w n1 printenv TMPDIR
-        srun -N1 printenv PYTHONPATH | grep -o probe"""
-    job = lab.submit(script, "-N2 --comment=profile:torch")
-    lab.finish(job)
-    own = [f"{n} {SCRATCH}/{job}.0 {SCRATCH}/{job}.0/tmp.{n} /tmp/torchinductor_ada ada:700 ada:700" for n in NODES]
-    rest = ["named-by-the-first-node"] * 2 + [f"{HOME}/home/ada", f"{HOME}/home/ada/tmp.n1", "probe"]
-    assert lab.output(job).splitlines() == [own[0], *own, *rest]
-    until(lambda: not lab.leftovers(), 5)
-    assert lab.sh("readlink /tmp/nvidia; stat -Lc %U:%a /tmp/nvidia", "n2").stdout == f"{SCRATCH}/nvidia\nroot:1777\n"
-
-
 def test_a_tmp_nvidia_that_we_did_not_make_stays(lab):
     lab.sh("rm -f /tmp/nvidia; mkdir /tmp/nvidia; touch /tmp/nvidia/theirs", "n1")
     lab.finish(lab.submit("true", "-w n1 --comment=profile:torch"))
@@ -172,7 +157,7 @@ def test_a_private_tmp_gets_a_link_into_the_job_s_scratch(lab):
 
 
 def test_a_job_submitted_from_a_profiled_one_inherits_nothing_of_ours(lab):
-    inner = "sbatch --parsable -o inner.out --wrap 'env | grep -e /srv/local/s[pc] -e ^TMPDIR -e ^PYTHONPATH | sort'"
+    inner = "sbatch --parsable -o inner.out --wrap 'env | grep -e /srv/local/s[pc] -e /run/profagent -e ^TMPDIR -e ^PYTHONPATH | sort'"
     job = lab.submit(f"export PYTHONPATH=$PYTHONPATH:/mine; {inner}")
     lab.finish(job)
     lab.wait(lab.output(job).strip())

@@ -1,10 +1,11 @@
 """Vendor tools and containers on the cluster, with the real nsys and the real Apptainer."""
 
+import json
 import subprocess
 
 import pytest
 
-from cluster.lab import HOME, SCRATCH
+from cluster.lab import HOME, SCRATCH, SPOOL
 from cluster.test_faults import processes
 from cluster.test_story import LOOP, check_archive, states
 from support import TOOLS, build_nvml, need, nsys, until
@@ -82,7 +83,7 @@ def container(lab):
     need((TOOLS / "apptainer/bin/apptainer").exists(), "Apptainer")
     if subprocess.run(["setpriv", "--reuid=65534", "unshare", "-Ur", "true"]).returncode:
         pytest.skip("needs user namespaces for ordinary users")
-    lab.sh(f"""mkdir -p {HOME}/image; cd {HOME}/image; mkdir -p usr etc tmp proc sys dev var/tmp .{HOME} .{TOOLS}
+    lab.sh(f"""mkdir -p {HOME}/image; cd {HOME}/image; mkdir -p usr mnt etc tmp proc sys dev var/tmp .{HOME} .{TOOLS}
         ln -sfn usr/bin bin; ln -sfn usr/lib lib; ln -sfn usr/lib64 lib64; touch etc/passwd etc/group""")
     # conda-forge's build looks for its own files where it was installed.
     alias = f"mkdir -p /{TOOLS.parts[1]} && mount -t tmpfs t /{TOOLS.parts[1]} && mkdir -p {TOOLS} && mount --bind {HOME}/tools {TOOLS}"
@@ -92,9 +93,56 @@ def container(lab):
 
 def test_apptainer_gets_the_probe_and_a_sealed_container_still_runs(lab, container):
     python = f"{HOME}/image {HOME}/venv/bin/{LOOP}"
-    script = f"""srun -n2 bash -c '[ $SLURM_PROCID = 0 ] || {{ unset APPTAINER_BIND; sealed=--cleanenv; }}
+    script = f"""srun -n2 bash -c '[ $SLURM_PROCID = 0 ] || {{ unset APPTAINER_MOUNT; sealed=--cleanenv; }}
         {container} $sealed {python}'"""
     job = lab.submit(script, "-n2 -w n1 --comment=profile:torch")
     captured, sealed = lab.finish(job)["ranks"]
     assert (captured["state"], sealed["state"]) == ("captured", "missing")
-    assert "container" in sealed["reason"] and "APPTAINER_BIND" in sealed["fix"]
+    assert "container" in sealed["reason"] and "APPTAINER_MOUNT" in sealed["fix"]
+
+
+def test_apptainer_keeps_the_script_s_binds_and_sees_tmpdir_and_nsys(lab, container):
+    lab.sh(
+        f"mkdir -p /srv/local/nsys; mount --bind {HOME}/tools/{nsys().parents[2].relative_to(TOOLS)} /srv/local/nsys",
+        "n1",
+    )
+    try:
+        lab.configure(f"tools: {{nsys: {{path: /srv/local/nsys/{nsys().relative_to(nsys().parents[2])}}}}}")
+        inside = f"{HOME}/image sh -c 'cat /mnt/f $TMPDIR/f; {HOME}/venv/bin/{LOOP}'"
+        script = f"""mkdir -p data; echo bound >data/f; echo staged >$TMPDIR/f; export SINGULARITY_BIND=$HOME/data:/mnt
+            srun env {container} {inside}"""
+        job = lab.submit(script, "-w n1 --comment=profile:nsys")
+        assert states(lab.finish(job)) == [("0", 0, "n1", "captured")] and lab.output(job).startswith(
+            "bound\nstaged\nloss"
+        )
+        assert lab.ask(f"report {job}")["ranks"][0]["steps"] == 5
+        unseen = 'APPTAINER_MOUNT=$(echo "$APPTAINER_MOUNT" | grep -v nsys)'
+        lab.path(f"{HOME}/unseen.sh").write_text(f"{unseen} {container} {HOME}/image {HOME}/venv/bin/{LOOP}")
+        (rank,) = lab.finish(lab.submit(f"srun sh {HOME}/unseen.sh", "-w n1 --comment=profile:nsys"))["ranks"]
+        assert "container that cannot see nsys's own folder" in rank["reason"]
+    finally:
+        lab.sh("umount -l /srv/local/nsys", "n1")
+
+
+def test_a_scratch_that_the_job_cannot_see_is_not_mounted(lab):
+    job = lab.submit("sleep 60", "-w n1 --comment=profile:torch")
+    lab.status_when(job, lambda status: status["state"] == "running")
+    hook = f"setpriv --reuid=ada --regid=users --clear-groups {HOME}/prefix/lib/profagent/task-prolog {job} 7 0"
+    hidden = f"mkdir /tmp/s; mount --bind {SPOOL} /tmp/s; mount -t tmpfs own /srv/local; mkdir {SPOOL}; mount --bind /tmp/s {SPOOL}"
+    said = lab.sh(f"unshare -m sh -c 'mount -t tmpfs own /tmp; {hidden}; SLURMD_NODENAME=n1 {hook}'", "n1").stdout
+    assert f"src={SPOOL}" in said and SCRATCH not in said and "export TMPDIR" not in said
+
+
+def test_a_tool_from_the_job_s_path_runs_inside_the_job_and_never_in_the_collector(lab):
+    lab.sh("mkdir -p modules; rm -f parents", user="ada")
+    lab.path(f"{HOME}/home/ada/modules/nsys").write_text(
+        f'#!/bin/sh\necho "$1 ${{SLURM_JOB_ID:+inside}}" >>{HOME}/home/ada/parents\nexec {HOME}/tools/{nsys().relative_to(TOOLS)} "$@"'
+    )
+    forged = json.dumps({"task": "0.1", "spec": "nsys", "rank": 1, "program": f"{HOME}/home/ada/modules/nsys"})
+    script = f"""PATH=$HOME/modules:$PATH; srun {LOOP}
+        cd $PROFAGENT_SPOOL/wraps; mkdir -p .w/output; touch .w/output/r.nsys-rep; echo '{forged}' >.w/wrap.json; mv .w w"""
+    lab.sh(f"chmod 755 {HOME}/home/ada/modules/nsys")
+    job = lab.submit(script, "--comment=profile:nsys")
+    assert "give that file to `profagent report`" in lab.finish(job)["ranks"][1]["reason"]
+    assert lab.sh("cat parents", user="ada").stdout == "profile inside\nexport inside\n"
+    assert lab.ask(f"report {job}")["ranks"][0]["steps"] == 5

@@ -20,7 +20,7 @@ def test_one_user_can_neither_read_nor_replace_nor_block_another(lab):
         f"cat {spool}/record.json",
         f"touch {spool}/x",
         f"mkdir {SPOOL}/1.x",
-        f"cat {SCRATCH}/{job}.0/tmp.n1/mine",
+        f"cat {SCRATCH}/{job}.0/tmp/mine",
         f"mkdir {SCRATCH}/{int(job) + 1}.0",
         f"rm /run/profagent/{job}@n1",
         "flock -n /run/profagent/agent.n1.lock true",

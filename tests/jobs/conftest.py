@@ -49,9 +49,9 @@ class Outcome:
 
 @pytest.fixture
 def script(tmp_path):
-    def write(body, prelude=PRELUDE):
+    def write(body, prelude=PRELUDE, before=""):
         path = Path(tmp_path, "job.py")
-        path.write_text(prelude + textwrap.dedent(body))
+        path.write_text(before + prelude + textwrap.dedent(body))
         return [sys.executable, str(path)]
 
     return write

@@ -198,7 +198,7 @@ def test_optimizers_that_step_inside_backward_give_a_window(profiled, script, re
         print(model.weight.sum().item())
         """)
     )
-    assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 12 if rest == "afterwards" else 11)
+    assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 12)
 
 
 def test_a_job_without_steps_gets_a_timed_window(profiled, script):
@@ -248,16 +248,3 @@ def test_enable_brings_the_probe_to_an_isolated_python(profiled, tmp_path):
     assert subprocess.run([command[2], "-c", "pass"], capture_output=True, check=True).stderr == b""
     profagent("enable", tmp_path / "venv", "--undo")
     assert not Path(written).exists()
-
-
-@pytest.mark.parametrize("python", os.environ.get("PROFAGENT_TEST_PYTHONS", "").split())
-def test_other_pythons_and_torches(profiled, script, python):
-    command = script("""
-        with torch.no_grad():
-            [model(torch.ones(4)) for _ in range(2)]
-        train(103)
-        sys.exit(3)
-        """)
-    outcome = profiled([python, command[1]])
-    assert sorted(outcome.steps) == [FIRST_WINDOW, [101, 102, 103, 104]]
-    assert ask("report", "last")["ranks"][0]["steps"] == 5

@@ -208,6 +208,9 @@ def test_gaudi_steps_come_from_mark_step_after_twenty_and_engines_are_reported(p
     )
     assert "idle_matrix_engines" in [finding["rule"] for finding in report["findings"]]
     assert next(Path(outcome.status["path"]).glob("tools/0/rank0/habana_perf_tool*")).read_text() == "1\n"
+    advice = next(Path(outcome.status["path"]).glob("tools/0/rank0/habana_perf_tool*"))
+    advice.unlink()  # As under the hooks, whose collector runs nothing from the user's PATH.
+    assert str(advice) in " ".join(ask("report", "last")["notes"]) and advice.read_text() == "1\n"
     assert profiled(script(body, prelude=""), "torch", compare=False).steps == [[5, 6, 7, 8, 9]]
     assert json.loads(profagent("report", "last", "--json").stdout)["ranks"][0]["device"]
 

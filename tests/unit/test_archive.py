@@ -18,6 +18,7 @@ from profagent._analysis import evidence, verdict
 from profagent._archive import homes, writer
 from profagent._archive.records import Manifest, RunInfo
 from profagent._archive.runs import Run
+from profagent._collect import collector
 from profagent._collect.collector import collect
 from profagent._config import Limits, Site
 from profagent._errors import Failure
@@ -146,6 +147,49 @@ def test_a_collector_killed_at_every_stage_ships_each_trace_exactly_once(tmp_pat
         assert sorted(run.folder / file.path for file in run.manifests[0].files if "step-" in file.path) == traces
         assert run.folder.report.exists() and not os.listdir(assignment.spool)
     assert stage > 30
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda text: "",
+        lambda text: text[:40],
+        lambda text: text.replace('"pid":1', '"pid":"one","rank":-1,"stalled":NaN,"where":"\\udc80"'),
+        lambda text: text.replace('"kind":"planned"', '"kind":[]').replace("0.0", "../.."),
+        None,
+    ],
+    ids=["empty", "cut off", "bad values", "bad names", "absent"],
+)
+def test_a_damaged_state_loses_no_trace(tmp_path, damage):
+    assignment = ended_run(tmp_path)
+    state = Path(assignment.spool, "processes/p/state.json")
+    state.write_text(damage(state.read_text())) if damage else state.unlink()
+    run = finish(assignment)
+    assert (run.state, [step_numbers(path) for path in traces_in(run.folder.path)]) == ("complete", [[1, 2, 3]] * 2)
+
+
+def test_thousands_of_brief_processes_are_no_ranks(tmp_path):
+    assignment = ended_run(tmp_path)
+    for number in range(2000):
+        (folder := Path(assignment.spool, f"processes/{number}")).mkdir()
+        write_json(folder / "state.json", {"pid": 1, "task": "0.0", "started": 1, "steps": 1, "ended": "exit"})
+    run = finish(assignment)
+    assert (run.state, [(each.step, each.windows) for each in run.ranks]) == ("complete", [("0", ["a", "b"])])
+    assert len(list(run.folder.path.rglob("*"))) < 40
+
+
+def test_a_collector_reports_all_through_a_slow_walk_of_the_user_s_runs(tmp_path, monkeypatch):
+    assignment, events, walk = ended_run(tmp_path, user_gb=5), [], os.walk
+
+    def slow_walk(folder):
+        for _ in range(5):
+            events.append("walked"), time.sleep(0.11)
+            yield next(walk(folder))
+
+    monkeypatch.setattr(os, "walk", slow_walk)
+    monkeypatch.setattr(collector, "PROGRESS_SECONDS", 0)
+    collect(assignment, lambda _: True, lambda _: events.append("told"))
+    assert events.count("walked") == 10 and "walked walked walked" not in " ".join(events)
 
 
 @pytest.mark.parametrize(("limits", "kept"), [({"run_gb": 5e-6}, 1), ({"user_gb": 0}, 0)])

@@ -9,20 +9,18 @@ from __future__ import annotations
 import ctypes
 import os
 import re
-import resource
 import sys
 import threading
-import time
 from typing import Any, Callable
 
 from . import memory
+from .python_calls import PythonCalls
 from .schema import MEMORY, SIZE, Plan, PlannedWindow
 
 # At the peak of closing, with the trace file in the page cache.
 OPERATOR_BYTES, SHAPES_BYTES, MEMORY_BYTES, PYTHON_CALL_BYTES = 1850, 3300, 2800, 1850
 RECORDING_SHARE = 1 / 8  # How much of that is taken while the window is still open.
 DEVICE_FACTOR = 1.5  # For launches and kernels. An estimate: nothing has been measured on a GPU.
-PYTHON_CALLS_PER_SECOND = 2.5e6
 SLOW_CLOSE_BYTES_PER_SECOND = 60e6
 OPERATORS_PER_NODE_FORWARD, OPERATORS_PER_NODE_BACKWARD = 4, 8
 COMPILER_IMPORT_BYTES = 150e6  # The first start of torch.profiler imports Dynamo.
@@ -30,6 +28,7 @@ COMPILER_IMPORT_BYTES = 150e6  # The first start of torch.profiler imports Dynam
 MARGIN = 0.9  # Events go on arriving between two looks.
 HEADROOM_SHARE = 0.5
 LEAST_USEFUL_BYTES = 5e6
+LEAST_BYTES_WITH_STACK = 120e6  # What Python calls can fill before the watcher can stop them.
 
 # torch numbers its blocks of 512 operator events with this counter. It has no call that tells their number.
 _BLOCK_COUNTER = (
@@ -70,7 +69,8 @@ class Allowance:
         self.limits: memory.MemoryLimits | None = None
         self.sharers = 1
         self.least_headroom = float("inf")
-        self.recording = self.counts_python = False
+        self.recording = False
+        self.python_calls: PythonCalls | None = None
 
     def watch_memory(self) -> None:
         """In the steps before a window and during it. A step's peak decides, not the low point where windows open."""
@@ -92,7 +92,8 @@ class Allowance:
         self.limits = None  # The job may have more processes by now.
         self.watch_memory()
         self.start_bytes = 0.0
-        needed = max(LEAST_USEFUL_BYTES, self.most_nodes_at_once * OPERATORS_PER_NODE_FORWARD * self.operator_bytes)
+        least = LEAST_BYTES_WITH_STACK if wanted.stack else LEAST_USEFUL_BYTES
+        needed = max(least, self.most_nodes_at_once * OPERATORS_PER_NODE_FORWARD * self.operator_bytes)
         imports = COMPILER_IMPORT_BYTES * ("torch._dynamo" not in sys.modules)
         verdict = MEMORY if needed + imports > self.least_headroom * HEADROOM_SHARE else ""
         verdict = SIZE if needed > max(LEAST_USEFUL_BYTES, self._most_bytes()) else verdict
@@ -105,10 +106,11 @@ class Allowance:
         self.start_bytes = max(0, memory.resident() - self.resident_before)
         self.count_operators = _operator_counter()
         self.operators_before = self.operators_at_backward = self.count_operators()
-        self.python_seconds = self.cost_at_step = 0.0
+        self.cost_at_step = 0.0
         if wanted.first:
             self.nodes.at_backward = self.node_number()
-        self.recording, self.counts_python = True, wanted.stack
+        self.python_calls = PythonCalls(self._operators, wanted.shapes) if wanted.stack else None
+        self.recording = True
 
     def closed(self, seconds: float) -> None:
         if self.recording and seconds > 1:
@@ -117,19 +119,15 @@ class Allowance:
         memory.give_back_free_heap()
 
     def _forget(self) -> None:
-        self.recording = self.counts_python = False
+        self.recording, self.python_calls = False, None
         self.least_headroom, self.most_nodes_at_once = float("inf"), 0
 
-    def sleep_and_sample_python(self, seconds: float) -> None:
-        """With `stack`, each Python call is an event. A thread that wakes and must wait has found the GIL in use."""
-        waits, began = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw, time.monotonic()
-        time.sleep(seconds)
-        if resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw > waits + 1:
-            self.python_seconds += time.monotonic() - began
+    def _operators(self) -> float:
+        return max(0, self.count_operators() - self.operators_before)
 
     def _cost(self) -> float:
-        operators = max(0, self.count_operators() - self.operators_before)
-        return operators * self.operator_bytes + self.python_seconds * PYTHON_CALLS_PER_SECOND * PYTHON_CALL_BYTES
+        calls = self.python_calls
+        return self._operators() * self.operator_bytes + (calls.at_closing * PYTHON_CALL_BYTES if calls else 0)
 
     def _most_bytes(self) -> float:
         # Starting CUPTI can take much memory by itself, and must leave something for the window.

@@ -34,6 +34,18 @@ def resident() -> int:
     return _own_sizes()[1]
 
 
+class _HeapCounts(ctypes.Structure):
+    _fields_ = [("counts", ctypes.c_uint * 10)]
+
+
+def heap_in_use() -> int:
+    """By glibc's malloc, modulo 2**32. Next to nothing where another allocator is preloaded."""
+    mallinfo = ctypes.PyDLL(None).mallinfo
+    mallinfo.restype = _HeapCounts
+    counts = mallinfo().counts
+    return int(counts[4] + counts[7]) % (1 << 32)
+
+
 def give_back_free_heap() -> None:
     """glibc would keep what a window used for the rest of the job."""
     getattr(ctypes.CDLL(None), "malloc_trim", bool)(0)

@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from . import facts, schema, stacks
+from .python_calls import PythonCalls
 from .schema import PlannedWindow
 from .session import OPTIMIZER, Session
 from .shield import Shield
@@ -18,6 +19,7 @@ from .threads import MainThreadCall
 
 BEAT = 0.1
 WINDOW_BEAT = 0.01  # A job can record 6,000 operators in this time.
+PYTHON_BEAT = 0.002
 SAVE_SECONDS = 1.0
 MAX_THREADS = 16
 TIMED_TRIES = 4
@@ -36,6 +38,7 @@ class Watcher:
         self.open_timed = MainThreadCall(shield(self._open_timed))
         self.watch_autograd = MainThreadCall(shield(session.windows.allowance.watch_autograd))
         self.beat, self.bound_window = shield(self._beat), shield(self._bound_window)
+        self.sample_calls = shield(PythonCalls.sleep_and_sample)
         self.beat()
         # The new thread inherits the mask, so the job's signals never land on it. Started below `threading`,
         # it does not show in the job's own list of threads.
@@ -46,12 +49,18 @@ class Watcher:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _run(self, sleep: Any = time.sleep, clock: Any = time.monotonic) -> None:
-        session, allowance = self.session, self.session.windows.allowance
-        while not session.finished or session.windows.current is not None:
-            pause = WINDOW_BEAT if allowance.recording or session.windows.switching else BEAT
-            (allowance.sleep_and_sample_python if allowance.counts_python else sleep)(pause)
+        session, windows = self.session, self.session.windows
+        while not session.finished or windows.current is not None:
+            calls = windows.allowance.python_calls
+            if calls is not None:
+                self.sample_calls(calls, PYTHON_BEAT)
+            elif windows.allowance.recording:
+                sleep(WINDOW_BEAT)
+            else:
+                windows.opening.acquire(timeout=BEAT)
             self.bound_window()
-            if clock() - self.beat_at >= BEAT:
+            # While Python code keeps the GIL, each system call of a beat would delay the next look by 5 ms.
+            if clock() - self.beat_at >= (SAVE_SECONDS if calls is not None and calls.gil_was_busy else BEAT):
                 self.beat()
 
     def _bound_window(self) -> None:

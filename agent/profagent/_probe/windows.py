@@ -44,6 +44,7 @@ class Windows:
         self.current: Window | None = None
         self.owner = 0  # The thread that opened it.
         self.deadline = 0.0
+        self.opening = threading.Lock()  # The watcher sleeps on it, so that it looks at a new window at once.
         self.switching = False
         self.close_requested = ""
         self.signal_watch: SignalWatch | None = None
@@ -109,9 +110,11 @@ class Windows:
             self.watch = WorkerThreadWatch(
                 self.shield.uncompiled(self._at_worker_call), self.shield(lambda: self.close(schema.EXIT))
             )
+        self.file.write()
         if recorder.grows_in_the_job:
             self.allowance.opened(wanted)
-        self.file.write()
+            if self.opening.locked():
+                self.opening.release()
         if window.first:
             recorder.mark_step(window.first)
 

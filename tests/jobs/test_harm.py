@@ -1,0 +1,176 @@
+"""What the probe does inside a job does not show: not in its signals, its pickles, its environment or its stderr."""
+
+import json
+import re
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+
+def test_what_any_kind_of_handler_raises_while_a_window_closes_reaches_the_job(profiled, script):
+    early = """
+import functools, operator, signal
+def early(*_): raise TimeoutError("set before torch was imported")
+signal.signal(signal.SIGUSR1, early)
+"""
+    body = """
+        class Callable:
+            def __call__(self, number, frame):
+                del number, frame
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                raise InterruptedError("an object")
+        def export(profile, path, real=torch.profiler.profile.export_chrome_trace):
+            signal.raise_signal(number)
+            real(profile, path)
+        torch.profiler.profile.export_chrome_trace, optimizer = export, train(1)
+        handlers = [None, Callable(), functools.partial(int, "native"), signal.default_int_handler]
+        for handler in handlers:
+            number = signal.SIGALRM if handler else signal.SIGUSR1
+            handler and signal.signal(number, handler)
+            print(signal.getsignal(number) is (handler or early))
+            try:
+                train(2, optimizer)
+            except BaseException as error:
+                print(type(error).__name__, torch.autograd._profiler_enabled())
+                train(1, optimizer)
+        """
+    outcome = profiled(script(body, before=early), "skip=1,steps=2,repeat=4", compare=False)
+    said = [line for line in outcome.done.stdout.splitlines() if not line[0].isdigit()]
+    raised = ("TimeoutError", "InterruptedError", "TypeError", "KeyboardInterrupt")
+    assert said == [line for name in raised for line in ("True", f"{name} False")]
+    assert (outcome.ranks, outcome.steps) == ([(0, "captured")], [[11, 12], [2, 3], [5, 6], [8, 9]])
+
+
+def test_a_handler_that_chains_finds_the_default_and_the_job_dies_of_sigterm(profiled, script):
+    body = """
+        from signal import SIG_DFL, SIGTERM, SIGURG, getsignal, signal
+        optimizer = train(6)
+        def chain(*arguments):
+            if callable(previous):
+                return previous(*arguments)
+            signal(SIGTERM, SIG_DFL)
+            os.kill(os.getpid(), SIGTERM)
+        print(getsignal(SIGTERM), getsignal(SIGURG), previous := signal(SIGTERM, chain), __import__("signal").set_wakeup_fd(-1))
+        train(6, optimizer)
+        os.kill(os.getpid(), SIGTERM)
+        time.sleep(5)
+        """
+    assert profiled(script(body)).done.returncode == -signal.SIGTERM
+
+
+def test_pickles_of_what_we_patch_load_where_there_is_no_probe(profiled, script, tmp_path):
+    body = """
+        import cloudpickle, copy, dill, pickle
+        dill.settings["recurse"] = True
+        call = model.__call__
+        class Lion(torch.optim.Optimizer):
+            def step(self): return "stepped"
+        optimizer = Lion(model.parameters(), {})
+        for _ in range(1200):
+            optimizer = pickle.loads(cloudpickle.dumps(optimizer))  # Each time, this sets the class's methods anew.
+        train(9, copy.deepcopy(optimizer))
+        named = [os._exit, torch.optim.Optimizer.__init__, torch.utils.data.DataLoader.__iter__, __import__("signal").set_wakeup_fd]
+        assert pickle.loads(pickle.dumps(named)) == named
+        for module in (cloudpickle, dill):
+            with open(module.__name__, "wb") as file:
+                module.dump([optimizer, Lion.step, call, named], file)
+        """
+    assert profiled(script(body), compare=False).steps == [[5, 6, 7, 8, 9]]
+    load = """import dill, torch
+for name in ("cloudpickle", "dill"):
+    optimizer, step, call, _ = dill.load(open(name, "rb"))
+    print(optimizer.step(), step(optimizer), call(torch.ones(4)).shape[0])"""
+    assert subprocess.check_output([sys.executable, "-c", load], cwd=tmp_path, text=True) == "stepped stepped 4\n" * 2
+
+
+# A CUDA device, as far as the probe asks. Its allocator keeps no statistics, and the profiler notes what it was told.
+DEVICE = """
+import contextlib, json, threading, types
+def fails(*_): raise RuntimeError("the device says no")
+seen = []
+class Profile(torch.profiler.profile):
+    def __init__(self, activities, **options): super().__init__(activities=activities[:1], **options)
+    def stop(self):
+        seen.append(os.environ.get("TEARDOWN_CUPTI"))
+        print(json.dumps(seen), flush=True)
+        if seen[-1]:
+            threading.Thread(target=lambda: (time.sleep(0.3), seen.append(os.environ.get("TEARDOWN_CUPTI")))).start()
+        super().stop()
+optimizer = train(1)
+torch.profiler.profile, torch.version.cuda = Profile, "12.4"
+vars(torch.cuda).update(is_initialized=lambda: True, is_current_stream_capturing=bool, device_count=lambda: 1, current_device=int,
+    max_memory_reserved=fails, device=contextlib.nullcontext)
+"""
+
+
+def test_cupti_is_torn_down_except_in_a_dying_rank_and_no_variable_stays(profiled, script):
+    body = """
+before = dict(os.environ)
+train(9, optimizer)
+time.sleep(1)
+assert dict(os.environ) == before
+torch.cuda.device = fails
+train(93, optimizer)
+"""
+    outcome = profiled(script(DEVICE + body), compare=False)
+    assert json.loads(outcome.done.stdout.splitlines()[-1]) == ["1", "1", None]
+    assert sorted(outcome.steps) == [[5, 6, 7, 8, 9], [101, 102, 103, 104]]
+    assert len(outcome.done.stderr.splitlines()) == 1
+
+
+@pytest.mark.parametrize(
+    ("broken", "traces"),
+    [("torch.cuda.device = fails", 1), ("Profile.stop = fails", 0), ("Profile._get_distributed_info = fails", 0)],
+    ids=["before the stop", "the stop itself", "after the start"],
+)
+def test_no_failure_leaves_the_profiler_on(profiled, script, broken, traces):
+    body = f"{broken}\ntrain(12, optimizer)\nprint(torch.autograd._profiler_enabled())"
+    outcome = profiled(script(DEVICE + body), compare=False)
+    assert (outcome.done.stdout.splitlines()[-1], len(outcome.traces)) == ("False", traces)
+
+
+def test_the_docs_list_each_variable_that_a_job_gains(profiled, script):
+    body = "train(12)\nprint(*os.environ)"
+    gained = set(profiled(script(body), compare=False).done.stdout.splitlines()[-1].split())
+    gained -= set(subprocess.check_output(script(body), text=True).split())
+    listed = re.findall(r"`([A-Z_]+)(\*?)`", (ROOT / "docs/faults.md").read_text().split("## What a job can notice")[1])
+    assert gained and not {
+        name for name in gained if not any(name == one or (star and name.startswith(one)) for one, star in listed)
+    }
+
+
+def test_calls_count_while_another_thread_waits_for_the_loader(profiled, script):
+    body = """
+        import queue, threading
+        class Slow(torch.utils.data.IterableDataset):
+            def __iter__(self):
+                for _ in range(20):
+                    time.sleep(0.02)
+                    yield torch.ones(4)
+        batches = queue.Queue(8)
+        threading.Thread(target=lambda: [batches.put(each) for each in torch.utils.data.DataLoader(Slow())]).start()
+        with torch.no_grad():
+            for _ in range(20):
+                model(batches.get())
+        """
+    outcome = profiled(script(body), compare=False)
+    assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([[5, 6, 7, 8, 9]], 20)
+
+
+def test_forked_helpers_are_no_ranks_and_only_a_few_record(profiled, script):
+    body = """
+        import torch._inductor.config
+        for calls in [1] * 60 + [10] * 20:
+            if not (child := os.fork()):
+                [model(torch.ones(4)) for _ in range(calls)]
+                os._exit(0)
+            os.waitpid(child, 0)
+        train(12)
+        """
+    outcome = profiled(script(body), compare=False)
+    assert (outcome.status["state"], outcome.ranks) == ("complete", [(0, "captured")] * 9)
+    assert sorted(rank["steps"] for rank in outcome.status["ranks"]) == [10] * 8 + [12]
