@@ -120,6 +120,51 @@ def window(folder):
     )
 
 
+# Each prints its peak memory and its longest stall.
+HUGE = """
+import resource, sys, time, torch
+cell, x = torch.nn.LSTMCell(8, 8), torch.zeros(8)
+stall, last = 0, time.perf_counter()
+def lap():
+    global stall, last
+    stall, last = max(stall, time.perf_counter() - last), time.perf_counter()
+if sys.argv[1] == "steps":
+    optimizer = torch.optim.SGD(cell.parameters(), lr=0.01)
+    for _ in range(7):
+        state, last = None, time.perf_counter()
+        for _ in range(int(sys.argv[2])):
+            state = cell(torch.ones(2, 8), state)
+            lap()
+        state[0].sum().backward()
+        optimizer.step()
+        lap()
+else:
+    del cell
+    for _ in range(600_000):
+        x = (x * 0.9 + 1).clamp(0, 5)
+        lap()
+print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6, stall)
+"""
+
+
+def window_cost(folder):
+    cases = [("torch", "steps", "300"), ("torch", "steps", "4000"), ("seconds=10", "no steps")]
+    cases += [(detail, "steps", "300") for detail in ("shapes", "memory", "stack")]
+    for number, (spec, *words) in enumerate(cases):
+        (folder / str(number)).mkdir()
+        (plain, usual), (peak, stall) = (
+            map(float, subprocess.check_output([sys.executable, "-c", HUGE, *words], env=environment).split())
+            for environment in (None, probe_environment(folder / str(number), spec))
+        )
+        figures = f"+{peak - plain:.0f} MB on {plain:.0f} MB, a stall of {stall - usual:+.1f} s"
+        show(
+            f"a window under {spec}, {' of '.join(words)}",
+            figures,
+            "300 MB, 5 s",
+            peak - plain <= 300 and stall - usual <= 5,
+        )
+
+
 LONG_JOB = """
 import time, torch
 model = torch.nn.Sequential(*[torch.nn.Linear(64, 64) for _ in range(20)])
@@ -169,4 +214,4 @@ def fixes(folder):
         )
 
 
-BENCHMARKS = hooks, python_start, step, window, long_job, fixes
+BENCHMARKS = hooks, python_start, step, window, window_cost, long_job, fixes

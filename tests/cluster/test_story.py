@@ -188,7 +188,7 @@ def test_run_under_a_plain_srun_collects_by_itself(lab):
 def test_submitit_passes_the_comment_on(lab):
     program = f"""import runpy, submitit, sys
 def train():
-    sys.argv = ["loop"]
+    sys.argv, sys.path = ["loop"], [*sys.path, "{HOME}/tests/scripts"]
     try: runpy.run_path("{HOME}/tests/scripts/loop.py")
     except SystemExit: return 42
 executor = submitit.AutoExecutor("submitit-logs", cluster="slurm")

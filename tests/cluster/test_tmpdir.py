@@ -7,7 +7,7 @@ from support import until
 
 STAGING = """echo staged >f; printf '#!/bin/sh\\necho broadcast\\n' >program; chmod +x program
     set -e; sbcast -f f $TMPDIR/f; srun sh -c 'cat $TMPDIR/f'; srun --bcast=$TMPDIR/program ./program
-    srun -e $TMPDIR/e true; srun --chdir=$TMPDIR cat f; srun rm $TMPDIR/f $TMPDIR/e $TMPDIR/program"""
+    srun -e $TMPDIR/e true; srun --chdir=$TMPDIR cat f; srun rm -f $TMPDIR/f $TMPDIR/e $TMPDIR/program"""
 STAGED = ["staged"] * 2 + ["broadcast"] * 2 + ["staged"] * 2
 
 
@@ -20,8 +20,9 @@ def lines_of(lab, script, options, variables=""):
 
 def test_a_job_of_one_node_gets_a_short_private_tmpdir_in_its_scratch(lab):
     show = "echo $JOBSCRATCH $TMPDIR $(realpath $TMPDIR) $TORCHINDUCTOR_CACHE_DIR $(stat -Lc %U:%a $JOBSCRATCH $TMPDIR)"
-    script = f"""{show}; srun bash -c '{show}; chmod 500 $TMPDIR'; srun --export=NONE /bin/printenv TMPDIR
-        TMPDIR=$HOME srun printenv TMPDIR; TMPDIR=/tmp srun printenv TMPDIR; srun printenv PYTHONPATH | grep -o probe"""
+    script = f"""{show}; srun bash -c '{show}'; srun --export=NONE /bin/printenv TMPDIR
+        TMPDIR=$HOME srun printenv TMPDIR; TMPDIR=/tmp srun printenv TMPDIR; srun printenv PYTHONPATH | grep -o probe
+        chmod 500 $TMPDIR"""
     job, lines = lines_of(lab, script, "-w n2 --comment=profile:torch")
     tmpdir, scratch = f"/run/profagent/tmp/{job}.0", f"{SCRATCH}/{job}.0"
     own = f"{scratch} {tmpdir} {scratch}/tmp /tmp/torchinductor_ada ada:700 ada:700"

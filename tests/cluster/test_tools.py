@@ -116,6 +116,13 @@ def test_apptainer_keeps_the_script_s_binds_and_sees_tmpdir_and_nsys(lab, contai
             "bound\nstaged\nloss"
         )
         assert lab.ask(f"report {job}")["ranks"][0]["steps"] == 5
+        own = "APPTAINER_MOUNT=src=$HOME/data,dst=/mnt"
+        job = lab.submit(
+            f"echo staged >$TMPDIR/f; {container} {HOME}/image cat /mnt/f $TMPDIR/f",
+            "-w n1 --comment=profile:torch",
+            variables=own,
+        )
+        assert lab.finish(job) and lab.output(job) == "bound\nstaged\n"
         unseen = 'APPTAINER_MOUNT=$(echo "$APPTAINER_MOUNT" | grep -v nsys)'
         lab.path(f"{HOME}/unseen.sh").write_text(f"{unseen} {container} {HOME}/image {HOME}/venv/bin/{LOOP}")
         (rank,) = lab.finish(lab.submit(f"srun sh {HOME}/unseen.sh", "-w n1 --comment=profile:nsys"))["ranks"]

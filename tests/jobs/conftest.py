@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 import textwrap
@@ -6,10 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, ask, step_numbers, traces_in
+from support import BIN, SCRIPTS, ask, step_numbers, traces_in
 
+QUICK_TORCH = f"import sys; sys.path.append({str(SCRIPTS)!r}); import quick_torch\n"
 PRELUDE = """
-import gc; gc.set_threshold(10**6)  # torch loads a quarter faster.
 import os, sys, time, torch
 torch.manual_seed(0)
 model = torch.nn.Linear(4, 4)
@@ -49,29 +50,36 @@ class Outcome:
 
 @pytest.fixture
 def script(tmp_path):
-    def write(body, prelude=PRELUDE, before=""):
+    def write(body, prelude=PRELUDE, before="", compiler=False):
         path = Path(tmp_path, "job.py")
-        path.write_text(before + prelude + textwrap.dedent(body))
+        path.write_text(before + ("" if compiler or not prelude else QUICK_TORCH) + prelude + textwrap.dedent(body))
         return [sys.executable, str(path)]
 
     return write
 
 
-PLAIN_RUNS = {}
+@pytest.fixture(scope="session")
+def plain_run():
+    """Gives a command's exit status and stdout without profagent."""
+    environment = os.environ | {"PYTHONPATH": str(SCRIPTS), "OMP_NUM_THREADS": "1"}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, Path(__file__).with_name("plain_runner.py")], env=environment, **pipes
+    ) as runner:
 
+        def run(command, options):
+            script = Path(command[-1])
+            if len(command) != 2 or script.name != "job.py" or not script.read_text().startswith(QUICK_TORCH):
+                done = subprocess.run(command, **options)
+                return done.returncode, done.stdout
+            print(script, file=runner.stdin, flush=True)
+            return int(runner.stdout.readline()), script.with_name("plain.out").read_text()
 
-def plain_run(command, options):
-    """A script that several tests share runs unprofiled only once."""
-    if not str(command[-1]).endswith("/job.py"):
-        return subprocess.run(command, **options)
-    key = command[0], Path(command[-1]).read_text()
-    if key not in PLAIN_RUNS:
-        PLAIN_RUNS[key] = subprocess.run(command, **options)
-    return PLAIN_RUNS[key]
+        yield run
 
 
 @pytest.fixture
-def profiled(tmp_path):
+def profiled(tmp_path, plain_run):
     """Runs a command under `profagent run`. Unless told otherwise, stdout and the exit must match a plain run's."""
 
     def run(command, spec="torch", compare=True, **options):
@@ -79,7 +87,7 @@ def profiled(tmp_path):
         plain = plain_run(command, options) if compare else None
         done = subprocess.run([BIN / "profagent", "run", "--profile", spec, "--", *command], **options)
         if plain:
-            assert (done.returncode, done.stdout) == (plain.returncode, plain.stdout), done.stderr
+            assert (done.returncode, done.stdout) == plain, done.stderr
         else:
             assert done.returncode == 0, done.stderr
         return Outcome(done, ask("status", "last"))

@@ -74,13 +74,13 @@ def test_a_job_s_own_memory_does_not_shorten_its_window(profiled, script, site):
 def test_a_job_without_steps_is_bounded_too(profiled, script, site):
     site(f"limits: {{window_mb: {LIMIT_MB}}}")
     body = """
-        import resource, torch._inductor.config
+        import resource
         x, before, seen = torch.zeros(8), resource.getrusage(0).ru_maxrss, False
         while not seen or torch.autograd._profiler_enabled():
             x, seen = (x * 0.9 + 1).clamp(0, 5), seen or torch.autograd._profiler_enabled()
         print((resource.getrusage(0).ru_maxrss - before) * 1024 / 1e6)
         """
-    outcome = profiled(script(body, prelude=""), compare=False)
+    outcome = profiled(script(body, prelude="import torch"), compare=False)
     assert float(outcome.done.stdout) < LIMIT_MB and outcome.ranks == [(0, "captured")]
     assert "closed early" in outcome.reason
 

@@ -79,7 +79,7 @@ def test_pickles_of_what_we_patch_load_where_there_is_no_probe(profiled, script,
             with open(module.__name__, "wb") as file:
                 module.dump([optimizer, Lion.step, call, named], file)
         """
-    assert profiled(script(body), compare=False).steps == [[5, 6, 7, 8, 9]]
+    assert profiled(script(body, compiler=True), compare=False).steps == [[5, 6, 7, 8, 9]]
     load = """import dill, torch
 for name in ("cloudpickle", "dill"):
     optimizer, step, call, _ = dill.load(open(name, "rb"))
@@ -163,7 +163,6 @@ def test_calls_count_while_another_thread_waits_for_the_loader(profiled, script)
 
 def test_forked_helpers_are_no_ranks_and_only_a_few_record(profiled, script):
     body = """
-        import torch._inductor.config
         for calls in [1] * 60 + [10] * 20:
             if not (child := os.fork()):
                 [model(torch.ones(4)) for _ in range(calls)]

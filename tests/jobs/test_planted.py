@@ -33,7 +33,8 @@ def test_the_first_finding_names_the_planted_cause_and_rank(profiled, plant, exp
 
 
 def test_a_slow_loader_on_one_rank_is_a_straggler_by_input(profiled, script):
-    command = script("""
+    command = script(
+        """
         torch.distributed.init_process_group("gloo")
         class Data(torch.utils.data.Dataset):
             def __len__(self): return 12
@@ -44,7 +45,9 @@ def test_a_slow_loader_on_one_rank_is_a_straggler_by_input(profiled, script):
         for batch in torch.utils.data.DataLoader(Data()):
             ddp(batch).sum().backward()
             optimizer.step()
-        """)
+        """,
+        compiler=True,
+    )
     profiled(["torchrun", "--standalone", "--nproc-per-node=2", command[1]], compare=False)
     (finding,) = ask("report", "last")["findings"]
     assert (finding["rule"], finding["cause"], finding["ranks"]) == ("straggler", "input", [0])
@@ -60,5 +63,5 @@ def test_recompilation_is_found_from_the_step_log(profiled, script):
             deep(torch.ones(1 + step // 6, 4)).sum().backward()
             optimizer.step()
         """
-    profiled(script(body), compare=False)
+    profiled(script(body, compiler=True), compare=False)
     assert ask("report", "last")["findings"][0]["rule"] == "recompilation"

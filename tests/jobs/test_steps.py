@@ -16,7 +16,7 @@ LOOP = str(SCRIPTS / "loop.py")
 
 
 def test_the_default_is_two_windows_and_a_log_of_every_step(profiled, script):
-    outcome = profiled(script("train(110)"))
+    outcome = profiled(script("train(110)", compiler=True))
     assert sorted(outcome.steps) == [FIRST_WINDOW, [101, 102, 103, 104, 105]]
     assert all(read_trace(path)["distributedInfo"]["rank"] == 0 for path in outcome.traces)
     assert outcome.done.stderr.splitlines() == [f"profagent: see profagent report {outcome.status['job']}"]
@@ -75,7 +75,8 @@ def test_uv_run(profiled):
 
 def test_lightning(profiled, script):
     outcome = profiled(
-        script("""
+        script(
+            """
         import lightning
         class Lit(lightning.LightningModule):
             def __init__(self):
@@ -86,14 +87,17 @@ def test_lightning(profiled, script):
             def configure_optimizers(self): return torch.optim.Adam(self.parameters())
         data = torch.utils.data.DataLoader(torch.randn(20, 4), batch_size=2)
         lightning.Trainer(max_epochs=1, logger=False, enable_checkpointing=False).fit(Lit(), data, data)
-        """),
+        """,
+            compiler=True,
+        ),
         compare=False,
     )
     assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 10)
 
 
 def test_the_transformers_trainer_under_accelerate_with_accumulation(profiled, script):
-    command = script("""
+    command = script(
+        """
         from transformers import Trainer, TrainingArguments
         class Net(torch.nn.Module):
             def __init__(self):
@@ -102,7 +106,9 @@ def test_the_transformers_trainer_under_accelerate_with_accumulation(profiled, s
             def forward(self, x): return {"loss": self.layer(x).square().mean()}
         arguments = TrainingArguments("out", max_steps=10, gradient_accumulation_steps=2, report_to=[], use_cpu=True, save_strategy="no")
         Trainer(Net(), arguments, train_dataset=[{"x": torch.randn(4)} for _ in range(200)]).train()
-        """)
+        """,
+        compiler=True,
+    )
     outcome = profiled([BIN / "accelerate", "launch", "--cpu", "--num_processes=1", command[1]], compare=False)
     assert (outcome.steps, outcome.ranks, outcome.status["ranks"][0]["steps"]) == (
         [FIRST_WINDOW],
@@ -123,7 +129,7 @@ optimizer = torch.optim.Adam(model.parameters())
 optimizer.step = torch.compile(optimizer.step, backend="eager")
 train(10, optimizer, torch.compile(torch.nn.Sequential(model, torch.nn.ReLU()), backend="eager", fullgraph=True))
 """
-    assert profiled(script(body + COUNTERS)).steps == [FIRST_WINDOW]
+    assert profiled(script(body + COUNTERS, compiler=True)).steps == [FIRST_WINDOW]
 
 
 def test_inference_counts_outermost_calls_also_when_compiled_and_never_under_jit_trace(profiled, script):
@@ -138,7 +144,7 @@ with torch.no_grad():
     torch.jit.trace(Net(), torch.ones(4), check_trace=False)
     print(sum(loss(net(torch.ones(4)), torch.ones(4)) for _ in range(12)))
 """
-    outcome = profiled(script(body + COUNTERS))
+    outcome = profiled(script(body + COUNTERS, compiler=True))
     assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 12)
 
 
@@ -185,7 +191,8 @@ def test_an_optimizer_that_is_handed_its_parameters_part_by_part_counts_once(pro
 @pytest.mark.parametrize("rest", ["in backward too", "afterwards"])
 def test_optimizers_that_step_inside_backward_give_a_window(profiled, script, rest):
     outcome = profiled(
-        script(f"""
+        script(
+            f"""
         from torch.utils.checkpoint import checkpoint
         optimizers = {{each: torch.optim.SGD([each], lr=0.1) for each in model.parameters()}}
         afterwards = [optimizers.pop(model.bias)] if {rest!r} == "afterwards" else []
@@ -196,7 +203,9 @@ def test_optimizers_that_step_inside_backward_give_a_window(profiled, script, re
             for optimizer in afterwards:
                 optimizer.step()
         print(model.weight.sum().item())
-        """)
+        """,
+            compiler=True,
+        )
     )
     assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 12)
 
@@ -238,10 +247,10 @@ def test_the_next_sitecustomize_still_runs(profiled, tmp_path):
     assert "never imported torch" in outcome.reason
 
 
-def test_enable_brings_the_probe_to_an_isolated_python(profiled, tmp_path):
+def test_enable_brings_the_probe_to_an_isolated_python(profiled, script, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("torch.pth").write_text(sysconfig.get_path("purelib"))
-    command = ["env", "PYTHONPATH=/mine", tmp_path / "venv/bin/python", "-I", LOOP]
+    command = ["env", "PYTHONPATH=/mine", tmp_path / "venv/bin/python", "-I", script("train(10)")[1]]
     assert "PYTHONPATH was overwritten" in profiled(command, compare=False).reason
     (written,) = json.loads(profagent("enable", tmp_path / "venv", "--json").stdout)["files"]
     assert profiled(command, compare=False).steps == [FIRST_WINDOW]

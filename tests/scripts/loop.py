@@ -14,6 +14,9 @@ from pathlib import Path
 gc.disable()  # Walking torch's objects, as it loads and at the exit, is much of a short job.
 atexit.register(gc.freeze)
 
+if "--ddp" not in sys.argv:  # DDP needs the whole of Dynamo.
+    import quick_torch  # noqa: F401
+
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
 

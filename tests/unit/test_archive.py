@@ -3,6 +3,7 @@ import csv
 import io
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -10,23 +11,25 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from profagent._analysis import evidence, verdict
 from profagent._archive import homes, writer
-from profagent._archive.records import Manifest, RunInfo
+from profagent._archive.records import Manifest, RunInfo, load
 from profagent._archive.runs import Run
 from profagent._collect import collector
 from profagent._collect.collector import collect
 from profagent._config import Limits, Site
 from profagent._errors import Failure
 from profagent._files import write_json
-from profagent._layout import RunFolder, Spool
+from profagent._layout import NodeSpool, RunFolder, Spool
 from profagent._request import Request
-from profagent._spool import prepare
+from profagent._spool import plan, prepare
 from profagent._spool.assignment import Assignment, JobRecord
+from profagent._spool.records import HookSettings, TaskNote
 from support import ROOT, ask, profagent, step_numbers, traces_in
 from synthetic import archived_run
 
@@ -48,6 +51,47 @@ def test_an_archive_of_format_1_opens_whole(tmp_path):
     ] * 2
     shutil.copytree(FIXTURES / "archive-1", tmp_path / "archive")
     assert ask("fleet")["runs"] == 1
+
+
+def test_a_job_that_began_under_format_1_is_collected(tmp_path):
+    spool = NodeSpool(shutil.copytree(FIXTURES / "spool-1", tmp_path / "spool"))
+    (tmp_path / "archive").mkdir()
+    run = finish(Assignment(load(spool.record, JobRecord), Site(str(tmp_path / "archive"), "", ""), str(spool.owned)))
+    assert (run.state, run.name, [step_numbers(path) for path in traces_in(run.folder.path)]) == (
+        "complete",
+        "train.sh",
+        [[2, 3]],
+    )
+    report = ask("report", run.folder.path)
+    assert (report["budget"]["step_count"], report["ranks"][0]["facts"]["dtype"]) == (6, "float32")
+
+
+def test_what_a_probe_of_format_1_reads_is_still_written(tmp_path):
+    old = json.loads((FIXTURES / "spool-1/user/plan.json").read_text())
+    new = json.loads(msgspec.json.encode(plan.for_probe(Spool(tmp_path), Request(skip=1, steps=2), Limits())))
+    assert old.keys() <= new.keys() and old["room"].keys() == new["room"].keys()
+    assert old["timed"].items() <= new["timed"].items() and old["windows"][0].items() <= new["windows"][0].items()
+
+
+def test_the_task_hook_and_the_collector_use_the_same_names():
+    hook = (ROOT / "slurm/task-prolog").read_text()
+    noted = set(re.findall(r'"(\w+)=\$', hook[hook.index("note_task()") : hook.index("give_scratch()")]))
+    assert noted == set(TaskNote.__struct_fields__) - {"watched"}
+    assert set(re.findall(r"(\w+)=''", hook[: hook.index("give()")])) == set(HookSettings.__struct_fields__)
+
+
+@given(
+    st.builds(
+        TaskNote,
+        pid=st.integers(0, 10**9),
+        array_task=st.none() | st.integers(0, 99),
+        name=st.text().filter(lambda text: "\0" not in text),
+    ),
+    st.binary(),
+)
+def test_a_task_s_note_survives_any_name_and_any_bytes_decode_or_wait(note, data):
+    assert TaskNote.decode(note.encode()) == note and TaskNote.decode(note.encode()[:-5]) is None
+    assert TaskNote.decode(data + b"\0end=\0").world >= 0
 
 
 def test_a_newer_format_is_named_and_not_guessed_at(tmp_path):

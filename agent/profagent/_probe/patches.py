@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import functools
 import threading
 from types import FunctionType, ModuleType, SimpleNamespace
@@ -35,8 +36,10 @@ def _patched(original: Any, replacement: _Replacement, bypass: Bypass, compiling
             return original(*args, **kwargs)
         return replacement(*args, **kwargs)
 
-    # Without this module's globals, which dill would pickle by name.
-    return FunctionType(patched.__code__, {"__name__": "builtins"}, closure=patched.__closure__)
+    # Without this module's globals, which dill would pickle by name. An import from C code needs `__builtins__`.
+    return FunctionType(
+        patched.__code__, {"__name__": "builtins", "__builtins__": builtins}, closure=patched.__closure__
+    )
 
 
 class Patcher:

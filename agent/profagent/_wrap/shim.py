@@ -45,10 +45,15 @@ def become(command: list[str], environment: dict[str, str], ignored: list[int], 
 def _mount_the_tool_in_apptainer(environment: dict[str, str], preloaded_by_the_job: str) -> None:
     """nsys preloads libraries from its own folder. In a container without that folder, it records nothing."""
     libraries = set(re.split("[: ]", environment.get("LD_PRELOAD", ""))) - set(re.split("[: ]", preloaded_by_the_job))
-    folders = sorted({os.path.dirname(path) for path in libraries if os.path.isabs(path) and not set(path) & set(',"')})
-    if mounts := [f"type=bind,src={folder},dst={folder},ro" for folder in folders if os.path.isdir(folder)]:
-        earlier = environment.get("APPTAINER_MOUNT") or environment.get("SINGULARITY_MOUNT")
-        environment["APPTAINER_MOUNT"] = "\n".join(filter(None, [earlier, *mounts]))
+    folders = {os.path.dirname(path) for path in libraries if os.path.isabs(path) and not set(path) & set(',"')}
+    for folder in filter(os.path.isdir, sorted(folders)):
+        mounts = environment.get("APPTAINER_MOUNT") or environment.get("SINGULARITY_MOUNT", "")
+        if mounts == environment.get("PROFAGENT_MOUNTS", ""):  # As in the task hook, the job's own cannot be extended.
+            mounts = f"{mounts}\ntype=bind,src={folder},dst={folder}".lstrip()
+            environment.update(APPTAINER_MOUNT=mounts, PROFAGENT_MOUNTS=mounts)
+        else:
+            name = "APPTAINER_BINDPATH" if environment.get("APPTAINER_BINDPATH") else "SINGULARITY_BINDPATH"
+            environment[name] = f"{environment.get(name, '')},{folder}".lstrip(",")
 
 
 def _start(orders: dict[str, Any], received: list[int], command: list[str]) -> int:
