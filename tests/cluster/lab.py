@@ -12,6 +12,7 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -126,7 +127,11 @@ class Lab:
         return until(condition, seconds * self.patience, what)
 
     def _holder(self, process):
-        return self.until(lambda: [p.pid for p in psutil.Process(process.pid).children(True) if p.name() == "cat"])[0]
+        def find():
+            with suppress(psutil.NoSuchProcess):  # A set-up command ended while we looked.
+                return [child.pid for child in psutil.Process(process.pid).children(True) if child.name() == "cat"]
+
+        return self.until(find)[0]
 
     def close(self):
         self.init.stdin.close()

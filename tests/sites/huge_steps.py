@@ -12,7 +12,7 @@ atexit.register(gc.freeze)
 import torch  # noqa: E402
 
 parser = argparse.ArgumentParser()
-parser.add_argument("--cells", type=int, required=True, help="each is about 100 operators of a step")
+parser.add_argument("--cells", type=int, required=True, help="each is about 130 operators of a step")
 parser.add_argument("--fill-to-mb", type=int, help="after the first step, take memory until the process has this much")
 args = parser.parse_args()
 

@@ -14,7 +14,7 @@ def test_a_job_with_huge_steps_that_stages_a_file_ends_as_it_does_unprofiled(sit
     digest = hashlib.md5(site.path(f"{HOME}/home/ada/input").read_bytes()).hexdigest()
     script = f"""set -e -o pipefail
         sbcast input $TMPDIR/input
-        srun -l sh -c "md5sum <$TMPDIR/input && rm $TMPDIR/input && exec {HUGE_STEPS} --cells 1200" | sort"""
+        srun -l sh -c "md5sum <$TMPDIR/input && rm $TMPDIR/input && exec {HUGE_STEPS} --cells 1000" | sort"""
     plain = site.submit(script, "-N2 --mem=1G")
     profiled = site.submit(script, "-N2 --mem=1G --comment=profile:torch")
     report = site.ask("report --wait last")
