@@ -34,7 +34,7 @@ def test_doctor_names_a_ptrace_scope_that_silences_py_spy(site):
 @pytest.fixture
 def private_tmp(site):
     for node in NODES:
-        site.sh("mkdir -p /srv/local/containers", node)
+        site.sh(f"mkdir -p /srv/local/containers/{node}", node)  # Debian's Slurm adds the node's name.
     site.path("/etc/slurm/job_container.conf").write_text("BasePath=/srv/local/containers\n")
     contained = ["JobContainerType=job_container/tmpfs", "PrologFlags=Alloc,DeferBatch,Contain"]
     site.start_slurm(site.lines["slurm_conf"] + contained, site.lines["plugstack_conf"])
@@ -46,6 +46,8 @@ def private_tmp(site):
 
 def test_a_job_with_a_private_tmp_is_captured(site, private_tmp):
     site.sh("touch /tmp/of-the-node", "n1")
+    # Where Slurm cannot make the private /tmp, srun fails at once, while a batch job would be held for ever.
+    site.sh("srun -w n1 true", user="ada")
     script = f"set -e; test ! -e /tmp/of-the-node; touch $TMPDIR/mine; srun {LOOP}"
     status = site.finish(site.submit(script, "-w n1 --comment=profile:torch"))
     assert states(status) == [("0", 0, "n1", "captured")] and len(check_archive(site, status)) == 1
