@@ -1,1 +1,1 @@
-"""From a table of events to a rank's summary, and from summaries to findings."""
+"""From traces to summaries, and from summaries to a verdict, a comparison or a survey of many runs."""

@@ -1,17 +1,21 @@
 """What changed from run A to run B, and whether by more than the noise."""
 
+from collections import defaultdict
 from math import sqrt
 from statistics import fmean, median, stdev
 
 from msgspec import Struct
 
+from .._findings._finding import Finding
+from .._measure.evidence import Evidence
+from .._measure.summary import PARTS, Summary
 from .._probe.steplog import WARM_UP_STEPS
-from .evidence import Evidence
-from .finding import Finding
-from .summary import PARTS, Summary
 from .verdict import judge
 
 LEAST_NOISE = 0.02  # Two runs of the same job differ by this much, however steady each is.
+COSTLIEST_KERNELS = 12  # These show how much work was done; cheap ones may belong to set-up or logging.
+OLDER_NAME_LENGTH = 160  # The first release archived names cut to this length.
+# Student's t at 95%, by degrees of freedom.
 _T_95 = {1: 12.7, 2: 4.3, 3: 3.2, 4: 2.8, 5: 2.6, 6: 2.4, 7: 2.4, 8: 2.3, 9: 2.3}
 
 
@@ -46,19 +50,27 @@ def _traced(evidence: Evidence) -> list[float]:
     return [step.ms for step in evidence.ranks[0].steps] if evidence.ranks else []
 
 
-def _relative_work(a: list[Summary], b: list[Summary]) -> float | None:
+def _cut_names(summaries: list[Summary]) -> bool:
+    lengths = [len(total.name) for each in summaries[:1] for total in each.kernels]
+    return max(lengths, default=0) == OLDER_NAME_LENGTH
+
+
+def _relative_work(a: list[Summary], b: list[Summary], name_length: int | None) -> float | None:
     """Without steps: how much work B's window holds beside A's, judged by the calls of the kernels in both."""
-    calls = {top.name: top.calls for top in a[0].kernels} if a and b else {}
-    ratios = [top.calls / calls[top.name] for top in b[0].kernels if top.name in calls] if calls else []
+    if not a or not b:
+        return None
+    calls = {total.name[:name_length]: total.calls for total in a[0].kernels[:COSTLIEST_KERNELS]}
+    in_b = {total.name[:name_length]: total.calls for total in b[0].kernels[::-1]}
+    ratios = [in_b[name] / calls[name] for name in calls if name in in_b]
     return median(ratios) if len(ratios) >= 3 else None
 
 
-def _per_step(ranks: list[Summary], scale: float) -> dict[str, float]:
-    totals: dict[str, float] = {}
+def _per_step(ranks: list[Summary], scale: float, name_length: int | None) -> dict[str, float]:
+    sums: dict[str, float] = defaultdict(float)
     for rank in ranks:
-        for top in rank.kernels or rank.operators:
-            totals[top.name] = totals.get(top.name, 0) + top.ms * scale / max(rank.step_count, 1) / len(ranks)
-    return totals
+        for total in rank.kernels or rank.operators:
+            sums[total.name[:name_length]] += total.ms * scale / max(rank.step_count, 1) / len(ranks)
+    return sums
 
 
 def compare(a: Evidence, b: Evidence) -> Comparison:
@@ -70,6 +82,7 @@ def compare(a: Evidence, b: Evidence) -> Comparison:
         findings_kept=[finding for key, finding in after.items() if key in before],
     )  # fmt: skip
     scale = 1.0
+    name_length = OLDER_NAME_LENGTH if _cut_names(a.ranks) or _cut_names(b.ranks) else None
     logged = min(len(_logged(a)), len(_logged(b))) >= 5
     first, second = (_logged(a), _logged(b)) if logged else (_traced(a), _traced(b))
     if first and second and min(first) > 0:
@@ -81,17 +94,19 @@ def compare(a: Evidence, b: Evidence) -> Comparison:
             error = sqrt(stdev(first) ** 2 / len(first) + stdev(second) ** 2 / len(second))
             result.noise = round(max(LEAST_NOISE, _T_95.get(freedom, 2.1) * error / fmean(first)), 4)
             result.exceeds_noise = abs(result.change) > result.noise
-    elif work := _relative_work(a.measured, b.measured):
+    elif work := _relative_work(a.usable, b.usable, name_length):
         result.basis, scale = "kernel counts", 1 / work
-        result.change = round(b.measured[0].split.total * scale / a.measured[0].split.total - 1, 4)
-    if a.measured and b.measured and result.basis != "none":
+        result.change = round(b.usable[0].split.total * scale / a.usable[0].split.total - 1, 4)
+    if a.usable and b.usable and result.basis != "none":
         for part in PARTS:
-            old, new = (fmean(getattr(rank.split, part) for rank in each.measured) for each in (a, b))
+            old, new = (fmean(getattr(rank.split, part) for rank in each.usable) for each in (a, b))
             if old or new:
                 result.parts.append(Change(part, round(old, 4), round(new * scale, 4)))
-        old_tops, new_tops = _per_step(a.measured, 1.0), _per_step(b.measured, scale)
+        old_totals, new_totals = _per_step(a.usable, 1.0, name_length), _per_step(b.usable, scale, name_length)
         result.operators = [
-            Change(name, round(old_tops[name], 4), round(new_tops[name], 4)) for name in old_tops if name in new_tops
+            Change(name, round(old_totals[name], 4), round(new_totals[name], 4))
+            for name in old_totals
+            if name in new_totals
         ]
         for changes in (result.parts, result.operators):
             changes.sort(key=lambda each: -abs(each.b_ms - each.a_ms))

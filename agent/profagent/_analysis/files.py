@@ -15,24 +15,40 @@ from pathlib import Path
 
 from .. import _traces
 from .._errors import Failure, NotATrace, Unreadable
-from .._traces.stream import Reached
-from .evidence import Evidence
+from .._measure.evidence import Evidence
+from .._measure.summary import Summary, Timeline
+from .._measure.timeline import typical_step
+from .._traces.stream import OnProgress
+from .._traces.table import Trace
+from . import nsys_reports
 from .reduce import summarise
-from .summary import Summary, Timeline
-from .timeline import typical_step
 
 MAX_FILES = 100_000
 MAX_WORKERS = 32
 PROGRESS_SECONDS = 0.3
-_CANDIDATE = re.compile(r"\.(json(\.gz|\.tmp)?|sqlite3?|nvvp|nvprof|trace(\.gz)?)$", re.IGNORECASE)
+_CANDIDATE = re.compile(r"\.(json(\.gz|\.tmp)?|sqlite3?|nvvp|nvprof|nsys-rep|qdrep|trace(\.gz)?)$", re.IGNORECASE)
 
 
 @dataclass
 class Reading:
+    """One rank's trace in a file."""
+
     path: Path
-    process: int  # Its place among the file's traces.
+    index: int  # Its place among the file's traces.
     declared_rank: int | None
     summary: Summary
+
+
+def read_file(path: Path, on_progress: OnProgress | None = None) -> list[Trace]:
+    with nsys_reports.readable(path) as readable:
+        return _traces.read(readable, on_progress)
+
+
+def _repeats_another(name: str, beside: set[str]) -> bool:
+    """An nsys report that has been converted already, or the second copy that JAX writes for Perfetto."""
+    if name.lower().endswith(nsys_reports.SUFFIXES):
+        return f"{name.rpartition('.')[0]}.sqlite" in beside
+    return name == "perfetto_trace.json.gz" and any(each.endswith(".trace.json.gz") for each in beside)
 
 
 def candidates(path: Path) -> list[Path]:
@@ -41,7 +57,8 @@ def candidates(path: Path) -> list[Path]:
     found: list[Path] = []
     for parent, folders, names in os.walk(path):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if _CANDIDATE.search(name) and not name.startswith(".")]
+        likely = {name for name in names if _CANDIDATE.search(name) and not name.startswith(".")}
+        found += [Path(parent, name) for name in likely if not _repeats_another(name, likely)]
         if len(found) > MAX_FILES:
             raise Failure(f"{path} holds more than the limit of {MAX_FILES:,} files; name a folder further down")
     return sorted(found)
@@ -56,9 +73,11 @@ def _begin_worker(shares: "memoryview[float]") -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
-def _read(number: int, path: Path) -> list[Reading] | Unreadable:
+def _read(number: int, path: Path, whole_steps: int) -> list[Reading] | Unreadable:
     try:
-        traces = _traces.read(path, partial(_shares.__setitem__, number))
+        traces = read_file(path, partial(_shares.__setitem__, number))
+        for trace in traces:
+            trace.whole_steps = whole_steps or None
         return [Reading(path, n, trace.rank, summarise(trace)) for n, trace in enumerate(traces)]
     except Unreadable as error:
         return error
@@ -68,14 +87,19 @@ def _read(number: int, path: Path) -> list[Reading] | Unreadable:
         _shares[number] = 1.0
 
 
-def _read_all(paths: list[Path], reached: Reached | None) -> list[list[Reading] | Unreadable]:
+def read_all(
+    paths: list[Path], on_progress: OnProgress | None = None, whole_steps: list[int] | None = None
+) -> list[list[Reading] | Unreadable]:
+    """`whole_steps` gives each file's number of whole steps, where the probe counted them."""
+    if not paths:
+        return []
     shares = memoryview(mmap.mmap(-1, 8 * len(paths))).cast("d")
     workers = min(len(paths), len(os.sched_getaffinity(0)), MAX_WORKERS)
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _begin_worker, (shares,))
     try:
-        tasks = [pool.submit(_read, number, path) for number, path in enumerate(paths)]
-        while reached and wait(tasks, PROGRESS_SECONDS).not_done:
-            reached(sum(shares) / len(paths))
+        tasks = [pool.submit(_read, n, path, whole_steps[n] if whole_steps else 0) for n, path in enumerate(paths)]
+        while on_progress and wait(tasks, PROGRESS_SECONDS).not_done:
+            on_progress(sum(shares) / len(paths))
         return [task.result() for task in tasks]
     except BrokenProcessPool:
         raise Failure("a process that read the traces was killed, perhaps for memory; name fewer files") from None
@@ -83,12 +107,12 @@ def _read_all(paths: list[Path], reached: Reached | None) -> list[list[Reading] 
         pool.shutdown(cancel_futures=True)  # Waits: a pool still closing at exit races with Python's own clean-up.
 
 
-def gather(path: Path, reached: Reached | None = None) -> tuple[dict[str, list[Reading]], list[str]]:
+def gather(path: Path, on_progress: OnProgress | None = None) -> tuple[dict[str, list[Reading]], list[str]]:
     """The readings by window, each with a rank of its own, and notes on what was left out."""
     paths = candidates(path)
     readings: list[Reading] = []
     notes = []
-    for file, result in zip(paths, _read_all(paths, reached) if paths else [], strict=True):
+    for file, result in zip(paths, read_all(paths, on_progress), strict=True):
         if isinstance(result, list):
             readings += result
         elif file == path:
@@ -97,35 +121,47 @@ def gather(path: Path, reached: Reached | None = None) -> tuple[dict[str, list[R
             notes.append(f"Left out {file.name}: {result}.")
     if not readings:
         raise NotATrace(f"{path} holds no trace that profagent reads. " + " ".join(notes[:3]))
+    # A server profiles the capture of its graphs apart from its work. Those traces are neither more ranks nor the
+    # first window of the ranks that have one.
+    captures = [each for each in readings if each.summary.captures_graphs]
+    others = [each for each in readings if not each.summary.captures_graphs]
+    groups = sorted(_into_windows(captures) + _into_windows(others), key=lambda group: group[0].summary.began)
+    if (unranked := sum(each.declared_rank is None for each in others or captures)) and len(others or captures) > 1:
+        notes.append(f"{unranked} of the traces name no rank; they are numbered in the order of their names.")
+    windows = {}
+    for number, group in enumerate(groups, 1):
+        windows[f"window{number}"] = sorted(group, key=lambda each: each.summary.rank)
+        for reading in group:
+            reading.summary.window = f"window{number}"
+            reading.summary.source = os.fsencode(reading.path.name).decode(errors="replace")
+    return windows, notes
+
+
+def _into_windows(readings: list[Reading]) -> list[list[Reading]]:
+    """Numbers the traces that name no rank. Then each rank's first trace makes a window, its second another."""
     taken = {each.declared_rank for each in readings}
     free = (rank for rank in count() if rank not in taken)
-    unranked = [each for each in readings if each.declared_rank is None]
-    for reading in sorted(unranked, key=_natural_order):
+    for reading in sorted((each for each in readings if each.declared_rank is None), key=_natural_order):
         reading.summary.rank = next(free)
-    if unranked and len(readings) > 1:
-        notes.append(f"{len(unranked)} of the traces name no rank; they are numbered in the order of their names.")
-    windows: dict[str, list[Reading]] = defaultdict(list)
+    windows: dict[int, list[Reading]] = defaultdict(list)
     seen: dict[int, int] = defaultdict(int)
     for reading in sorted(readings, key=lambda each: each.summary.began):
-        summary = reading.summary
-        seen[summary.rank] += 1
-        summary.window = f"window{seen[summary.rank]}"
-        summary.source = os.fsencode(reading.path.name).decode(errors="replace")
-        windows[summary.window].append(reading)
-    return {name: sorted(group, key=lambda each: each.summary.rank) for name, group in windows.items()}, notes
+        seen[reading.summary.rank] += 1
+        windows[seen[reading.summary.rank]].append(reading)
+    return list(windows.values())
 
 
 def _natural_order(reading: Reading) -> tuple[str, int]:
-    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(reading.path)), reading.process
+    return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(reading.path)), reading.index
 
 
 def _timeline(readings: list[Reading], summary: Summary) -> Timeline | None:
     reading = next(each for each in readings if each.summary is summary)
-    return typical_step(_traces.read(reading.path)[reading.process], summary.rank)
+    return typical_step(read_file(reading.path)[reading.index], summary.rank)
 
 
-def from_path(path: Path, window: str | None = None, reached: Reached | None = None) -> Evidence:
-    windows, notes = gather(path, reached)
+def from_path(path: Path, window: str | None = None, on_progress: OnProgress | None = None) -> Evidence:
+    windows, notes = gather(path, on_progress)
     evidence = Evidence(
         os.fsencode(path.resolve().name).decode(errors="replace"),
         {name: [each.summary for each in group] for name, group in windows.items()},

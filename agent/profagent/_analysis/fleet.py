@@ -5,7 +5,7 @@ from collections import defaultdict
 from msgspec import Struct
 
 from .._archive.records import Versioned
-from .evidence import Evidence
+from .._measure.evidence import Evidence
 from .verdict import Verdict
 
 
@@ -92,11 +92,11 @@ def survey(digests: list[Digest], most_jobs: int) -> Fleet:
     causes: dict[tuple[str, str], CauseRow] = {}
     users: dict[tuple[str, str], set[str]] = defaultdict(set)
     blamed: dict[tuple[str, str], list[str]] = defaultdict(list)
-    visits: dict[tuple[str, str], int] = defaultdict(int)
+    runs_on: dict[tuple[str, str], int] = defaultdict(int)
     jobs = []
     for run in digests:
         for host in run.hosts:
-            visits[run.cluster, host] += 1
+            runs_on[run.cluster, host] += 1
         rows = []
         for cost in run.costs:
             key = cost.rule, cost.cause
@@ -123,7 +123,7 @@ def survey(digests: list[Digest], most_jobs: int) -> Fleet:
         slow = [c for c in run.costs if c.rule == "throttling" or (c.rule == "straggler" and len(run.hosts) > 1)]
         for host in {host for cost in slow for host in cost.hosts}:
             blamed[run.cluster, host].append(run.user)
-    nodes = [NodeRow(*node, len(by), visits[node], len(set(by))) for node, by in blamed.items() if len(set(by)) > 1]
+    nodes = [NodeRow(*node, len(by), runs_on[node], len(set(by))) for node, by in blamed.items() if len(set(by)) > 1]
     return Fleet(
         len(digests),
         len({run.user for run in digests}),

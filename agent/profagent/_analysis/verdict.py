@@ -1,39 +1,18 @@
-"""Applies the rules, prices their findings, and says when there is nothing to fix or no way to tell."""
+"""Prices the findings, and says when there is nothing to fix or no way to tell."""
 
-from collections.abc import Callable
 from typing import Literal
 
 from msgspec import Struct
 
-from .._text import count
-from . import rules_device, rules_job, rules_ranks
-from .evidence import Evidence
-from .finding import ENOUGH_STEPS, Finding, device_word, of_step, typical
+from .. import _findings
+from .._findings._finding import Finding, device_word, ms, of_step, typical
+from .._measure.evidence import Evidence
+from .._measure.stragglers import ENOUGH_STEPS
+from .._text import count, name_ranks
 
-UNEXPLAINED_SHARE = 0.3
-RULES: tuple[Callable[[Evidence], Finding | list[Finding] | None], ...] = (
-    rules_job.hang,
-    rules_job.unused_gpus,
-    rules_ranks.straggler,
-    rules_ranks.loader_starvation,
-    rules_device.host_bound,
-    rules_ranks.exposed_communication,
-    rules_ranks.gpu_without_nccl,
-    rules_device.blocking_reads,
-    rules_device.pageable_copies,
-    rules_device.fp32_without_tensor_cores,
-    rules_device.idle_matrix_engines,
-    rules_device.data_parallel,
-    rules_job.too_few_cpus,
-    rules_job.throttling,
-    rules_device.memory_near_limit,
-    rules_job.recompilation,
-    rules_job.pauses,
-    rules_job.slowed_down,
-    rules_job.start_up,
-)
-# These read shares of the step, which mean little when most of the step is a blank in the trace.
-_NEED_A_WHOLE_TRACE = (rules_ranks.exposed_communication, rules_device.host_bound)
+HEALTHY_COMPUTE_SHARE = 0.5
+LEAST_KERNELS = 10
+NOTABLE_LOSS = 0.01  # A few kernels are always still queued when the profiler stops.
 
 
 class Verdict(Struct):
@@ -44,19 +23,18 @@ class Verdict(Struct):
 
 
 def judge(evidence: Evidence) -> Verdict:
-    blank = typical(evidence.measured, lambda each: each.split.share("idle"))
-    findings: list[Finding] = []
-    for rule in RULES:
-        if (blank < UNEXPLAINED_SHARE or rule not in _NEED_A_WHOLE_TRACE) and (found := rule(evidence)):
-            findings += found if isinstance(found, list) else [found]
+    findings, errors = _findings.judge_all(evidence)
     for finding in findings:
         _price(finding, evidence)
     findings.sort(key=lambda each: -1 if each.lost_share is None else each.lost_share, reverse=True)
-    verdict, headline = _without_findings(evidence, blank)
-    notes = _notes(evidence)
+    verdict, headline = _without_findings(evidence)
+    notes = [f"The rule {rule} failed, and was left out ({error})." for rule, error in errors.items()]
+    notes += _notes(evidence)
     if not findings:
+        if errors and verdict == "nothing to fix":
+            verdict, headline = "cannot tell", "Cannot tell: a rule failed, and the others find nothing."
         return Verdict(verdict, headline, [], notes)
-    if verdict == "no GPU data" or blank >= UNEXPLAINED_SHARE:
+    if evidence.lacks_device_data or evidence.has_blanks:
         notes.insert(0, headline)
     return Verdict("findings", findings[0].title + ".", findings, notes)
 
@@ -73,27 +51,50 @@ def _price(finding: Finding, evidence: Evidence) -> None:
     finding.hosts = finding.hosts or sorted({evidence.hosts.get(rank, "") for rank in finding.ranks} - {""})
 
 
-def _without_findings(
-    evidence: Evidence, blank: float
-) -> tuple[Literal["nothing to fix", "cannot tell", "no GPU data"], str]:
-    ranks, device = evidence.measured, device_word(evidence)
-    if evidence.lacks_device_data:
-        return "no GPU data", (
-            "No GPU data: the job uses a device, but the trace has none of its events, which does not mean that it "
-            "was idle. The job's output may have a warning from CUPTI, or another profiler held the device."
+def _without_device_data(evidence: Evidence) -> tuple[Literal["cannot tell", "no GPU data"], str]:
+    spoiled = next((each for each in evidence.ranks if each.spoiled_by), None)
+    if spoiled and spoiled.spoiled_by == "start-up":
+        return "cannot tell", (
+            f"Cannot tell: the first {ms(spoiled.start_up_ms)} of the trace are one-time start-up, such as loading "
+            "kernels and first allocations, and too little follows. Warm up first, and record several steps."
         )
+    if spoiled:
+        return "cannot tell", (
+            f"Cannot tell: the profiler lost {spoiled.lost_kernels:.0%} of the kernels, or their times, so the "
+            f"{device_word(evidence)} only looks idle. Its buffer may have been full: record fewer steps, or use nsys."
+        )
+    if sign := next((each.device_sign for each in evidence.ranks if each.device_sign), ""):
+        return "no GPU data", (
+            f"No GPU data: the job seems to use a device whose work profagent cannot see, since {sign}. "
+            "The host's operators alone do not show what holds it up; use the device's own profiler."
+        )
+    return "no GPU data", (
+        "No GPU data: the job uses a device, but the trace has none of its events, which does not mean that it "
+        "was idle. The job's output may have a warning from CUPTI, or another profiler held the device."
+    )
+
+
+def _without_findings(evidence: Evidence) -> tuple[Literal["nothing to fix", "cannot tell", "no GPU data"], str]:
+    ranks, device = evidence.usable, device_word(evidence)
+    if evidence.lacks_device_data:
+        return _without_device_data(evidence)
     if not ranks:
         why = "the step log shows no fault, and no window was recorded" if evidence.logs else "nothing was recorded"
         return "cannot tell", f"Cannot tell: {why}."
-    if blank >= UNEXPLAINED_SHARE:
+    if evidence.has_blanks and not ranks[0].has_launches:
         return "cannot tell", (
-            f"Cannot tell: for {of_step(evidence, blank)} the {device} had work queued, yet the trace shows none "
-            "running. Kernels seem to be unrecorded, as happens inside CUDA graphs; profile:nsys sees those."
+            f"Cannot tell: the {device} is idle for {of_step(evidence, evidence.blank_share)}, and the trace does not "
+            "say when its work was launched, which would show why."
+        )
+    if evidence.has_blanks:
+        return "cannot tell", (
+            f"Cannot tell: for {of_step(evidence, evidence.blank_share)} the {device} had work queued, yet the trace "
+            "shows none running. Kernels seem to be unrecorded, as happens inside CUDA graphs; profile:nsys sees those."
         )
     busy = typical(ranks, lambda each: each.split.share("compute"))
-    if evidence.on_device and typical(ranks, lambda each: each.counts.get("kernel", 0)) < 10 and busy < 0.6:
+    if evidence.on_device and typical(ranks, lambda each: each.counts.get("kernel", 0)) < LEAST_KERNELS and busy < 0.6:
         return "cannot tell", "Cannot tell: the trace holds too few kernels."
-    if busy < 0.5:
+    if busy < HEALTHY_COMPUTE_SHARE:
         part = max(("communication", "copies", "loader", "host"), key=ranks[0].split.share)
         share = of_step(evidence, typical(ranks, lambda each: each.split.share(part)))
         hint = " Adding `stack` to the request shows the Python lines." if part == "host" else ""
@@ -101,12 +102,30 @@ def _without_findings(
             "cannot tell",
             f"Cannot tell: compute is only {busy:.0%} and {part} time is {share}, but no rule finds a cause.{hint}",
         )
-    worker = f"the {device} computes" if evidence.on_device else "operators run"
+    worker = f"{'each' if ranks[0].devices else 'the'} {device} computes" if evidence.on_device else "operators run"
     return "nothing to fix", f"Nothing to fix: {worker} for {of_step(evidence, busy)}."
 
 
+def _notes_on_what_was_left_out(evidence: Evidence) -> list[str]:
+    notes, usable = [], evidence.usable
+    if start_up := max((each.start_up_ms for each in usable), default=0):
+        notes.append(f"The first {ms(start_up)} are one-time start-up, such as loading kernels, and were left out.")
+    if (lost := max((each.lost_kernels for each in usable), default=0)) >= NOTABLE_LOSS:
+        notes.append(f"The profiler lost up to {lost:.0%} of a rank's kernels. Their time is not charged to the host.")
+    for reason in sorted({each.spoiled_by for each in evidence.ranks} - {""}) if usable else ():
+        spoiled = [each.rank for each in evidence.ranks if each.spoiled_by == reason]
+        notes.append(f"Left out {name_ranks(spoiled)}, because of {reason}.")
+    if usable and usable[0].captures_graphs:
+        notes.append("This window shows CUDA graphs being captured, which happens once, before they are replayed.")
+    if usable and (rules := sorted(set.intersection(*(set(_findings.unmeasured(each)) for each in usable)))):
+        notes.append(
+            f"Not checked: {', '.join(rules)}. Another release archived this run, and its traces cannot be read again."
+        )
+    return notes
+
+
 def _notes(evidence: Evidence) -> list[str]:
-    notes = list(evidence.notes)
+    notes = evidence.notes + _notes_on_what_was_left_out(evidence)
     ranks = evidence.ranks
     if evidence.distortion:
         change = evidence.distortion - 1

@@ -16,7 +16,7 @@ from .._errors import Failure, NoSuchRun
 from .._layout import RunFolder
 
 if TYPE_CHECKING:
-    from .._analysis.evidence import Evidence
+    from .._measure.evidence import Evidence
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")

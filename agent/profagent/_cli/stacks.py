@@ -21,7 +21,7 @@ def command(job: str, everything: bool, as_json: bool) -> None:
 
     For a job that has ended, shows the stacks that were archived when it stalled.
     """
-    from .._analysis import hangs
+    from .._measure import hangs
     from .._report.console import line, text
 
     runs, silent = running.runs_of(job), list[str]()

@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from .. import _layout
-from .._analysis import hangs, slowdown
 from .._archive import writer
 from .._archive.records import Manifest, RankStacks, Stacks
 from .._config import Site
 from .._errors import BadRequest
 from .._files import try_json, write_json
 from .._layout import RunFolder
+from .._measure import hangs, slowdown
 from .._probe.stacks import users_line
 from .._request import Request, parse
 from . import asks, plan

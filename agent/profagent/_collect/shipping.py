@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import tempfile
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
@@ -12,13 +13,14 @@ import msgspec
 from isal import igzip
 
 from .. import _layout, _tools, _traces
-from .._analysis import evidence, fleet, reduce, timeline, verdict
+from .._analysis import evidence, fleet, reduce, verdict
 from .._archive import writer
 from .._archive.records import Facts, FileEntry, Shipment, safe_name
 from .._archive.runs import Run
 from .._errors import NotATrace, Unreadable
 from .._files import PRIVATE, SHARED, open_regular, write_json, write_whole
 from .._layout import RunFolder
+from .._measure import timeline
 from .._traces import copies, kineto
 from .._traces.stream import EventStream
 from .._traces.table import Trace
@@ -45,7 +47,7 @@ def _copy(parcel: Parcel, source: Path, relative: str, mode: int) -> FileEntry:
 
 def _summarise(parcel: Parcel, trace: Trace, facts: Facts) -> list[FileEntry]:
     summary = reduce.summarise(trace)
-    summary.step, summary.window, summary.kind = parcel.step, parcel.window, parcel.kind
+    summary.job_step, summary.window, summary.kind = parcel.step, parcel.window, parcel.kind
     summary.rank, summary.world, summary.host = parcel.rank, parcel.world or trace.world, parcel.host
     summary.facts, summary.began = summary.facts.updated(facts), parcel.began or summary.began
     records = {_layout.TIMELINES: timeline.typical_step(trace, parcel.rank), _layout.SUMMARIES: summary}
@@ -75,7 +77,7 @@ def _original_name(parcel: Parcel) -> str:
 
 
 def has_work(path: Path) -> bool:
-    return reduce.has_work(kineto.read(EventStream(path)))
+    return any(map(reduce.has_work, kineto.read(EventStream(path))))
 
 
 def ship_trace(parcel: Parcel) -> Receipt:
@@ -83,7 +85,7 @@ def ship_trace(parcel: Parcel) -> Receipt:
         raise Unreadable("it is a symbolic link")
     open_regular(parcel.source, own=True).close()
     stream = EventStream(parcel.source)
-    trace = kineto.read(stream)
+    trace, *other_ranks = kineto.read(stream)
     trace.whole_steps = parcel.whole_steps or None
     with open_regular(parcel.source) as file:
         digest = writer.checksum(file) if parcel.kind in ("script", "watched") else ""
@@ -97,6 +99,11 @@ def ship_trace(parcel: Parcel) -> Receipt:
         names = (f"trace{number}" for number in count(1))
         parcel.window = next(n for n in names if writer.claim(parcel.folder, f"watched.{n}.rank{parcel.rank}", digest))
     receipt = Receipt(Shipment("stored", cut_off=trace.cut_off), _summarise(parcel, trace, parcel.facts))
+    for number, other in enumerate(other_ranks if parcel.kind == "watched" else (), parcel.rank + 1):
+        # A merged file is stored once, under its first rank. Each of its ranks gets a summary.
+        rank = number if other.rank is None else other.rank
+        if writer.claim(parcel.folder, f"watched.{parcel.window}.rank{rank}", digest):
+            receipt.files += _summarise(replace(parcel, rank=rank), other, parcel.facts)
     if parcel.room <= 0:
         receipt.shipment = Shipment("summarised", parcel.why_no_room, trace.cut_off)
         return receipt

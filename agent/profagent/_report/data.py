@@ -8,10 +8,10 @@ from typing import Any
 import msgspec
 
 from .. import _request, _tools
-from .._analysis.evidence import Evidence
-from .._analysis.finding import Finding
-from .._analysis.summary import PARTS, Split, Summary, Top
 from .._analysis.verdict import Verdict
+from .._findings._finding import Finding
+from .._measure.evidence import Evidence
+from .._measure.summary import PARTS, Split, Summary, Total
 from .._text import count, duration, size
 
 SCHEMA = 1
@@ -26,7 +26,8 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         "findings": verdict.findings,
         "ranks": [_rank(each) for each in evidence.ranks]
         or [_logged_rank(each.rank, each.host) for each in evidence.logs],
-        "step": evidence.step,
+        "device_operators": _device_operators(evidence),
+        "step": evidence.job_step,
         "window": evidence.window,
         "windows": list(evidence.windows),
         "budget": evidence.budget,
@@ -50,7 +51,15 @@ def _rank(summary: Summary) -> dict[str, Any]:
     )
     promised = {"rank": summary.rank, "steps": summary.step_count, "step_ms": summary.step_ms, "device": summary.device}
     tables = {name: list(map(msgspec.structs.asdict, getattr(summary, name))) for name in ("operators", "kernels")}
-    return promised | {name: getattr(summary, name) for name in extras} | tables
+    several = {"devices": summary.devices} if summary.devices else {}
+    return promised | several | {name: getattr(summary, name) for name in extras} | tables
+
+
+def _device_operators(evidence: Evidence) -> list[dict[str, Any]] | None:
+    tables = [each.device_operators for each in evidence.ranks if each.device_operators is not None]
+    if not tables:
+        return None
+    return [{"name": each.name, "calls": each.calls, "device_ms": round(each.ms, 4)} for each in mean_totals(tables)]
 
 
 def _logged_rank(rank: int, host: str) -> dict[str, Any]:
@@ -93,6 +102,8 @@ def overview(evidence: Evidence) -> list[str]:
     ranks, totals = evidence.ranks, evidence.budget
     hosts = set(evidence.hosts.values()) - {""}
     facts = [count(len(evidence.hosts), "rank") + (f" on {count(len(hosts), 'node')}" if hosts else "")]
+    if ranks and ranks[0].devices:
+        facts.append(f"{count(len(ranks[0].devices), 'device')} in a rank")
     facts += filter(None, [evidence.facts.device])
     if totals and totals.step_time:
         facts.append(f"{count(totals.step_count, 'step')} of {duration(totals.step_time)}")
@@ -117,16 +128,16 @@ def mean_split(summaries: list[Summary]) -> Split:
     return Split(*(fmean(getattr(each.split, part) for each in summaries) for part in PARTS))
 
 
-def tops(summaries: list[Summary], kind: str) -> list[Top]:
-    """Means over the ranks."""
+def mean_totals(tables: list[list[Total]]) -> list[Total]:
+    """Means over the ranks' tables, costliest first. A name that any rank called has at least one call."""
     calls: Counter[str] = Counter()
     times: dict[str, float] = defaultdict(float)
-    for summary in summaries:
-        for top in getattr(summary, kind):
-            calls[top.name] += top.calls
-            times[top.name] += top.ms
-    ordered = sorted(times, key=lambda name: -times[name])[:30]
-    return [Top(name, round(calls[name] / len(summaries)), times[name] / len(summaries)) for name in ordered]
+    for table in tables:
+        for total in table:
+            calls[total.name] += total.calls
+            times[total.name] += total.ms
+    ordered = sorted(times, key=lambda name: -times[name])
+    return [Total(name, max(1, round(calls[name] / len(tables))), times[name] / len(tables)) for name in ordered]
 
 
 def setup(evidence: Evidence) -> dict[str, str]:

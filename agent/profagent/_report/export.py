@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 
 from .. import _layout, _traces
-from .._analysis import files
-from .._analysis.summary import Summary
+from .._analysis import files, nsys_reports
 from .._archive.records import load
 from .._archive.runs import Run
 from .._errors import Failure, NotATrace
 from .._files import create, names_in
+from .._measure.summary import Summary
 from .._traces import copies, kineto
 from .._traces.stream import EventStream
 from .._traces.table import Trace
@@ -21,22 +21,24 @@ from .._traces.table import Trace
 @dataclass
 class Source:
     path: Path
-    process: int
+    index: int | None  # Its place among the file's traces. None takes a file of Chrome events whole.
     rank: int
 
     def read(self) -> tuple[Trace, dict[str, object], Iterator[copies.Events]]:
-        if _traces.is_database(self.path):
-            trace = _traces.read(self.path)[self.process]
+        if self.path.suffix.lower() in nsys_reports.SUFFIXES or _traces.is_database(self.path):
+            trace = files.read_file(self.path)[self.index or 0]
             return trace, {"baseTimeNanoseconds": int(trace.epoch_us * 1000)}, copies.table_events(trace)
         stream = EventStream(self.path)
-        trace = kineto.read(stream)
+        trace = kineto.read(stream)[self.index or 0]
+        if self.index is None:
+            trace.processes = None
         return trace, copies.shareable(stream.header), copies.current_events(self.path, trace)
 
 
 def _of_path(path: Path) -> dict[str, list[Source]]:
     windows, _ = files.gather(path)
     return {
-        name: [Source(each.path, each.process, each.summary.rank) for each in group] for name, group in windows.items()
+        name: [Source(each.path, each.index, each.summary.rank) for each in group] for name, group in windows.items()
     }
 
 
@@ -46,11 +48,11 @@ def _of_runs(runs: list[Run]) -> dict[str, list[Source]]:
         prefix = f"{run.job}." if "_" in run.job and len(runs) > 1 else ""
         for name in names_in(run.folder / _layout.SUMMARIES):
             summary = load(run.folder / _layout.SUMMARIES / name, Summary)
-            for path in (run.folder / _layout.window_folder(summary.step, summary.window)).glob(
+            for path in (run.folder / _layout.window_folder(summary.job_step, summary.window)).glob(
                 f"rank{summary.rank}.*"
             ):
-                windows.setdefault(f"{prefix}step-{summary.step}.{summary.window}", []).append(
-                    Source(path, 0, summary.rank)
+                windows.setdefault(f"{prefix}step-{summary.job_step}.{summary.window}", []).append(
+                    Source(path, None, summary.rank)
                 )
         for step in names_in(run.folder / _layout.TOOL_OUTPUT):
             try:

@@ -10,13 +10,14 @@ import msgspec
 
 from .. import __version__, _text
 from .._analysis.compare import Comparison
-from .._analysis.evidence import Evidence
 from .._analysis.fleet import Fleet
-from .._analysis.summary import PARTS, Summary
 from .._analysis.verdict import Verdict
+from .._measure.evidence import Evidence
+from .._measure.summary import PARTS, Summary
 from . import data, wording
 
 MAX_TIMELINES = 3
+MAX_TABLE_ROWS = 30
 MAX_CHARTED_NODES = 32
 
 
@@ -63,7 +64,7 @@ def _charts(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
             "split": msgspec.structs.astuple(each.split),
             "work": {step.number: round(step.split.total - step.split.communication, 3) for step in each.steps[:50]},
         }
-        for each in evidence.measured
+        for each in evidence.usable
     ]
     charts["timelines"] = list(filter(None, map(evidence.timeline, _timeline_ranks(evidence, blamed))))
     charts["nodes"] = [each for each in evidence.samples if len(each.points) > 1][:MAX_CHARTED_NODES]
@@ -80,8 +81,11 @@ def report(evidence: Evidence, verdict: Verdict) -> str:
         overview=data.overview(evidence),
         budget=data.budget_parts(evidence),
         charts=msgspec.to_builtins(_charts(evidence, verdict), str_keys=True),
-        tables={"Kernels": data.tops(ranks, "kernels"), "Operators": data.tops(ranks, "operators")},
-        collectives=ranks[0].collectives if ranks else [],
+        tables={
+            "Kernels": data.mean_totals([each.kernels for each in ranks])[:MAX_TABLE_ROWS],
+            "Operators": data.mean_totals([each.operators for each in ranks])[:MAX_TABLE_ROWS],
+        },
+        collectives=ranks[0].collectives[:MAX_TABLE_ROWS] if ranks else [],
         setup=data.setup(evidence),
         viewers=data.viewers(evidence),
     )

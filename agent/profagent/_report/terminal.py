@@ -1,13 +1,14 @@
 """The report on one screen, verdict first."""
 
-from .._analysis.evidence import Evidence
-from .._analysis.summary import PARTS, Split
 from .._analysis.verdict import Verdict
+from .._measure.evidence import Evidence
+from .._measure.summary import PARTS, Split
 from .._text import duration, name_ranks
 from . import data
 from .console import Text, hanging, line, text
 
 FINDINGS_IN_FULL = 2
+MOST_DEVICES = 4
 BAR = 30
 # Each part has a character of its own too, for a log file without colours.
 _LOOKS = dict(
@@ -52,13 +53,16 @@ def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None
     line(verdict.headline, style=_VERDICT_STYLES.get(verdict.verdict, "bold yellow"))
     _findings(evidence, verdict, len(verdict.findings) if everything else FINDINGS_IN_FULL)
     line(text(evidence.title, "bold"), ": ", ", ".join(data.overview(evidence)))
-    ranks = evidence.measured
+    ranks = evidence.usable
     blamed = next((set(each.ranks) for each in verdict.findings if each.rule == "straggler"), set())
     groups = [[each for each in ranks if (each.rank in blamed) == late] for late in (True, False)]
     rows = {
         name_ranks((each.rank for each in group), most=2): _bar(data.mean_split(group))
         for group in ([[each] for each in ranks] if everything else filter(None, groups))
     }
+    for summary in ranks if everything or len(ranks) == 1 else ():
+        for device in summary.devices[: None if everything else MOST_DEVICES]:
+            rows[f"rank {summary.rank} GPU {device.id}"] = _bar(device.split)
     if parts := data.budget_parts(evidence):
         notable = [
             f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds >= 0.005 * sum(parts.values())

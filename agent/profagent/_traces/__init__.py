@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .._files import open_regular
 from . import cupti, kineto
-from .stream import EventStream, Reached
+from .stream import EventStream, OnProgress
 from .table import Trace
 
 
@@ -13,6 +13,6 @@ def is_database(path: Path) -> bool:
         return file.read(16) == b"SQLite format 3\0"
 
 
-def read(path: Path, reached: Reached | None = None) -> list[Trace]:
-    """One trace per process in the file."""
-    return cupti.read(path) if is_database(path) else [kineto.read(EventStream(path, reached))]
+def read(path: Path, on_progress: OnProgress | None = None) -> list[Trace]:
+    """A trace for each rank in the file."""
+    return cupti.read(path) if is_database(path) else kineto.read(EventStream(path, on_progress))

@@ -11,7 +11,7 @@ from isal import igzip
 
 from .kineto import CURRENT_CATEGORY
 from .stream import EventStream
-from .table import ON_DEVICE, Kind, Numbering, Trace
+from .table import HOST, Kind, Numbering, Trace
 
 # A header can hold anything that the job added to it, its environment included.
 SHAREABLE_KEYS = (
@@ -67,10 +67,12 @@ def mended_events(path: Path) -> Iterator[bytes]:
 
 
 def current_events(path: Path, trace: Trace) -> Iterator[Events]:
-    """The events with today's category names and numeric streams, without those that the reader left out."""
+    """The rank's events with today's category names and numeric streams, without those that have no time."""
     real_clock = trace.start.max(initial=0) > 1e9
     for array in mended_events(path):
         events = [e for e in msgspec.json.decode(array) if not (real_clock and e.get("ph") == "X" and not e.get("ts"))]
+        if trace.processes is not None:
+            events = [event for event in events if str(event.get("pid")) in trace.processes]
         for event in events:
             if event.get("cat") in CURRENT_CATEGORY:
                 event["cat"] = CURRENT_CATEGORY[event["cat"]]
@@ -85,31 +87,33 @@ def current_events(path: Path, trace: Trace) -> Iterator[Events]:
 
 def table_events(trace: Trace, batch: int = 50_000) -> Iterator[Events]:
     """For formats that no viewer of Chrome traces reads."""
-    on_device = {int(lane) for lane in trace.lane[trace.rows(*ON_DEVICE)]}
+    devices = [lane.device for lane in trace.lanes]
+    host_pid = max([0, *devices]) + 1
+    pids = [host_pid if device == HOST else device for device in devices]
     yield [
         {
             "ph": "M",
             "name": "thread_name",
-            "pid": int(n not in on_device),
+            "pid": pids[n],
             "tid": n + 1,
             "ts": 0,
-            "args": {"name": name},
+            "args": {"name": lane.name},
         }
-        for n, name in enumerate(trace.lanes)
+        for n, lane in enumerate(trace.lanes)
     ]
     for at in range(0, len(trace.start), batch):
-        columns = (trace.start, trace.end, trace.label, trace.lane, trace.link)
+        columns = (trace.start, trace.end, trace.label, trace.lane, trace.correlation)
         yield [
             {
                 "ph": "X",
                 "cat": _CATEGORIES.get(trace.kinds[label], "user_annotation"),
                 "name": trace.names[label],
-                "pid": int(lane not in on_device),
+                "pid": pids[lane],
                 "tid": lane + 1,
                 "ts": start + 1,
                 "dur": round(end - start, 3),
                 "args": ({"correlation": link} if link else {})
-                | ({"device": 0, "stream": lane + 1} if lane in on_device else {}),
+                | ({} if devices[lane] == HOST else {"device": devices[lane], "stream": lane + 1}),
             }
             for start, end, label, lane, link in zip(*(each[at : at + batch].tolist() for each in columns), strict=True)
         ]

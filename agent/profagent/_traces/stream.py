@@ -30,20 +30,27 @@ _NEXT_EVENT_OR_END = re.compile(r'\{\s*(?:"|\Z)|\](?=\s*(?:,\s*"|\}|,?\s*\Z))')
 _END = re.compile(r"[\s,]*\]")
 _UNDECODED = re.compile("[\udc80-\udcff]+")
 
-Reached = Callable[[float], None]  # Is told what share of the input has been read.
+OnProgress = Callable[[float], None]  # Is told what share of the input has been read.
 
 
 class Args(msgspec.Struct, gc=False):
     correlation: Any = 0
+    device: Any = None
+    sequence: Any = field(default=-1, name="Sequence number")
     name: Any = None
     collective: Any = field(default=None, name="Collective name")
     elements: Any = field(default=None, name="In msg nelems")
-    group: Any = field(default=None, name="Group size")
+    elements_out: Any = field(default=None, name="Out msg nelems")
+    group_size: Any = field(default=None, name="Group size")
+    group: Any = field(default=None, name="Process Group Name")
     dtype: Any = None
     allocated: Any = field(default=None, name="Total Allocated")
     device_type: Any = field(default=None, name="Device Type")
     shapes: msgspec.Raw = field(default=msgspec.Raw(), name="Input Dims")
     types: msgspec.Raw = field(default=msgspec.Raw(), name="Input type")
+    xla_correlation: Any = field(default=None, name="correlation_id")
+    xla_operator: Any = field(default=None, name="hlo_op")
+    xla_step: Any = field(default=None, name="step_num")
 
 
 class Event(msgspec.Struct, gc=False):
@@ -79,8 +86,8 @@ def _encode(value: object) -> bytes:
 class EventStream:
     """`header`, `repairs` and `cut_off` are complete once the iteration has ended."""
 
-    def __init__(self, path: Path, reached: Reached | None = None) -> None:
-        self.path, self.reached = path, reached
+    def __init__(self, path: Path, on_progress: OnProgress | None = None) -> None:
+        self.path, self.on_progress = path, on_progress
         self.header: dict[str, Any] = {}
         self.repairs = 0
         self.cut_off = False
@@ -126,8 +133,8 @@ class EventStream:
                         f"it unpacks past the limit of {MAX_RATIO} times its size, or {MAX_BYTES >> 30} GiB"
                     )
                 if len(block) >= BATCH_BYTES:
-                    if self.reached:
-                        self.reached(file.tell() / size)
+                    if self.on_progress:
+                        self.on_progress(file.tell() / size)
                     yield block
                     block = b""
             yield block

@@ -1,74 +1,100 @@
-"""The table of events that every reader gives. Times are in microseconds."""
+"""The table of events that every reader gives, and the links between its rows. Times are in microseconds."""
 
 import re
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
+from functools import cached_property
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Indices = NDArray[np.intp]
+from . import links
+from .links import NO_ROW, Floats, Indices
 
 
 class Kind(IntEnum):
     OPERATOR = 0
-    ANNOTATION = 1
+    ANNOTATION = 1  # A range that the job marked, with record_function or NVTX.
     STEP = 2
     LOADER = 3
     HOST_COLLECTIVE = 4
-    RUNTIME = 5
+    RUNTIME = 5  # A call of the device's runtime or driver, such as a launch.
     KERNEL = 6
     COLLECTIVE = 7
     COPY = 8
     MEMSET = 9
     GRAPH = 10
+    PYTHON = 11  # A Python function, where stacks were recorded.
+    MODULE = 12  # A call of an nn.Module, where stacks were recorded.
+    OVERHEAD = 13  # The profiler's or the driver's own work.
 
 
 COMPUTE = (Kind.KERNEL, Kind.MEMSET, Kind.GRAPH)
 ON_DEVICE = (*COMPUTE, Kind.COLLECTIVE, Kind.COPY)
+# What the job did. Python frames are left out because they also cover the profiler's start and stop.
+ACTIVITY = tuple(kind for kind in Kind if kind not in (Kind.PYTHON, Kind.MODULE, Kind.OVERHEAD))
+HOST = -1  # The device of a row that ran on the host.
 
-_COLLECTIVE_KERNEL = re.compile(
-    r"[nr]ccl\w*Kernel|^[nr]ccl|mscclKernel|nvshmem|deep_ep::|cross_device_reduce|oneccl|^hccl|^hcl"
-    r"|(one|two)_?shot_?all_?reduce|multimem_all_",
-    re.IGNORECASE,
-)
-
-
-def kernel_kind(name: str) -> Kind:
-    return Kind.COLLECTIVE if _COLLECTIVE_KERNEL.search(name) else Kind.KERNEL
+_BACKWARD = r"Backward\d*$|^autograd::engine::evaluate_function"
 
 
-def host_kind(name: str, otherwise: Kind) -> Kind:
-    if name.startswith("ProfilerStep#"):
-        return Kind.STEP
-    if name.startswith("enumerate(DataLoader)"):
-        return Kind.LOADER
-    return Kind.HOST_COLLECTIVE if name.startswith(("gloo:", "mpi:", "ucc:")) else otherwise
+class Lane(NamedTuple):
+    """A thread of the host, or a stream of a device."""
+
+    name: str
+    process: str = ""  # As the file names it.
+    device: int = HOST
 
 
 class Message(NamedTuple):
-    """What a collective carried, where the trace says."""
+    """What a collective carried."""
 
     operation: str
-    size: int
-    group: int
+    size: int  # Bytes of the whole buffer: for an all-gather, all shards together.
+    group_size: int
+    group: str = ""  # The name of the process group.
+
+
+class Detail(NamedTuple):
+    """What the file says of a row besides its name and times. Shapes and types stay JSON until they are asked for."""
+
+    shapes: bytes = b""
+    types: bytes = b""
+    message: Message | None = None
+
+
+class Inputs(NamedTuple):
+    """An entry for each argument of an operator."""
+
+    shapes: list[Any]
+    types: list[str]
+
+
+def inputs_in(detail: Detail) -> Inputs | None:
+    with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        types = msgspec.json.decode(detail.types or b"[]", type=list[str])
+        return Inputs(msgspec.json.decode(detail.shapes, type=list[Any]), types)
+    return None
 
 
 @dataclass
 class Trace:
-    """A row per span. `label` indexes `names` and `kinds`; `lane`, a thread or stream, indexes `lanes`."""
+    """One rank's spans, a row each. Links are built when first used, and give NO_ROW where they lead nowhere."""
 
     start: Floats
     end: Floats
-    label: NDArray[np.int32]
-    lane: NDArray[np.int32]
-    link: NDArray[np.int64]  # Joins a runtime call to the device work that it launched; 0 for none.
+    label: NDArray[np.int32]  # Indexes `names` and `kinds`.
+    lane: NDArray[np.int32]  # Indexes `lanes`.
+    detail: NDArray[np.int32]  # Indexes `details`, whose first entry is empty.
+    correlation: NDArray[np.int64]  # Shared by a runtime call and the device work that it launched; 0 for none.
+    sequence: NDArray[np.int64]  # Shared by a forward operator and its backward one; -1 for none.
     names: list[str]
     kinds: list[Kind]
-    lanes: list[str]
-    messages: dict[int, Message] = field(default_factory=dict)
+    lanes: list[Lane]
+    details: list[Detail]
     rank: int | None = None
     world: int = 0
     host: str = ""
@@ -77,19 +103,117 @@ class Trace:
     facts: dict[str, Any] = field(default_factory=dict)
     inflated: bool = False  # Recorded with stacks or shapes, which slow the host several times over.
     whole_steps: int | None = None  # Where the probe counted them: a window that is cut short ends in part of a step.
+    unknown_categories: list[str] = field(default_factory=list)  # Of a device's events that no reader understands.
+    processes: frozenset[str] | None = None  # This rank's, where the file holds other ranks too.
+    untimed: int = 0  # Device events that were left out because they have no times.
     repairs: int = 0
     cut_off: bool = False
 
-    def __post_init__(self) -> None:
-        self.kind = np.array(self.kinds, np.uint8)[self.label]
+    @cached_property
+    def kind(self) -> NDArray[np.uint8]:
+        return np.array(self.kinds, np.uint8)[self.label]
 
-    def rows(self, *kinds: Kind, named: str | None = None) -> Indices:
-        search = re.compile(named or "").search
-        wanted = [kind in kinds and bool(search(name)) for kind, name in zip(self.kinds, self.names, strict=True)]
-        return np.flatnonzero(np.array(wanted, bool)[self.label])
+    @cached_property
+    def device(self) -> NDArray[np.int32]:
+        return np.array([lane.device for lane in self.lanes], np.int32)[self.lane]
+
+    @cached_property
+    def extent(self) -> tuple[float, float]:
+        """The start of the job's first activity, and the end of its last."""
+        active = self.mask(*ACTIVITY)
+        if not active.any():
+            return 0.0, 0.0
+        return float(self.start.min(where=active, initial=np.inf)), float(self.end.max(where=active, initial=-np.inf))
 
     def name(self, row: int) -> str:
         return self.names[int(self.label[row])]
+
+    def _labels(self, kinds: tuple[Kind, ...], named: str | None) -> NDArray[np.bool_]:
+        wanted = np.isin(self._label_kinds, kinds)
+        if named:
+            search = re.compile(named).search
+            wanted[wanted] = [bool(search(self.names[label])) for label in np.flatnonzero(wanted).tolist()]
+        return wanted
+
+    @cached_property
+    def _label_kinds(self) -> NDArray[np.uint8]:
+        return np.array(self.kinds, np.uint8)
+
+    def mask(self, *kinds: Kind, named: str | None = None) -> NDArray[np.bool_]:
+        return self._labels(kinds, named).take(self.label)
+
+    def rows(self, *kinds: Kind, named: str | None = None) -> Indices:
+        """The rows of these kinds in whose names the pattern is found."""
+        wanted = self._labels(kinds, named)
+        return np.flatnonzero(wanted.take(self.label)) if wanted.any() else np.zeros(0, np.intp)
+
+    def select(self, kept: NDArray[np.bool_]) -> "Trace":
+        columns = ("start", "end", "label", "lane", "detail", "correlation", "sequence")
+        return replace(self, **{column: getattr(self, column)[kept] for column in columns})
+
+    def launch_of(self, rows: Indices) -> Indices:
+        """For device events, the runtime calls that launched them."""
+        calls, correlations = self._calls_by_correlation
+        return links.look_up(self.correlation[rows], correlations, calls)
+
+    @cached_property
+    def _calls_by_correlation(self) -> tuple[Indices, NDArray[np.int64]]:
+        calls = np.flatnonzero(self.mask(Kind.RUNTIME) & (self.correlation != 0))
+        calls = calls[np.argsort(self.correlation[calls], kind="stable")]
+        return calls, self.correlation[calls]
+
+    @cached_property
+    def parent(self) -> NDArray[np.int32]:
+        """On the host, the innermost span of the same thread that holds the row. On a device, the row's launch."""
+        parent = np.full(len(self.start), NO_ROW, np.int32)
+        on_device = self.mask(*ON_DEVICE)
+        parent[on_device] = self.launch_of(np.flatnonzero(on_device))
+        on_host = np.flatnonzero(~on_device)
+        on_host = on_host[np.argsort(self.lane[on_host], kind="stable")]
+        for thread in np.split(on_host, np.flatnonzero(np.diff(self.lane[on_host])) + 1):
+            holder = links.holders(self.start[thread], self.end[thread])
+            parent[thread] = np.where(holder == NO_ROW, NO_ROW, thread[holder])
+        return parent
+
+    def enclosing(self, rows: Indices, *kinds: Kind, named: str | None = None) -> Indices:
+        """For each row, its nearest ancestor of these kinds."""
+        return links.nearest_ancestors(self.parent, rows, self.mask(*kinds, named=named))
+
+    def operator_of(self, rows: Indices) -> Indices:
+        """The innermost operator, or else the innermost range that the job marked, as is usual under nsys."""
+        found = self.enclosing(rows, Kind.OPERATOR)
+        outside = found == NO_ROW
+        found[outside] = self.enclosing(rows[outside], Kind.ANNOTATION)
+        return found
+
+    def forward_of(self, rows: Indices) -> Indices:
+        """For rows of the backward pass, the forward operators whose gradients they compute."""
+        numbered = self.sequence >= 0
+        is_backward = self.mask(Kind.OPERATOR, named=_BACKWARD) & numbered
+        backward = np.where(is_backward[rows], rows, links.nearest_ancestors(self.parent, rows, is_backward))
+        # Operators that need no gradient carry the number of the next one that does, so the last with a number counts.
+        forward = np.flatnonzero(numbered & ~is_backward)
+        forward = forward[np.lexsort((self.end[forward], -self.start[forward], self.sequence[forward]))]
+        found = links.look_up(self.sequence[backward], self.sequence[forward], forward)
+        return np.where((backward == NO_ROW) | (rows == NO_ROW), NO_ROW, found)
+
+    def module_of(self, rows: Indices) -> Indices:
+        """The innermost nn.Module. The backward pass belongs to the module of its forward operator."""
+        forward = self.forward_of(rows)
+        return self.enclosing(np.where(forward == NO_ROW, rows, forward), Kind.MODULE)
+
+    def inputs_of(self, row: int) -> Inputs | None:
+        """The shapes and types of an operator's arguments. Another row gives those of its operator."""
+        while row != NO_ROW and self.kind[row] != Kind.OPERATOR:
+            row = int(self.parent[row])
+        return None if row == NO_ROW else inputs_in(self.details[self.detail[row]])
+
+    def messages_of(self, rows: Indices) -> list[Message | None]:
+        """What collectives carried. Some versions of torch say so on the kernel, and some on its operator."""
+        described = np.array([each.message is not None for each in self.details])[self.detail]
+        if described.any() and not described[rows].all():
+            rows = np.where(described[rows], rows, links.nearest_ancestors(self.parent, rows, described))
+        return [self.details[detail].message for detail in np.where(rows == NO_ROW, 0, self.detail[rows]).tolist()]
 
 
 class Numbering(dict[Any, int]):

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .._traces.table import Floats, Indices, Trace
+from .._traces.links import Floats, Indices
+from .._traces.table import Trace
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,10 @@ class Spans:
         return cls(start[np.append(True, breaks)], end[np.append(breaks, True)])
 
     @classmethod
+    def none(cls) -> "Spans":
+        return cls(np.zeros(0), np.zeros(0))
+
+    @classmethod
     def of(cls, trace: Trace, rows: Indices, bridge: float = 0.0) -> "Spans":
         return cls.union(trace.start[rows], trace.end[rows], bridge)
 
@@ -37,7 +42,7 @@ class Spans:
         return ~(~self | ~other)
 
     def __sub__(self, other: "Spans") -> "Spans":
-        return ~(~self | other)
+        return ~(~self | other) if len(other.start) else self
 
     def longer_than(self, length: float) -> "Spans":
         kept = self.end - self.start > length
@@ -55,6 +60,14 @@ class Spans:
         at = np.maximum(np.searchsorted(self.start, times, "right") - 1, 0)
         covered: Floats = (np.cumsum(lengths) - lengths)[at] + np.clip(times - self.start[at], 0, lengths[at])
         return covered
+
+    def time_at(self, amounts: Floats) -> Floats:
+        """The inverse of `before`: when each amount of the set has passed."""
+        if not len(self.start):
+            return np.full(len(amounts), np.inf)
+        passed = np.cumsum(self.end - self.start)
+        at = np.minimum(np.searchsorted(passed, amounts), len(passed) - 1)
+        return self.end[at] - (passed[at] - amounts)
 
     def between(self, start: Floats, end: Floats) -> Floats:
         return self.before(end) - self.before(start)

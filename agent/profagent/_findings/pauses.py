@@ -1,0 +1,31 @@
+"""Training stops now and then, for a checkpoint, an evaluation or an unknown cause."""
+
+from .._measure.evidence import Evidence
+from . import _pauses
+from ._finding import Finding
+
+_TITLES_AND_FIXES = {
+    "checkpoint": (
+        "Checkpoints hold up training",
+        "Save less often, or in the background: torch.distributed.checkpoint.async_save, or write to $JOBSCRATCH "
+        "and copy from there.",
+    ),
+    "evaluation": ("Evaluation holds up training", "Evaluate less often or on a sample, and spread it over all ranks."),
+    "": ("Training stops now and then", "Do that work less often, or outside the training loop."),
+}
+
+
+def judge(evidence: Evidence) -> list[Finding]:
+    return [
+        Finding(
+            cause=cause or "unknown",
+            ranks=found.ranks,
+            lost_share=found.share,
+            confidence="high" if cause else "low",
+            title=title,
+            message=found.description,
+            fix=fix,
+        )
+        for cause, (title, fix) in _TITLES_AND_FIXES.items()
+        if (found := _pauses.caused_by(evidence, cause))
+    ]

@@ -1,0 +1,118 @@
+"""Everything that findings may rest on, for one job step of one run, or for a folder of traces."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property, reduce
+from statistics import median, median_low
+from typing import TypeVar
+
+import msgspec
+
+from .._archive.records import Facts, RankLog, Samples, Stacks
+from .._archive.runs import Run
+from .._errors import Failure
+from .._text import nearest
+from . import budget
+from .summary import Section, Summary, Timeline
+
+S = TypeVar("S", bound=Section)
+
+MOST_BLANK = 0.3
+
+
+@dataclass
+class Evidence:
+    title: str
+    windows: dict[str, list[Summary]]  # Oldest first; each in order of rank.
+    window: str = ""
+    logs: list[RankLog] = field(default_factory=list)
+    samples: list[Samples] = field(default_factory=list)
+    stacks: list[Stacks] = field(default_factory=list)
+    runs: list[Run] = field(default_factory=list)
+    job_step: str = ""
+    notes: list[str] = field(default_factory=list)
+    timeline: Callable[[Summary], Timeline | None] = lambda summary: None
+
+    def choose_window(self, wanted: str | None) -> None:
+        """By default the latest of those that show the job's usual work, with enough steps and the most ranks."""
+        if wanted is not None and wanted not in self.windows:
+            raise Failure(f"there is no window {wanted!a}; {nearest(wanted, self.windows)}")
+
+        def merit(name: str) -> tuple[bool, bool, bool, int, int]:
+            summaries = self.windows[name]
+            first, can_be_judged = summaries[0], any(each.split.compute and not each.spoiled_by for each in summaries)
+            usual = first.kind != "slowdown", not first.captures_graphs
+            return *usual, can_be_judged, min(first.step_count, 5), len(summaries)
+
+        self.window = wanted or max(reversed(self.windows), key=merit, default="")
+
+    @property
+    def ranks(self) -> list[Summary]:
+        return self.windows.get(self.window, [])
+
+    @cached_property
+    def on_device(self) -> list[Summary]:
+        """The ranks whose trace shows their device well enough to judge."""
+        return [each for each in self.ranks if each.device and not each.spoiled_by]
+
+    @cached_property
+    def lacks_device_data(self) -> bool:
+        return not self.on_device and any(
+            each.device or each.expects_device or each.facts.accelerator for each in self.ranks
+        )
+
+    @cached_property
+    def usable(self) -> list[Summary]:
+        """The ranks whose split means something. A GPU job's host alone does not show what holds it up."""
+        ranks = self.on_device or ([] if self.lacks_device_data else self.ranks)
+        return [each for each in ranks if each.split.total > 0]
+
+    def sections(self, kind: type[S]) -> list[tuple[Summary, S]]:
+        """What a finding measured, on each usable rank that has it. A rank where it was not measured is absent."""
+        stored = [(each, each.sections.get(kind.rule())) for each in self.usable]
+        return [
+            (summary, msgspec.convert(own.fields, kind))
+            for summary, own in stored
+            if own and own.fields is not None and own.version == kind.VERSION
+        ]
+
+    @cached_property
+    def blank_share(self) -> float:
+        """The share of a step in which a device is idle for no reason that the trace shows."""
+        return median_low([(each.split.idle - each.peer_wait_ms) / each.split.total for each in self.usable] or [0.0])
+
+    @property
+    def has_blanks(self) -> bool:
+        """So much is blank that the shares of the other parts mean little."""
+        return self.blank_share >= MOST_BLANK
+
+    @property
+    def still_running(self) -> bool:
+        return any(run.is_open and not all(each.final for each in run.manifests) for run in self.runs)
+
+    @cached_property
+    def budget(self) -> budget.Budget | None:
+        return budget.of(self.logs[0]) if self.logs else None
+
+    @cached_property
+    def distortion(self) -> float | None:
+        """How many times as long a step of the window took as the unrecorded steps around it."""
+        known = [ratio for log in self.logs[:16] if (ratio := budget.distortion(log, self.window))]
+        return median(known) if known else None
+
+    @cached_property
+    def facts(self) -> Facts:
+        return self.facts_of(min(self.hosts, default=0))
+
+    def facts_of(self, rank: int) -> Facts:
+        known = [each.facts for each in self.ranks if each.rank == rank]
+        known += [each.facts for each in self.logs if each.rank == rank]
+        return reduce(Facts.updated, known, Facts())
+
+    @cached_property
+    def hosts(self) -> dict[int, str]:
+        return {each.rank: each.host for each in self.ranks} | {each.rank: each.host for each in self.logs}
+
+    @property
+    def gpus(self) -> int:
+        return sum(sum({each.node: each.gpus for each in run.manifests}.values()) for run in self.runs)

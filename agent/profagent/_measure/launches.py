@@ -1,0 +1,100 @@
+"""Device events beside the calls that launched them, and the launches whose kernels the profiler lost."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._traces.links import NO_ROW, Floats, Indices
+from .._traces.table import ON_DEVICE, Kind, Trace
+from .intervals import Spans
+
+_LAUNCH = r"Launch(?!Host|Config|Callback)"
+
+
+@dataclass
+class Launches:
+    """Device events in order of start, with the start and end of each one's launch (NaN where unknown)."""
+
+    rows: Indices
+    call_start: Floats
+    call_end: Floats
+
+    @classmethod
+    def of(cls, trace: Trace) -> "Launches":
+        rows = trace.rows(*ON_DEVICE)
+        rows = rows[np.argsort(trace.start[rows], kind="stable")]
+        calls = trace.launch_of(rows)
+        unknown = calls == NO_ROW
+        return cls(rows, np.where(unknown, np.nan, trace.start[calls]), np.where(unknown, np.nan, trace.end[calls]))
+
+    def on(self, trace: Trace, device: int) -> "Launches":
+        kept = trace.device[self.rows] == device
+        return self if kept.all() else Launches(self.rows[kept], self.call_start[kept], self.call_end[kept])
+
+    @property
+    def any_known(self) -> bool:
+        return not np.isnan(self.call_start).all()
+
+    def when_done(self, trace: Trace, times: Floats) -> Floats:
+        """The device runs behind the host. For each time: when all that was launched before it has finished."""
+        start, end = trace.start[self.rows], trace.end[self.rows]
+        # Work without a launch was queued before the window, or before whatever runs next.
+        unknown = np.isnan(self.call_start)
+        next_launch = np.minimum.accumulate(np.where(unknown, np.inf, self.call_start)[::-1])[::-1]
+        launched = np.where(unknown, np.minimum(start, next_launch), self.call_start)
+        order = np.argsort(launched, kind="stable")
+        done = np.append(-np.inf, np.maximum.accumulate(end[order]))
+        later: Floats = np.maximum(times, done[np.searchsorted(launched[order], times)])
+        return later
+
+
+def _graph_captures(trace: Trace) -> Spans:
+    begins = np.sort(trace.start[trace.rows(Kind.RUNTIME, named="BeginCapture")])
+    ends = np.append(np.sort(trace.end[trace.rows(Kind.RUNTIME, named="EndCapture")]), trace.extent[1])
+    return Spans.union(begins, ends[np.minimum(np.searchsorted(ends, begins), len(ends) - 1)])
+
+
+def captures_graphs(trace: Trace) -> bool:
+    """A server captures its graphs once, and replays each at most a few times to try it."""
+    captures = len(trace.rows(Kind.RUNTIME, named="BeginCapture"))
+    return captures > 0 and len(trace.rows(Kind.RUNTIME, named="GraphLaunch")) <= 2 * captures
+
+
+@dataclass
+class LostKernels:
+    """The profiler drops device events when its buffer is full, and says nothing. Their launches remain."""
+
+    launched: Floats  # When each kernel was launched, whether it was recorded or lost.
+    is_lost: NDArray[np.bool_]
+    unseen: Spans  # When a lost kernel may have been running.
+    share: float
+
+    @classmethod
+    def of(cls, trace: Trace, launches: Launches) -> "LostKernels":
+        calls = trace.rows(Kind.RUNTIME, named=_LAUNCH)
+        calls = calls[trace.correlation[calls] != 0] if launches.any_known else calls[:0]
+        start, end = trace.start[calls], trace.end[calls]
+        is_lost = ~np.isin(trace.correlation[calls], trace.correlation[launches.rows])
+        # A launch during a graph's capture runs nothing. Nor is a runtime call lost whose own driver call has a kernel.
+        explained = _graph_captures(trace) | Spans.union(start[~is_lost], end[~is_lost])
+        is_lost[is_lost] = explained.between(start[is_lost], end[is_lost]) <= 0.1 * (end - start)[is_lost]
+        unseen = Spans(start[:0], start[:0])
+        if is_lost.any():
+            order = np.argsort(launches.call_start)  # NaN sorts last.
+            runs_next = np.append(trace.start[launches.rows[order]], trace.extent[1])
+            runs_next[:-1][np.isnan(launches.call_start[order])] = trace.extent[1]
+            until = runs_next[np.searchsorted(launches.call_start[order], start[is_lost])]
+            unseen = Spans.union(start[is_lost], np.maximum(until, end[is_lost]))
+        untimed_share = trace.untimed / max(1, trace.untimed + len(launches.rows))
+        return cls(start, is_lost, unseen, max(float(is_lost.mean()) if len(calls) else 0.0, untimed_share))
+
+    def share_between(self, start: Floats, end: Floats) -> Floats:
+        def count(times: Floats) -> Indices:
+            times = np.sort(times)
+            found: Indices = np.searchsorted(times, end) - np.searchsorted(times, start)
+            return found
+
+        if not len(self.launched):
+            return np.full(len(start), self.share)
+        return count(self.launched[self.is_lost]) / np.maximum(count(self.launched), 1)

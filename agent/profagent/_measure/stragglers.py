@@ -1,0 +1,55 @@
+"""Finds the ranks that the others wait for. It compares durations, never hosts' clocks."""
+
+from collections import defaultdict
+from statistics import median
+from typing import NamedTuple
+
+from .summary import Split, Summary
+
+ENOUGH_STEPS = 3
+LATE_SHARE = 0.2
+_CAUSES = {"loader": "input", "compute": "compute", "host": "host", "copies": "copies"}
+
+
+class LateRanks(NamedTuple):
+    ranks: list[int]
+    cause: str
+    step_ms: float
+    own_wait_ms: float  # In collectives, per step.
+    others_wait_ms: float
+
+
+def common_steps(summaries: list[Summary]) -> list[list[Split]]:
+    """For each step that all ranks recorded, their splits."""
+    by_number: dict[int, list[Split]] = defaultdict(list)
+    for summary in summaries:
+        for step in summary.steps:
+            by_number[step.number].append(step.split)
+    return [splits for splits in by_number.values() if len(splits) == len(summaries)]
+
+
+def late_ranks(summaries: list[Summary]) -> LateRanks | None:
+    """Collectives make every rank's step equally long. A late rank is one that waits least in them, step after step."""
+    steps = common_steps(summaries)
+    if len(summaries) < 2 or len(steps) < ENOUGH_STEPS:
+        return None
+    step_ms = median(split.total for splits in steps for split in splits)
+    usual_waits = [sorted(split.communication for split in splits)[len(splits) * 3 // 4] for splits in steps]
+    late = []
+    for at in range(len(summaries)):
+        lateness = [usual - splits[at].communication for usual, splits in zip(usual_waits, steps, strict=True)]
+        if sum(by > LATE_SHARE * step_ms for by in lateness) >= max(ENOUGH_STEPS, 0.8 * len(steps)):
+            late.append(at)
+    others = sorted(set(range(len(summaries))) - set(late))
+    if not late or not others:
+        return None
+
+    def middle(group: list[int], part: str) -> float:
+        return float(median(median(getattr(splits[at], part) for splits in steps) for at in group))
+
+    # Beside a rank that is very late, one that is a little slow holds nobody up.
+    least = min(middle([at], "communication") for at in late)
+    usual = middle(others, "communication")
+    late = [at for at in late if middle([at], "communication") - least <= 0.4 * (usual - least)]
+    part = max(_CAUSES, key=lambda part: middle(late, part) - middle(others, part))
+    return LateRanks([summaries[at].rank for at in late], _CAUSES[part], step_ms, least, usual)

@@ -1,0 +1,149 @@
+"""What is kept of one rank's window, so that a report need not read its trace. Times are in milliseconds."""
+
+from typing import Any, ClassVar
+
+from msgspec import Struct, field
+
+from .._archive.records import Facts, Versioned
+
+PARTS = ("compute", "communication", "copies", "loader", "host", "idle")
+
+
+class Split(Struct):
+    """A step, from the device's side if there is one. The parts add up to the step."""
+
+    compute: float = 0.0
+    communication: float = 0.0  # Only what compute does not hide.
+    copies: float = 0.0
+    loader: float = 0.0  # Only while the device has nothing to do.
+    host: float = 0.0
+    idle: float = 0.0  # The trace shows nothing running, although the host is not known to be at fault.
+
+    @property
+    def total(self) -> float:
+        return self.compute + self.communication + self.copies + self.loader + self.host + self.idle
+
+    def share(self, part: str) -> float:
+        return float(getattr(self, part)) / self.total if self.total else 0.0
+
+
+class Step(Struct):
+    number: int
+    ms: float
+    split: Split
+
+
+class DeviceTimes(Struct):
+    """From a device's first event to its last, whatever the steps."""
+
+    span_ms: float
+    compute_ms: float
+    communication_ms: float
+    exposed_communication_ms: float
+    memory_ms: float
+    idle_ms: float
+
+
+class Device(DeviceTimes):
+    """One of a rank's several devices."""
+
+    id: int
+    split: Split
+
+
+class Total(Struct, array_like=True):
+    """All calls of one kernel or operator in the window."""
+
+    name: str
+    calls: int
+    ms: float
+
+
+class Collective(Struct):
+    name: str
+    calls: int
+    ms: float
+    bytes: int | None
+    gb_per_s: float | None
+
+
+class Section(Struct):
+    """What one finding measures in a window. Its module derives a class `Measured` from this one."""
+
+    VERSION: ClassVar[int] = 1  # Raise it when the fields or their meaning change; older runs are then measured again.
+
+    @classmethod
+    def rule(cls) -> str:
+        return cls.__module__.rpartition(".")[2]
+
+
+class Cost(Section):
+    """Time per step that a finding can save."""
+
+    PART: ClassVar[str] = ""  # Set it to "host" to keep host_bound from charging the same time again.
+
+    ms: float
+
+
+class StoredSection(Struct, array_like=True, omit_defaults=True):
+    version: int
+    fields: dict[str, Any] | None  # None where the finding does not apply to the window, or failed on it.
+    error: str = ""
+
+
+class Summary(Versioned):
+    job_step: str = field(default="", name="step")
+    window: str = ""
+    kind: str = "planned"
+    rank: int = 0
+    world: int = 0
+    host: str = ""
+    source: str = ""
+    began: float = 0.0
+    step_count: int = 0
+    step_ms: float | None = None
+    steps: list[Step] = []  # Those that findings rest on: without the first, which profiling disturbs most.
+    split: Split = field(default_factory=Split)  # Their mean; without steps, the whole window.
+    device: DeviceTimes | None = None  # With several devices, this and the split are means of those that work.
+    devices: list[Device] = []  # Only where there are several.
+    peer_wait_ms: float = 0.0  # The piece of `split.idle` in which another of the rank's devices works.
+    counts: dict[str, int] = {}
+    engines: dict[str, float] = {}  # Gaudi: the share of time that each kind of engine is busy.
+    operators: list[Total] = []  # By their own time on the host.
+    kernels: list[Total] = []
+    device_operators: list[Total] | None = None  # By the time of what they launched. None is "not measured".
+    collectives: list[Collective] = []
+    sections: dict[str, StoredSection] = {}  # By rule. A rule that is absent was not measured.
+    facts: Facts = field(default_factory=Facts)
+
+    # What limits the trust in these figures.
+    expects_device: bool = False
+    device_sign: str = ""  # What shows a device whose events profagent cannot read.
+    has_launches: bool = True  # Without them, nothing says why a device is idle.
+    lost_kernels: float = 0.0  # The share of the launches whose kernels are missing.
+    start_up_ms: float = 0.0  # One-time work at the beginning, which was left out.
+    spoiled_by: str = ""  # "lost kernels" or "start-up", where too little is left to judge.
+    captures_graphs: bool = False  # The window shows CUDA graphs being captured, and not the work that replays them.
+    inflated: bool = False
+    repairs: int = 0
+    cut_off: bool = False
+
+    # Findings' figures from before there were sections; see _findings/_older_keys.py.
+    costs: dict[str, float] = {}
+    blocking_call: str = ""
+    data_parallel: bool = False
+
+
+class Timeline(Versioned):
+    """A typical step. Each span is a lane, a depth in it, a start, a length, a name's index and a part."""
+
+    rank: int
+    title: str
+    ms: float
+    lanes: list[str]
+    names: list[str]
+    spans: list[tuple[int, int, float, float, int, str]]
+
+
+def to_ms(microseconds: Any) -> float:
+    return round(float(microseconds) / 1000, 4)
