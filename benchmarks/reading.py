@@ -42,7 +42,8 @@ def against_hta(folder):
 
 def many_ranks(folder):
     for ranks in (256, 1024):
-        archived_run(folder / "archive", ranks, ranks=ranks, late=7)
+        # Summaries hold every kernel under its whole name: a real model has some 150, of 300 characters each.
+        archived_run(folder / "archive", ranks, ranks=ranks, late=7, kernel="k" * 300, table_rows=150)
     small, large = medians(5, *(lambda job=job: timed(["profagent", "report", job])[0] for job in (256, 1024)))
     show(
         "a report on 1,024 ranks",

@@ -2,64 +2,141 @@
 
 import json
 import random
+import tempfile
 import time
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
-from profagent import _layout
-from profagent._analysis import evidence, fleet, verdict
-from profagent._analysis.summary import Collective, Device, Split, Step, Summary, Top
+from profagent import _layout, _traces
+from profagent._analysis import evidence, files, fleet, reduce, verdict
 from profagent._archive import homes, writer
-from profagent._archive.records import Facts, Log, Manifest, RankEntry, RankLog, RunInfo
+from profagent._archive.records import Facts, GpuSample, Log, Manifest, RankEntry, RankLog, RunInfo, Sample, Samples
 from profagent._archive.runs import Run
 from profagent._files import write_json
+from profagent._measure.summary import Collective, DeviceTimes, Split, Step, Summary, Total
 from profagent._probe.steplog import StepLog
+from profagent._report import data
+
+DOWNLOAD = "Memcpy DtoH (Device -> Pageable)", "gpu_memcpy", "cudaMemcpyAsync"
+UPLOAD = "Memcpy HtoD (Pageable -> Device)", "gpu_memcpy", "cudaMemcpyAsync"
+LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
 
 class GpuTrace:
-    """A host thread that launches into one in-order stream. Times are in microseconds."""
+    """A host thread that launches into one in-order stream. `host` and `device` are their clocks, in microseconds."""
 
-    def __init__(self, **header):
-        self.header, self.events = header, []
+    def __init__(self, pid=9, gpu=0, **header):
+        self.header, self.events, self.pid, self.gpu = header, [], pid, gpu
         self.host = self.device = 1000.0
 
     def span(self, category, name, start, length, thread=1, **args):
-        pid = 0 if category in ("kernel", "gpu_memcpy") else 9
-        self.events.append(
-            {
-                "ph": "X",
-                "cat": category,
-                "name": name,
-                "pid": pid,
-                "tid": thread,
-                "ts": start,
-                "dur": length,
-                "args": args,
-            }
-        )
+        pid = self.gpu if category in ("kernel", "gpu_memcpy") else self.pid
+        place = {"pid": pid, "tid": thread, "ts": start, "dur": length}
+        self.events.append({"ph": "X", "cat": category, "name": name, **place, "args": args})
 
     def work(self, length, name="aten::add", category="cpu_op"):
         self.span(category, name, self.host, length)
         self.host += length
 
-    def launch(self, length, name="elementwise", category="kernel", call="cudaLaunchKernel", blocks=False):
+    def launch(self, length, name="elementwise", category="kernel", call="cudaLaunchKernel", blocks=False, **args):
         start = max(self.device, self.host + 5)
         self.device, returned = start + length, start + length if blocks else self.host + 5
-        self.span(category, name, start, length, 7, correlation=len(self.events) + 1)
+        self.span(category, name, start, length, 7, correlation=len(self.events) + 1, **args)
         self.span("cuda_runtime", call, self.host, returned - self.host, correlation=len(self.events))
         self.host = returned
 
-    def steps(self, body, count=6):
+    def synchronize(self):
+        self.work(max(self.device - self.host, 1), "cudaStreamSynchronize", "cuda_runtime")
+
+    @contextmanager
+    def inside(self, name, category="cpu_op", **args):
+        began = self.host
+        yield
+        self.span(category, name, began, self.host - began, **args)
+
+    def steps(self, body, count=6, name="ProfilerStep#{}"):
+        """Without a name, the steps are not marked."""
         for number in range(1, count + 1):
             began = self.host
             body(self)
-            self.span("user_annotation", f"ProfilerStep#{number}", began, self.host - began)
+            if name:
+                self.span("user_annotation", name.format(number), began, self.host - began)
         return self
 
     def save(self, path):
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(json.dumps({**self.header, "traceEvents": self.events}))
         return path
+
+    def read(self):
+        with tempfile.TemporaryDirectory() as folder:
+            (trace,) = _traces.read(self.save(Path(folder, "trace.json")))
+        return trace
+
+    def report(self):
+        with tempfile.TemporaryDirectory() as folder:
+            return report_on(self.save(Path(folder, "trace.json")))
+
+
+def healthy(trace):
+    """A step in which the GPU works for all of 20 ms."""
+    for _ in range(20):
+        trace.work(100)
+        trace.launch(1000)
+
+
+def saved(path, events):
+    path.write_text(json.dumps({"traceEvents": events}))
+    return path
+
+
+def waiting_step(trace):
+    healthy(trace)
+    trace.synchronize()
+
+
+def with_kernel(name, length=20_000, **args):
+    return GpuTrace().steps(lambda trace: (healthy(trace), trace.launch(length, name, **args)))
+
+
+def with_host_work(name, length, category="user_annotation"):
+    return GpuTrace().steps(lambda trace: (healthy(trace), trace.work(length, name, category)))
+
+
+def report_on(source, window=None):
+    """What `report --json` prints for a path or for Evidence, without starting a process."""
+    found = files.from_path(Path(source), window) if isinstance(source, (str, Path)) else source
+    return msgspec.to_builtins(data.as_json(found, verdict.judge(found)))
+
+
+def costs(report):
+    return {finding["rule"]: finding["lost_share"] for finding in report["findings"]}
+
+
+def share(report, part, rank=0):
+    split = report["ranks"][rank]["split"]
+    return split[part] / sum(split.values())
+
+
+def run_evidence(folder, **options):
+    return evidence.from_runs([Run.open(archived_run(folder / "archive", 1, **options))])
+
+
+def sampled(found, *gpus, cores=1.0, count=10):
+    """Adds node n0's samples. Each GPU is a function from a sample's number to its use and its throttling."""
+    points = [
+        Sample(60.0 * n, cores, 0, 0, 0, [GpuSample(gpu(n)[0], 0, 0, gpu(n)[1]) for gpu in gpus]) for n in range(count)
+    ]
+    found.samples = [Samples(node="n0", cpus=4, gpus=["H100"] * len(gpus), points=points)]
+    return found
+
+
+@cache
+def _healthy_sections():
+    return reduce.summarise(GpuTrace().steps(healthy).read()).sections
 
 
 def step_log(walls, loader=0.0, sightings=None):
@@ -84,6 +161,7 @@ def archived_run(
     sightings=None,
     age_days=0,
     kernel="gemm",
+    table_rows=12,
 ):
     """Eight ranks and GPUs to a node. Rank `late` computes twice as long as the others."""
     noise, now = random.Random(job), time.time() - age_days * 86400
@@ -108,10 +186,11 @@ def archived_run(
         computes = [(96 if late in (None, rank) else 48) + noise.uniform(-2, 2) for _ in range(4)]
         steps = [Step(6 + n, 100, Split(compute=ms, communication=99 - ms, host=1)) for n, ms in enumerate(computes)]
         summary = Summary(
-            step="0", window="steps5-9", rank=rank, world=ranks, host=host, step_count=5, step_ms=100, steps=steps,
-            split=steps[0].split, device=Device(500, 480, 10, 10, 0, 10), counts={"kernel": 5000},
-            kernels=[Top(f"{kernel}{n}", 20 + n, 100 / (n + 1)) for n in range(12)],
-            operators=[Top(f"aten::op{n}", 10, 5.0) for n in range(12)],
+            job_step="0", window="steps5-9", rank=rank, world=ranks, host=host, step_count=5, step_ms=100, steps=steps,
+            split=steps[0].split, device=DeviceTimes(500, 480, 10, 10, 0, 10), counts={"kernel": 5000},
+            kernels=[Total(f"{kernel}{n}", 20 + n, 100 / (n + 1)) for n in range(table_rows)],
+            operators=[Total(f"aten::op{n}", 10, 5.0) for n in range(table_rows)],
+            device_operators=[Total(f"aten::op{n}", 10, 4.0) for n in range(table_rows)], sections=_healthy_sections(),
             collectives=[Collective("allreduce", 5, 10, 10**9, 100.0)], facts=Facts(device="H100"),
         )  # fmt: skip
         ended = now + start_up + sum(walls)

@@ -1,6 +1,7 @@
 """The structure that docs/architecture.md describes."""
 
 import ast
+import subprocess
 import sys
 
 import pytest
@@ -10,7 +11,8 @@ from support import ROOT
 PACKAGE = ROOT / "agent/profagent"
 ORDER = [
     *("_errors", "_text", "_files", "_request", "_config", "_layout", "_slurm"),
-    *("_probe", "_traces", "_archive", "_tools", "_analysis", "_report", "_collect", "_wrap", "_node", "_cli"),
+    *("_probe", "_traces", "_archive", "_tools", "_measure", "_findings", "_analysis", "_report"),
+    *("_collect", "_wrap", "_node", "_cli"),
 ]
 
 
@@ -31,6 +33,11 @@ def test_every_module_is_private_and_imports_only_from_above():
         if not layer.startswith("__"):
             used = {name[1] for name in imports(path) if name[0] == "profagent"} - {"__version__"}
             assert used <= set(ORDER[: ORDER.index(layer) + 1]), path
+
+
+def test_status_and_the_collector_do_not_load_numpy():
+    modules = "profagent._cli.status, profagent._cli.stacks, profagent._measure.hangs, profagent._collect.__main__"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'numpy' not in sys.modules"], check=True)
 
 
 @pytest.mark.parametrize("path", sorted(PACKAGE.glob("_probe/*.py")), ids=lambda path: path.name)

@@ -2,17 +2,38 @@
 
 import functools
 import json
+from collections import Counter
 
 import pytest
 
 from profagent import _traces
-from profagent._analysis.steps import on_host
-from support import ask, profagent, public
+from profagent._analysis import files, verdict
+from profagent._analysis.compare import compare
+from profagent._measure.window import Window
+from profagent._report import terminal, wording
+from profagent._traces.links import NO_ROW
+from profagent._traces.table import Kind
+from support import ask, profagent, public, read_trace
+from synthetic import report_on
+
+
+@functools.cache
+def evidence(name):
+    return files.from_path(public(name))
 
 
 @functools.cache
 def report(name):
-    return ask("report", public(name))
+    return report_on(evidence(name))
+
+
+def screen(name, capsys):
+    terminal.show(evidence(name), verdict.judge(evidence(name)))
+    return capsys.readouterr().out
+
+
+def first_trace(name):
+    return _traces.read(min(public(name).iterdir()))[0]
 
 
 def rules(name):
@@ -34,7 +55,7 @@ def test_device_figures_match_tracelens_within_a_microsecond(name):
     ("name", "median", "mean"), [("resnet50-no-workers", 176.273, 177.592), ("resnet50-4-workers", 126.548, 141.068)]
 )
 def test_step_times_match_the_spans_and_tensorboard(name, median, mean):
-    steps = on_host(_traces.read(next(public(name).iterdir()))[0])
+    steps = Window(first_trace(name)).steps
     assert report(name)["ranks"][0]["step_ms"] == pytest.approx(median, abs=0.001)
     assert (steps.end - steps.start).mean() / 1000 == pytest.approx(mean, rel=0.02)
 
@@ -45,11 +66,11 @@ def test_the_nsys_export_has_flameox_s_counts():
     assert [rank["rank"] for rank in report("nsys-2gpu-before")["ranks"]] == [0, 1]
 
 
-def test_a_loader_without_workers_costs_its_idle_time_not_its_raw_time():
+def test_a_loader_without_workers_costs_its_idle_time_not_its_raw_time(capsys):
     first = report("resnet50-no-workers")["findings"][0]
     assert (first["rule"], first["cause"]) == ("loader_starvation", "input")
     assert first["lost_share"] == pytest.approx(0.34, abs=0.025)
-    assert "up to" in profagent("report", public("resnet50-no-workers")).stdout
+    assert "up to" in screen("resnet50-no-workers", capsys)
 
 
 def test_four_workers_leave_a_busy_gpu_in_fp32():
@@ -88,19 +109,65 @@ def test_an_nccl_job_without_kernels_is_no_gpu_data():
 
 
 @pytest.mark.parametrize(
-    ("name", "ranks"),
+    ("name", "ranks", "found"),
     [
-        ("bare-array-2020", [0]),
-        ("cpu-only", [34]),
-        ("huge-integer", [0]),
-        ("mi250", [0]),
-        ("nccl-metadata", [0]),
-        ("two-of-128-ranks", [0, 1]),
+        ("bare-array-2020", [0], ["host_bound", "fp32_without_tensor_cores"]),
+        ("cpu-only", [34], []),
+        ("huge-integer", [0], []),
+        ("mi250", [0], ["host_bound"]),
+        ("nccl-metadata", [0], ["host_bound"]),
+        ("two-of-128-ranks", [0, 1], ["exposed_communication"]),
+        ("nsys-2gpu-before", [0, 1], []),
+        ("streams-blocking", [0], ["fp32_without_tensor_cores", "blocking_reads", "pageable_copies"]),
+        ("streams-non-blocking", [0], ["fp32_without_tensor_cores", "pageable_copies"]),
     ],
 )
-def test_every_other_trace_is_read_and_fits_one_screen(name, ranks):
-    assert [rank["rank"] for rank in report(name)["ranks"]] == ranks
-    assert len(profagent("report", public(name)).stdout.splitlines()) <= 24
+def test_every_other_trace_has_its_findings_on_one_screen(name, ranks, found, capsys):
+    assert ([rank["rank"] for rank in report(name)["ranks"]], rules(name)) == (ranks, found)
+    assert len(screen(name, capsys).splitlines()) <= 24
+    assert not [note for note in report(name)["notes"] if "failed" in note or "start-up" in note]
+
+
+def test_a_merged_file_is_four_ranks_of_three_steps():
+    ranks = report("merged-4-ranks")["ranks"]
+    assert [(rank["rank"], rank["steps"], "devices" in rank) for rank in ranks] == [(n, 3, False) for n in range(4)]
+    assert [rank["step_ms"] for rank in ranks] == pytest.approx([47.225, 45.433, 45.585, 45.307], abs=0.001)
+    assert sum(rank["counts"]["kernel"] + rank["counts"]["collective"] for rank in ranks) == 12381
+
+
+def test_a_cold_start_is_named_and_not_charged_to_the_host():
+    assert (report("alexnet-cold")["verdict"], rules("alexnet-cold")) == ("cannot tell", [])
+    assert "43.3 s of the trace are one-time start-up" in report("alexnet-cold")["headline"]
+
+
+@pytest.mark.parametrize("name", ["resnet50-4-workers", "h100-vit"])
+def test_device_operators_agree_with_the_profiler_s_own_ids(name):
+    """We link by nesting. The file also gives each kernel its operator's id, which is an independent answer."""
+    spans = [event for event in read_trace(next(public(name).iterdir()))["traceEvents"] if event["ph"] == "X"]
+    ids = [(e, e["args"].get("External id") or e["args"].get("external id")) for e in spans if "args" in e]
+    operators = {number: event["name"] for event, number in ids if event["cat"] in ("cpu_op", "Operator")}
+    expected = Counter()
+    for event, number in ids:
+        if event["cat"].lower().removeprefix("gpu_") in ("kernel", "memcpy", "memset"):
+            expected[operators[number]] += event["dur"] / 1000
+    found = {each["name"]: each["device_ms"] for each in report(name)["device_operators"]}
+    assert found == pytest.approx(expected, rel=0.001, abs=0.01)
+    assert list(found.values()) == sorted(found.values(), reverse=True)
+
+
+def test_under_nsys_ranges_are_the_operators():
+    assert report("nsys-2gpu-before")["device_operators"][0]["name"] == "flash_attn::_flash_attn_forward"
+
+
+def test_a_backward_kernel_leads_to_its_forward_operator_shapes_and_module():
+    trace = first_trace("mi300-allreduce")
+    kernels = trace.rows(Kind.KERNEL, named="batch_norm_backward")
+    kernels = kernels[trace.launch_of(kernels) != NO_ROW]
+    assert {trace.name(row) for row in trace.forward_of(kernels)} == {"aten::native_batch_norm"}
+    assert {trace.name(row).partition("_")[0] for row in trace.module_of(kernels)} == {"BatchNorm2d"}
+    assert len(trace.inputs_of(kernels[0]).shapes[0]) == 4 and trace.inputs_of(kernels[0]).types[0] == "c10::BFloat16"
+    message = trace.messages_of(trace.rows(Kind.COLLECTIVE))[-1]
+    assert (message.group, message.group_size) == ("0", 8)
 
 
 def test_four_workers_are_faster_because_of_the_loader():
@@ -112,7 +179,8 @@ def test_four_workers_are_faster_because_of_the_loader():
         ["loader_starvation"],
     )
     assert profagent("compare", fast, slow, "--fail-above", 5, check=False).returncode == 1
-    assert "No change beyond the noise" in profagent("compare", fast, fast, "--fail-above", 0).stdout
+    same = compare(evidence("resnet50-4-workers"), evidence("resnet50-4-workers"))
+    assert wording.headline(same).startswith("No change beyond the noise")
 
 
 def test_nsys_exports_without_steps_are_compared_by_their_work():

@@ -7,6 +7,7 @@ import os
 import shutil
 import sqlite3
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -15,8 +16,12 @@ from profagent import _traces
 from profagent._analysis import files
 from profagent._analysis.reduce import summarise
 from profagent._errors import Failure, Unreadable
+from profagent._measure.evidence import Evidence
+from profagent._measure.summary import Summary
+from profagent._measure.timeline import typical_step
 from profagent._traces import stream
 from support import ROOT, ask, profagent, read_trace
+from synthetic import report_on, saved
 
 SMALL = ROOT / "tests/fixtures/small.trace.json"
 
@@ -114,7 +119,8 @@ def test_any_corruption_gives_a_summary_or_a_message(read, changes):
     for at, replacement in changes:
         data[at : at + 1] = replacement
     with contextlib.suppress(Unreadable):
-        assert summarise(read(bytes(data))).step_count <= 3
+        summary = summarise(read(bytes(data)))
+        assert summary.step_count <= 3 and not any(section.error for section in summary.sections.values())
 
 
 def test_a_torch_without_kineto_writes_operators_without_categories(read):
@@ -144,16 +150,24 @@ def test_a_byte_order_mark_crlf_and_sorted_keys_change_nothing(read):
         (b"\x89PNG", "not a profiler trace"),
         (b'{"loss": [1, 2]}', "no traceEvents"),
         (b'{"traceEvents": []}', "no events"),
+        (b'{"traceEvents": [{"ph": "X", "cat": "fee", "name": "f", "ts": 1, "dur": 1}]}', "does not read .fee"),
         (b"SQLite format 3\0 broken", "damaged"),
         (b'{"traceEvents": [{"ph": "X", "args": ' + b"[" * 100_000, "nested deeper"),
-        (gzip.compress(b'{"traceEvents": [') + gzip.compress(b" " * 10**7) * 500, "limit"),
+        (gzip.compress(b'{"traceEvents": [') + gzip.compress(b" " * 10**6) * 5000, "limit"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
-def test_what_is_not_a_trace_gets_one_clear_line(tmp_path, data, message):
+def test_what_is_not_a_trace_is_refused_with_its_reason(tmp_path, data, message):
     (tmp_path / "a.json").write_bytes(data)
+    with pytest.raises(Unreadable, match=f"^cannot read .*a.json: .*{message}"):
+        files.gather(tmp_path / "a.json")
+
+
+def test_a_refusal_is_one_line(tmp_path):
+    (tmp_path / "a.json").touch()
     done = profagent("report", tmp_path / "a.json", check=False)
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1) and message in done.stderr
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr == f"profagent: cannot read {tmp_path}/a.json: it is empty\n"
 
 
 def test_a_folder_s_other_files_are_ignored_and_traces_without_a_rank_all_count(tmp_path):
@@ -161,7 +175,7 @@ def test_a_folder_s_other_files_are_ignored_and_traces_without_a_rank_all_count(
         shutil.copy(SMALL, tmp_path / name)
     (tmp_path / "config.json").write_text("{}")
     os.mkfifo(tmp_path / "pipe.json")
-    assert [(rank["rank"], rank["steps"]) for rank in ask("report", tmp_path)["ranks"]] == [(0, 3), (1, 3), (2, 3)]
+    assert [(rank["rank"], rank["steps"]) for rank in report_on(tmp_path)["ranks"]] == [(0, 3), (1, 3), (2, 3)]
 
 
 def test_an_export_is_valid_stamped_and_carries_no_other_header_key(tmp_path):
@@ -190,7 +204,7 @@ def test_an_nvvp_database_gives_kernels_copies_and_steps(tmp_path):
             CREATE TABLE {kind}_MARKER (id, timestamp, name, objectId);
             INSERT INTO {kind}_MARKER VALUES (1, 1000000, 2, x'010000000500000000000000'), (1, 9000000, 0, x'010000000500000000000000');
         """)
-    (rank,) = ask("report", tmp_path / "a.nvvp")["ranks"]
+    (rank,) = report_on(tmp_path / "a.nvvp")["ranks"]
     assert (rank["steps"], rank["step_ms"], rank["kernels"]) == (1, 8, [{"name": "volta_sgemm", "calls": 1, "ms": 3}])
     assert [rank["device"][key] for key in ("span_ms", "compute_ms", "memory_ms", "idle_ms")] == [5, 3, 1, 1]
 
@@ -207,3 +221,41 @@ def test_a_reader_that_is_killed_gives_a_clear_error(monkeypatch):
     monkeypatch.setattr(files, "summarise", lambda _: os.kill(os.getpid(), 9))
     with pytest.raises(Failure, match="was killed"):
         files.gather(SMALL)
+
+
+odd_values = st.sampled_from([0, 1, 2, 3, -1, "1", "x", None, 1.5, 1 << 70, [1], [[2, 3]], {"a": 1}])
+odd_events = st.fixed_dictionaries(
+    {
+        "ph": st.sampled_from("XXXXXXBEM"),
+        "pid": st.sampled_from([0, 1, 9, "rank 2"]),
+        "tid": st.integers(0, 1),
+        "ts": st.sampled_from([0, 1, 5, 900, 30_000, 200_000]),
+        "dur": st.sampled_from([0, 1, 800, 60_000]),
+        "args": st.dictionaries(
+            st.sampled_from(["correlation", "device", "Sequence number", "Input Dims", "Input type", "In msg nelems"]),
+            odd_values,
+            max_size=2,
+        ),
+    }
+)
+odd_kinds = st.sampled_from(
+    [("kernel", name) for name in ("sgemm", "ncclKernel", "MemcpyD2H")]
+    + [("cuda_runtime", name) for name in ("cudaLaunchKernel", "cudaMemcpy", "cudaDeviceSynchronize", "cudaMalloc")]
+    + [("user_annotation", name) for name in ("ProfilerStep#1", "step 1", "step 2", "gloo:all_reduce")]
+    + [("cpu_op", "aten::item"), ("python_function", "nn.Module: M"), ("overhead", "Loading"), ("other", "x")]
+)
+
+
+@given(st.lists(st.tuples(odd_events, odd_kinds), min_size=1, max_size=14))
+def test_any_mix_of_events_gives_parts_that_fit_their_step(tmp_path, drawn):
+    path = saved(tmp_path / "t.json", [event | {"cat": category, "name": name} for event, (category, name) in drawn])
+    with contextlib.suppress(Unreadable):
+        for trace in _traces.read(path):
+            summary = summarise(trace)
+            assert all(ms >= 0 for ms in msgspec.structs.astuple(summary.split))
+            assert all(ms <= summary.split.total + 0.001 for ms in summary.costs.values())
+            assert not any(section.error for section in summary.sections.values())
+            assert msgspec.json.decode(msgspec.json.encode(summary), type=Summary) == summary
+            assert "failed" not in str(report_on(Evidence("t", {"w": [summary]}, "w"))["notes"])
+            timeline = typical_step(trace, 0)
+            assert timeline is None or all(length >= 0 for _, _, _, length, _, _ in timeline.spans)

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 
-from .. import _traces
+from .. import _findings, _traces
 from .._errors import Failure, NotATrace, Unreadable
 from .._measure.evidence import Evidence
 from .._measure.summary import Summary, Timeline
@@ -93,6 +93,7 @@ def read_all(
     """`whole_steps` gives each file's number of whole steps, where the probe counted them."""
     if not paths:
         return []
+    _findings.rules()  # Imported once here, and not in each worker.
     shares = memoryview(mmap.mmap(-1, 8 * len(paths))).cast("d")
     workers = min(len(paths), len(os.sched_getaffinity(0)), MAX_WORKERS)
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _begin_worker, (shares,))

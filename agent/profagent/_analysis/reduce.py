@@ -1,6 +1,6 @@
 """Reduces a trace to its summary."""
 
-from statistics import fmean
+from statistics import fmean, median
 
 import msgspec
 import numpy as np
@@ -53,7 +53,7 @@ def _add_steps(summary: Summary, window: Window) -> None:
     steps, counted = window.steps, window.counted
     if steps.numbers:
         typical = counted if window.start_up_us else steps
-        summary.step_count, summary.step_ms = len(steps.numbers), to_ms(np.median(typical.end - typical.start))
+        summary.step_count, summary.step_ms = len(steps.numbers), to_ms(median((typical.end - typical.start).tolist()))
         summary.steps = [
             Step(number, to_ms(counted.end[at] - counted.start[at]), Split(*map(to_ms, parts[:, at])))
             for at, number in enumerate(counted.numbers[:MAX_STEPS])

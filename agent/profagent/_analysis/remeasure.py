@@ -3,9 +3,11 @@
 from pathlib import Path
 
 from .. import _findings, _layout
+from .._errors import Failure
 from .._measure.evidence import Evidence
 from .._measure.summary import Summary
 from .._text import count
+from . import files
 
 # So that a report on a large old run still takes seconds. The ranks that are read stand for the others.
 MAX_RANKS = 16
@@ -27,15 +29,16 @@ def fill_in(evidence: Evidence) -> None:
     lacking = [each for each in evidence.ranks if each.device_operators is None or _findings.unmeasured(each)]
     if not lacking:
         return
-    from . import files  # Most reports do not need its process pool.
-
     chosen: list[tuple[Summary, Path]] = []
     packed = 0
     for summary in lacking[:: -(-len(lacking) // MAX_RANKS)]:
         if packed < MAX_PACKED_BYTES and (path := _kept_trace(evidence, summary)):
             chosen.append((summary, path))
             packed += path.stat().st_size
-    results = files.read_all([path for _, path in chosen], whole_steps=[each.step_count for each, _ in chosen])
+    try:
+        results = files.read_all([path for _, path in chosen], whole_steps=[each.step_count for each, _ in chosen])
+    except Failure:  # The report then names what was not checked.
+        return
     filled = 0
     for (summary, _), readings in zip(chosen, results, strict=True):
         own = [each.summary for each in readings] if isinstance(readings, list) else []

@@ -18,7 +18,7 @@ _COSTS = {
 def read(summary: Summary) -> None:
     if summary.sections:
         return
-    # That release measured all of these in every window, and left out a cost of zero.
+    # That release measured all of these in every window.
     fields: dict[str, dict[str, object]] = {
         rule: {key: summary.costs.get(old, 0.0)} for old, (rule, key) in _COSTS.items()
     }
@@ -29,6 +29,6 @@ def read(summary: Summary) -> None:
 
 def write(summary: Summary) -> None:
     fields = {rule: stored.fields or {} for rule, stored in summary.sections.items()}
-    summary.costs = {old: ms for old, (rule, key) in _COSTS.items() if (ms := fields[rule].get(key))}
+    summary.costs = {old: fields[rule].get(key, 0.0) for old, (rule, key) in _COSTS.items()}
     summary.blocking_call = fields["blocking_reads"].get("call", "")
     summary.data_parallel = fields["data_parallel"].get("used", False)

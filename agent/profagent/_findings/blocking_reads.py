@@ -30,7 +30,9 @@ def _blocking_calls(device: Division) -> Indices:
     copying, waits = trace.rows(Kind.RUNTIME, named="Memcpy"), trace.rows(Kind.RUNTIME, named="Synchronize")
 
     def launches(pattern: str) -> NDArray[np.bool_]:
-        return np.isin(trace.correlation[copying], trace.correlation[trace.rows(Kind.COPY, named=pattern)])
+        launched = np.zeros(len(trace.start) + 1, bool)  # The last entry is for copies without a launch.
+        launched[trace.launch_of(trace.rows(Kind.COPY, named=pattern))] = True
+        return launched[copying]
 
     # ROCm copies with a kernel whose name gives no direction, so the operator has to tell.
     in_item = device.spans(Kind.OPERATOR, named=SCALAR_READ).between(trace.start[copying], trace.end[copying]) > 0

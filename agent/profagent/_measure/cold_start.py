@@ -51,10 +51,10 @@ def end_of(trace: Trace, launches: Launches, begin: float, end: float) -> float 
         return None
     # A short stall late in the trace, such as the first use of a kernel for logging, does not prolong start-up.
     still_to_come = one_time - np.cumsum(counted[once])
-    return float(gaps.end[once][np.argmax(still_to_come <= 0.05 * np.maximum(end - gaps.end[once], 0) + 1e-3)])
+    return float(gaps.end[once][np.argmax(still_to_come <= 0.02 * np.maximum(end - gaps.end[once], 0) + 1e-3)])
 
 
 def loops_after(trace: Trace, launches: Launches, time: float) -> bool:
-    """Whether enough is left to judge: most of the kernels that run after this time run repeatedly."""
+    """Whether enough is left to judge: nearly all that runs after this time runs repeatedly."""
     calls = np.bincount(trace.label[launches.rows[trace.start[launches.rows] >= time]])
-    return bool(calls.any() and np.median(calls[calls > 0]) >= REPEATS)
+    return bool(calls.any() and calls[calls >= REPEATS].sum() >= 0.9 * calls.sum())

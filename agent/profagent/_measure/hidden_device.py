@@ -5,6 +5,7 @@ import numpy as np
 from .._text import duration
 from .._traces.names import SCALAR_READ
 from .._traces.table import Kind, Trace
+from .intervals import Spans
 
 SLOW_READ_US = 200.0  # Reading a number from a CPU tensor takes a few microseconds.
 _DEVICE_OPERATOR = r"^aten::(\w*_)?(mps|npu|mtia|mlu|musa)(_|$)|^(aclnn[A-Z]|npu::|xla::|mps::)"
@@ -28,9 +29,12 @@ def sign_of_another_device(trace: Trace) -> str:
         return f"it calls {trace.name(rows[0])[:60]}"
     reads = trace.rows(Kind.OPERATOR, named=SCALAR_READ)
     reads = reads[~np.isin(trace.parent[reads], reads)]
-    lengths = trace.end[reads] - trace.start[reads]
+    start, end = trace.start[reads], trace.end[reads]
+    # A read of a collective's result can wait for other ranks, on CPUs too.
+    lengths = end - start - Spans.of(trace, trace.rows(Kind.HOST_COLLECTIVE)).between(start, end)
     slow, quick = lengths[lengths > SLOW_READ_US], lengths[lengths <= SLOW_READ_US]
     # On a busy machine, a CPU job that reads all the time is now and then interrupted in a read.
-    if len(slow) >= 2 and slow.sum() > max(10 * quick.sum(), 0.05 * (trace.extent[1] - trace.extent[0])):
+    beyond_chance = (10 if len(slow) > 1 else 500) * quick.sum()
+    if slow.sum() > max(beyond_chance, 0.05 * (trace.extent[1] - trace.extent[0])):
         return f".item() waits {duration(float(np.median(slow)) / 1e6)}, which no tensor on the CPU needs"
     return ""

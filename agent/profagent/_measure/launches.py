@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from .._traces.links import NO_ROW, Floats, Indices
+from .._traces.links import NO_ROW, Floats, Indices, look_up
 from .._traces.table import ON_DEVICE, Kind, Trace
 from .intervals import Spans
 
@@ -75,7 +75,7 @@ class LostKernels:
         calls = trace.rows(Kind.RUNTIME, named=_LAUNCH)
         calls = calls[trace.correlation[calls] != 0] if launches.any_known else calls[:0]
         start, end = trace.start[calls], trace.end[calls]
-        is_lost = ~np.isin(trace.correlation[calls], trace.correlation[launches.rows])
+        is_lost = look_up(trace.correlation[calls], np.sort(trace.correlation[launches.rows]), launches.rows) == NO_ROW
         # A launch during a graph's capture runs nothing. Nor is a runtime call lost whose own driver call has a kernel.
         explained = _graph_captures(trace) | Spans.union(start[~is_lost], end[~is_lost])
         is_lost[is_lost] = explained.between(start[is_lost], end[is_lost]) <= 0.1 * (end - start)[is_lost]

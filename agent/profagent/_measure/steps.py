@@ -75,7 +75,8 @@ def _marked_steps(trace: Trace, launches: Launches, pattern: re.Pattern[str]) ->
     if len(launches.rows):
         work = np.sort(np.where(np.isnan(launches.call_start), trace.start[launches.rows], launches.call_start))
     else:
-        work = np.sort(trace.start[np.setdiff1d(trace.rows(Kind.OPERATOR), named)])
+        operators = np.setdiff1d(trace.rows(Kind.OPERATOR), named)
+        work = np.sort(trace.start[operators if len(operators) else named])
 
     def held(start: Floats, end: Floats) -> int:
         return int((np.searchsorted(work, end) - np.searchsorted(work, start)).sum())

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from statistics import median
 
 import numpy as np
 
@@ -64,6 +65,6 @@ def collectives(trace: Trace) -> list[Collective]:
         lengths, sizes = np.array(calls).T
         # Small messages show latency, so the bandwidth is that of the large ones.
         large = (sizes > sizes.max() / 2) & (lengths > 0)
-        rate = round(float(np.median(sizes[large] / lengths[large])) / 1000, 3) if large.any() else None
+        rate = round(median((sizes[large] / lengths[large]).tolist()) / 1000, 3) if large.any() else None
         found.append(Collective(name, len(calls), to_ms(lengths.sum()), int(sizes.sum()) or None, rate))
     return sorted(found, key=lambda each: -each.ms)[:MAX_ROWS]

@@ -54,13 +54,13 @@ def _of_runs(runs: list[Run]) -> dict[str, list[Source]]:
                 windows.setdefault(f"{prefix}step-{summary.job_step}.{summary.window}", []).append(
                     Source(path, None, summary.rank)
                 )
-        for step in names_in(run.folder / _layout.TOOL_OUTPUT):
+        for job_step in names_in(run.folder / _layout.TOOL_OUTPUT):
             try:
-                found = _of_path(run.folder / _layout.TOOL_OUTPUT / step)
+                found = _of_path(run.folder / _layout.TOOL_OUTPUT / job_step)
             except NotATrace:
                 continue
             for name, sources in found.items():
-                windows.setdefault(f"{prefix}step-{step}.{name}", []).extend(sources)
+                windows.setdefault(f"{prefix}step-{job_step}.{name}", []).extend(sources)
     return windows
 
 

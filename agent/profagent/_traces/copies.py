@@ -9,7 +9,7 @@ from typing import Any, BinaryIO
 import msgspec
 from isal import igzip
 
-from .kineto import CURRENT_CATEGORY
+from .columns import CURRENT_CATEGORY
 from .stream import EventStream
 from .table import HOST, Kind, Numbering, Trace
 

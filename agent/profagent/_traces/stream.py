@@ -17,7 +17,7 @@ from .._errors import NotATrace, Unreadable
 from .._files import open_regular
 from .repair import MAX_DEPTH, EndOfText, Mender
 
-BATCH_BYTES = 1 << 18  # Small enough that a batch stays in the CPU's cache.
+BATCH_BYTES = 1 << 17  # Small enough that a batch stays in the CPU's cache, and the allocator reuses its memory.
 MAX_EVENT_BYTES = 16 << 20  # Also the limit for the header.
 MAX_BYTES = 64 << 30
 MAX_RATIO = 250  # Real traces compress about 30 times.
@@ -236,7 +236,7 @@ class EventStream:
 
 
 def _last_boundary(data: bytes) -> re.Match[bytes] | None:
-    for reach in (1 << 13, len(data)):
+    for reach in (1 << 11, len(data)):
         if found := list(_BETWEEN_BYTES.finditer(data, max(0, len(data) - reach))):
             return found[-1]
     return None

@@ -38,7 +38,7 @@ ON_DEVICE = (*COMPUTE, Kind.COLLECTIVE, Kind.COPY)
 ACTIVITY = tuple(kind for kind in Kind if kind not in (Kind.PYTHON, Kind.MODULE, Kind.OVERHEAD))
 HOST = -1  # The device of a row that ran on the host.
 
-_BACKWARD = r"Backward\d*$|^autograd::engine::evaluate_function"
+_BACKWARD = r"Backward\d*$|^autograd::engine::evaluate_function|^torch::autograd::"
 
 
 class Lane(NamedTuple):
@@ -111,7 +111,7 @@ class Trace:
 
     @cached_property
     def kind(self) -> NDArray[np.uint8]:
-        return np.array(self.kinds, np.uint8)[self.label]
+        return self._label_kinds[self.label]
 
     @cached_property
     def device(self) -> NDArray[np.int32]:
@@ -129,7 +129,7 @@ class Trace:
         return self.names[int(self.label[row])]
 
     def _labels(self, kinds: tuple[Kind, ...], named: str | None) -> NDArray[np.bool_]:
-        wanted = np.isin(self._label_kinds, kinds)
+        wanted = np.array([kind in kinds for kind in Kind])[self._label_kinds]
         if named:
             search = re.compile(named).search
             wanted[wanted] = [bool(search(self.names[label])) for label in np.flatnonzero(wanted).tolist()]
@@ -199,8 +199,10 @@ class Trace:
 
     def module_of(self, rows: Indices) -> Indices:
         """The innermost nn.Module. The backward pass belongs to the module of its forward operator."""
-        forward = self.forward_of(rows)
-        return self.enclosing(np.where(forward == NO_ROW, rows, forward), Kind.MODULE)
+        found = self.enclosing(rows, Kind.MODULE)
+        outside = found == NO_ROW
+        found[outside] = self.enclosing(self.forward_of(rows[outside]), Kind.MODULE)
+        return found
 
     def inputs_of(self, row: int) -> Inputs | None:
         """The shapes and types of an operator's arguments. Another row gives those of its operator."""

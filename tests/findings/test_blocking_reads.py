@@ -1,0 +1,58 @@
+import pytest
+from pytest import approx
+
+from synthetic import (
+    DOWNLOAD,
+    GpuTrace,
+    costs,
+    healthy,
+)
+
+
+def test_a_read_costs_the_idle_time_after_it():
+    def step(trace):
+        for _ in range(10):
+            trace.launch(1000)
+            with trace.inside("aten::item"):
+                trace.launch(2, *DOWNLOAD, blocks=True)
+            trace.work(600)
+
+    report = GpuTrace().steps(step).report()
+    assert (
+        costs(report) == {"blocking_reads": approx(0.37, abs=0.02)} and "aten::item" in report["findings"][0]["message"]
+    )
+
+
+@pytest.mark.parametrize("between", [20, 120])
+@pytest.mark.parametrize(
+    ("operator", "copy"),
+    [
+        ("aten::to", DOWNLOAD),
+        ("aten::item", ("Memcpy DtoH (Device -> Pinned)", "gpu_memcpy", "cudaMemcpyAsync")),
+        ("aten::item", ("__amd_rocclr_copyBuffer", "kernel", "hipMemcpyWithStream")),
+        ("aten::to", ("CopyDeviceToHost", "kernel", "hipMemcpyWithStream")),
+    ],
+)
+def test_a_loop_of_reads_needs_no_kernel(operator, copy, between):
+    def read(trace):
+        with trace.inside(operator):
+            trace.launch(3, *copy, blocks=True)
+            trace.work(12, "cudaStreamSynchronize", "cuda_runtime")
+        trace.host += between
+
+    (finding,) = GpuTrace().steps(read, 200, name=None).report()["findings"]
+    assert finding["rule"] == "blocking_reads" and operator in finding["message"]
+
+
+def test_downloads_that_nothing_waits_for_are_no_reads():
+    def step(trace):
+        for _ in range(50):
+            trace.launch(5)
+            trace.launch(2, "Memcpy DtoH (Device -> Pinned)", "gpu_memcpy", "cudaMemcpyAsync")
+            trace.work(20)
+
+    assert list(costs(GpuTrace().steps(step).report())) == ["host_bound"]
+
+
+def test_a_wait_for_a_busy_gpu_costs_nothing():
+    assert GpuTrace().steps(lambda trace: (healthy(trace), trace.synchronize())).report()["verdict"] == "nothing to fix"

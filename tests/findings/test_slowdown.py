@@ -1,0 +1,31 @@
+import random
+
+import pytest
+from pytest import approx
+
+from profagent._measure import slowdown
+from synthetic import (
+    report_on,
+    run_evidence,
+    step_log,
+)
+
+
+def test_a_lasting_slowdown_costs_the_time_above_the_norm(tmp_path):
+    (finding,) = report_on(run_evidence(tmp_path, start_up=0, walls=[0.1] * 100 + [0.4] * 100))["findings"]
+    assert (finding["rule"], finding["lost_share"]) == ("slowdown", approx(30 / 50, abs=0.02))
+    assert "from 100 ms to 400 ms" in finding["message"]
+
+
+def test_a_new_pace_is_a_slowdown_and_not_a_pause():
+    log = step_log([0.2] * 299 + [0.9] * 100 + [0.2] * 100)
+    (found,) = slowdown.find(log.buckets)
+    assert (found.step, found.ongoing, log.pauses) == (300, False, [])
+    assert found.lost == pytest.approx(70, rel=0.03)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_noise_and_bursts_are_no_slowdown(seed):
+    noise = random.Random(seed)
+    walls = [0.05 * noise.lognormvariate(0, 0.5) * (4 if step % 200 < 10 else 1) for step in range(1500)]
+    assert slowdown.find(step_log(walls).buckets) == []
