@@ -38,7 +38,8 @@ def end_of(trace: Trace, launches: Launches, begin: float, end: float) -> float 
     # be seen to run again without one.
     labels = trace.label[launches.rows]
     following = np.minimum(np.searchsorted(trace.start[launches.rows], gaps.end), len(labels) - 1)
-    is_first_use = np.isin(following, np.unique(labels, return_index=True)[1])
+    used, first_use = np.unique(labels, return_index=True)
+    is_first_use = first_use[np.searchsorted(used, labels[following])] == following
     progress = following / len(labels)
     once = np.where(
         in_set_up,

@@ -44,9 +44,9 @@ def kernel_kind(name: str) -> Kind:
     if _MEMSET.search(name):
         return Kind.MEMSET
     # Template arguments and parameters can name anything, so only the function's own name says what it does.
-    function = re.split(r"[<(]", name.replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    function = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)", ""), maxsplit=1)[0]
     exchanges = _COLLECTIVE_OPERATION.search(function) or _EXPERT_EXCHANGE.search(function)
-    if _COMMUNICATION_LIBRARY.search(name) or (exchanges and not _COMPUTES_ALL_THE_SAME.search(function)):
+    if _COMMUNICATION_LIBRARY.search(function) or (exchanges and not _COMPUTES_ALL_THE_SAME.search(function)):
         return Kind.COLLECTIVE
     return Kind.KERNEL
 
