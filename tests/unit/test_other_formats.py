@@ -98,6 +98,8 @@ def test_jax_s_devices_steps_and_collectives(tmp_path, device, lane, repeat):
     (rank,) = report["ranks"]
     assert (rank["steps"], [each["id"] for each in rank["devices"]], share(report, "compute")) == (5, [0, 1], 0.5)
     assert costs(report) == {"exposed_communication": approx(0.4)}
+    (merged,) = export(tmp_path / "t.json", tmp_path / "out", merged=True)
+    assert report_on(merged)["ranks"][0]["devices"] == rank["devices"]
 
 
 def test_nvtx_ranges_are_steps_and_operators_and_each_gpu_is_apart(tmp_path):

@@ -136,11 +136,11 @@ def test_zero_timestamps_are_left_out_and_counted(read):
 def test_a_byte_order_mark_crlf_and_sorted_keys_change_nothing(read):
     text = SMALL.read_text()
     clean = summarise(read(text.encode()))
-    for saved in (
+    for variant in (
         text.replace("\n", "\r\n").encode("utf-8-sig"),
         json.dumps(json.loads(text), sort_keys=True).encode(),
     ):
-        assert summarise(read(saved)) == clean
+        assert summarise(read(variant)) == clean
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from isal import igzip
 from .columns import CURRENT_CATEGORY
 from .stream import EventStream
 from .table import HOST, Kind, Numbering, Trace
+from .xla import is_xla_process
 
 # A header can hold anything that the job added to it, its environment included.
 SHAREABLE_KEYS = (
@@ -134,7 +135,11 @@ class Merger:
                 self.titled.add(key)
                 title = f"rank {rank} {'device' if event.get('cat') in _DEVICE_CATEGORIES else 'host'} {key[1]}"
                 kept.append({"ph": "M", "name": "process_name", "pid": self.processes[key], "args": {"name": title}})
-            if event.get("ph") == "M" and event.get("name") != "thread_name":
+            args = event.get("args")
+            if event.get("name") == "process_name" and isinstance(args, dict) and is_xla_process(str(args.get("name"))):
+                self.titled.add(key)  # Only this title says what kind of events JAX's process holds.
+                args["name"] = f"rank {rank} {args['name']}"
+            elif event.get("ph") == "M" and event.get("name") != "thread_name":
                 continue
             event["pid"], event["tid"] = self.processes[key], self.threads[(*key, str(event.get("tid")))]
             if isinstance(event.get("ts"), (int, float)):
