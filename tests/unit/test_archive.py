@@ -218,7 +218,7 @@ def test_thousands_of_brief_processes_are_no_ranks(tmp_path):
         (folder := Path(assignment.spool, f"processes/{number}")).mkdir()
         write_json(folder / "state.json", {"pid": 1, "task": "0.0", "started": 1, "steps": 1, "ended": "exit"})
     run = finish(assignment)
-    assert (run.state, [(each.step, each.windows) for each in run.ranks]) == ("complete", [("0", ["a", "b"])])
+    assert (run.state, [(each.job_step, each.windows) for each in run.ranks]) == ("complete", [("0", ["a", "b"])])
     assert len(list(run.folder.path.rglob("*"))) < 40
 
 

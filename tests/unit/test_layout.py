@@ -1,6 +1,8 @@
 """The structure that docs/architecture.md describes."""
 
 import ast
+import re
+import subprocess
 import sys
 
 import pytest
@@ -8,23 +10,12 @@ import pytest
 from support import ROOT
 
 PACKAGE = ROOT / "agent/profagent"
+SOURCE_TABLE = (ROOT / "docs/architecture.md").read_text().split("## Source")[1].split("\n## ")[0]
 ORDER = [
-    *("_errors", "_text", "_files", "_request", "_config", "_layout", "_slurm", "_slurm_files"),
-    *(
-        "_probe",
-        "_traces",
-        "_archive",
-        "_tools",
-        "_spool",
-        "_analysis",
-        "_report",
-        "_ship",
-        "_monitor",
-        "_collect",
-        "_wrap",
-        "_node",
-        "_cli",
-    ),
+    name
+    for row in SOURCE_TABLE.splitlines()
+    if row.startswith("| `_")
+    for name in re.findall(r"`(_\w+)", row.split("|")[1])
 ]
 
 
@@ -45,6 +36,11 @@ def test_every_module_is_private_and_imports_only_from_above():
         if not layer.startswith("__"):
             used = {name[1] for name in imports(path) if name[0] == "profagent"} - {"__version__"}
             assert used <= set(ORDER[: ORDER.index(layer) + 1]), path
+
+
+def test_status_and_the_collector_do_not_load_numpy():
+    modules = "profagent._cli.status, profagent._cli.stacks, profagent._measure.hangs, profagent._collect.__main__"
+    subprocess.run([sys.executable, "-c", f"import sys, {modules}; assert 'numpy' not in sys.modules"], check=True)
 
 
 @pytest.mark.parametrize("path", sorted(PACKAGE.glob("_probe/*.py")), ids=lambda path: path.name)

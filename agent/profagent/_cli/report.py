@@ -13,11 +13,17 @@ from . import common
 @common.html_option
 @click.option("--wait", is_flag=True, help="Wait until the job has ended and is archived.")
 @click.option("--all", "everything", is_flag=True, help="Show every finding in full, and every rank.")
-@common.step_option
+@common.job_step_option
 @common.window_option
 @common.json_option
 def command(
-    target: str, page: Path | None, wait: bool, everything: bool, step: str | None, window: str | None, as_json: bool
+    target: str,
+    page: Path | None,
+    wait: bool,
+    everything: bool,
+    job_step: str | None,
+    window: str | None,
+    as_json: bool,
 ) -> None:
     """Say what slows a job down, and what to change.
 
@@ -31,13 +37,13 @@ def command(
             raise click.UsageError(f"--html needs one task of the array, as in {runs[0].job}")
         _tabulate(runs, as_json)
     else:
-        show(target, runs, step, window, as_json, page, everything)
+        show(target, runs, job_step, window, as_json, page, everything)
 
 
 def show(
     target: str,
     runs: list[Run] | None,
-    step: str | None,
+    job_step: str | None,
     window: str | None,
     as_json: bool,
     page: Path | None = None,
@@ -46,7 +52,7 @@ def show(
     from .._analysis.verdict import judge
     from .._report import data
 
-    evidence = common.evidence_of(target, runs, step, window)
+    evidence = common.evidence_of(target, runs, job_step, window)
     if runs and (evidence.facts.accelerator == "hpu" or runs[0].info.request.startswith("gaudi")):
         from .._ship import advice
 

@@ -47,9 +47,11 @@ def command(job: str | None, limit: int, as_json: bool) -> None:
 
 
 def _rank(entry: RankEntry, since: float) -> dict[str, Any]:
-    names = ("step", "rank", "host", "state", "reason", "fix", "windows", "steps")
+    names = ("rank", "host", "state", "reason", "fix", "windows", "steps")
     age = None if entry.step_age is None else round(entry.step_age, 1)
-    return {name: getattr(entry, name) for name in names} | {
+    return {
+        "step": entry.job_step,
+        **{name: getattr(entry, name) for name in names},
         "step_age": age,
         "as_of": round(since, 1),
         "where": entry.where,

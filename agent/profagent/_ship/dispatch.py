@@ -15,7 +15,7 @@ from .._archive.retention import bytes_under
 from .._config import GB
 from .._errors import BadRequest, NotATrace, Unreadable
 from .._files import write_json
-from .._probe.schema import DISCARDED, Window
+from .._probe.schema import ALL_STEPS, DISCARDED, Window
 from .._spool import leftovers
 from .._spool.accounting import source
 from .._spool.contents import Process, Wrap
@@ -66,7 +66,7 @@ class Dispatcher:
             return
         label = self.node.label(process.id, process.job_step, process.rank)
         log = RankLog(
-            step=label,
+            job_step=label,
             rank=process.rank,
             host=self.manifest.node,
             started=process.started,
@@ -142,7 +142,9 @@ class Dispatcher:
         order = self._order(path, process.job_step)
         order.rank, order.world, order.facts = process.rank, process.world, process.facts
         order.window, order.kind, order.began = window.name, window.kind, window.opened
-        order.whole_steps, order.advice = window.done, self._advice(process)
+        order.advice = self._advice(process)
+        if window.done or (window.first and window.closed not in ("", ALL_STEPS)):
+            order.whole_steps = window.done
         try:
             if window.kind == "timed" and not self.worker.call("has_work", path):
                 path.with_name(f"{window.name}.empty").touch()  # The probe then tries again later.

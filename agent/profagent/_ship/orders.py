@@ -20,7 +20,7 @@ class ShippingOrder:
     window: str = ""
     kind: str = "planned"
     began: float = 0.0
-    whole_steps: int = 0
+    whole_steps: int | None = None  # Where the probe counted them.
     facts: Facts = field(default_factory=Facts)
     advice: tuple[str, str] | None = None  # A tool's name and program.
 
