@@ -66,6 +66,9 @@ scratch: /var/tmp/profagent
 #   report_days: 365
 #   user_gb: null           # per user; the oldest traces go first, and reports only after all traces
 
+# Lets staff who may read the archive also see the text of users' source lines, and the messages of their exceptions.
+# share_source: false
+
 # Example. A file for node_exporter's textfile collector.
 # metrics: /var/lib/prometheus/node-exporter/profagent.prom
 

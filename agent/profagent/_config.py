@@ -87,6 +87,7 @@ class Site(Struct):
     tools: Tools = field(default_factory=Tools)
     policy: list[Policy] = []
     retention: Retention = field(default_factory=Retention)
+    share_source: bool = False
     metrics: str | None = None
     notify: list[str] = []
 
@@ -158,7 +159,9 @@ def parse(data: bytes) -> Site:
 
 
 def _checked(tree: object, kind: msgspec.inspect.Type, where: str) -> object:
-    """Refuses unknown keys, drops sections whose keys are all commented out, and reads numbers where they belong."""
+    """Refuses unknown keys, drops sections whose keys are all commented out, and reads numbers and booleans."""
+    if isinstance(tree, str) and isinstance(kind, msgspec.inspect.BoolType):
+        return yaml.SafeLoader.bool_values.get(tree.lower(), tree)
     if isinstance(tree, str) and _takes_only_numbers(kind):
         return _number(tree)
     if isinstance(kind, msgspec.inspect.ListType) and isinstance(tree, list):

@@ -112,7 +112,7 @@ class RunFolder:
 # Folders of a run, as manifests name them.
 NODES, SUMMARIES, TIMELINES, LOGS, SAMPLES = "nodes", "summaries", "timelines", "steplogs", "samples"
 STACKS, REQUESTS, CLAIMS, FINISHED, DRAFTS = "stacks", "requests", "claims", "finished", ".drafts"
-ORIGINALS, TOOL_OUTPUT = "originals", "tools"
+ORIGINALS, TOOL_OUTPUT, PRIVATE_TEXTS = "originals", "tools", "private"
 
 
 def trace_name(rank: int, stamp_ms: int) -> str:

@@ -1,10 +1,11 @@
 """Evidence from an archived run."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import TypeVar
 
 from .. import _findings, _layout
-from .._archive.records import RankLog, Samples, Stacks, Versioned, load
+from .._archive.records import PrivateTexts, RankLog, Samples, Stacks, Versioned, load
 from .._archive.runs import Run
 from .._errors import Failure, Unreadable
 from .._files import names_in, try_json
@@ -18,8 +19,10 @@ V = TypeVar("V", bound=Versioned)
 _TROUBLE = {"missing": "No trace of", "partial": "A short trace of", "captured": "A short trace of"}
 
 
-def from_runs(runs: list[Run], job_step: str | None = None, window: str | None = None) -> Evidence:
-    """Several runs are the parts of one heterogeneous job."""
+def from_runs(
+    runs: list[Run], job_step: str | None = None, window: str | None = None, *, for_staff: bool = False
+) -> Evidence:
+    """Several runs are the parts of one heterogeneous job. `for_staff` leaves out the private texts."""
     first = runs[0]
     evidence = Evidence(f"job {first.job}" + (f" ({first.name})" if first.name else ""), {}, runs=runs)
 
@@ -63,7 +66,13 @@ def from_runs(runs: list[Run], job_step: str | None = None, window: str | None =
         relative = _layout.rank_file(_layout.TIMELINES, summary.job_step, summary.rank, summary.window)
         return next(filter(None, (try_json(run.folder / relative, Timeline) for run in runs)), None)
 
+    def private() -> Iterator[PrivateTexts]:
+        folders = (run.folder / _layout.PRIVATE_TEXTS for run in runs)
+        return filter(None, (try_json(folder / name, PrivateTexts) for folder in folders for name in names_in(folder)))
+
     evidence.timeline = timeline
+    if not for_staff:
+        evidence.private = private
     troubles: dict[tuple[str, str], list[int]] = defaultdict(list)
     for run in runs:
         for entry in run.ranks:

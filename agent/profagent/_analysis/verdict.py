@@ -27,6 +27,7 @@ def judge(evidence: Evidence) -> Verdict:
     for finding in findings:
         _price(finding, evidence)
     findings.sort(key=lambda each: -1 if each.lost_share is None else each.lost_share, reverse=True)
+    evidence.add_texts(finding.where for finding in findings)
     verdict, headline = _without_findings(evidence)
     notes = [f"The rule {rule} failed, and was left out ({error})." for rule, error in errors.items()]
     notes += _notes(evidence)

@@ -124,6 +124,13 @@ class RankLog(Versioned, rename=_AS_STORED):
     facts: Facts = field(default_factory=Facts)
 
 
+class PrivateTexts(Versioned):
+    """A file in private/, which only the job's owner can read unless the site sets `share_source`."""
+
+    lines: dict[str, dict[int, str]] = {}  # By path and number.
+    messages: dict[str, str] = {}  # Of exceptions, by the name that a public record gives each.
+
+
 class GpuSample(Struct, array_like=True):
     busy: float | None  # Percent. None where the driver cannot say, as under MIG.
     memory: int | None

@@ -223,7 +223,7 @@ class _Collector:
             headline = self.manifest.rejected or "Nothing was recorded."
             if any(names_in(self.folder / kind, 8) for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS)):
                 try:
-                    headline = str(self.worker.call("write_report", self.folder))
+                    headline = str(self.worker.call("write_report", self.folder, self.site.share_source))
                 except Unreadable as error:
                     self.node.note(f"report.html could not be made: {error}")
         return headline if done >= nodes else None

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from .._measure.evidence import Evidence
+from .._measure.places import Place
 from .._measure.stragglers import ENOUGH_STEPS
 from .._measure.summary import Cost, Summary
 from .._text import duration, name_ranks
@@ -20,6 +21,7 @@ class Finding(Struct, kw_only=True):
     title: str
     message: str
     fix: str
+    where: Place | None = None  # The line of the user's own code to look at.
     ranks: list[int] = []
     hosts: list[str] = []
     step_share: float | None = None  # The most that the fix can save, as a share of a steady step.
@@ -29,7 +31,14 @@ class Finding(Struct, kw_only=True):
 
 
 def in_every_step(
-    evidence: Evidence, share: float | None, *, cause: str, title: str, message: str, fix: str
+    evidence: Evidence,
+    share: float | None,
+    *,
+    cause: str,
+    title: str,
+    message: str,
+    fix: str,
+    where: Place | None = None,
 ) -> Finding:
     """A finding from the window that concerns all ranks, and can save this share of a step."""
     return Finding(
@@ -40,6 +49,7 @@ def in_every_step(
         title=title,
         message=message,
         fix=fix,
+        where=where,
     )
 
 

@@ -1,6 +1,6 @@
 """Everything that findings may rest on, for one job step of one run, or for a folder of traces."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
 from statistics import median, median_low
@@ -8,11 +8,12 @@ from typing import TypeVar
 
 import msgspec
 
-from .._archive.records import Facts, RankLog, Samples, Stacks
+from .._archive.records import Facts, PrivateTexts, RankLog, Samples, Stacks
 from .._archive.runs import Run
 from .._errors import Failure
 from .._text import nearest
 from . import budget
+from .places import Place
 from .summary import Section, Summary, Timeline
 
 S = TypeVar("S", bound=Section)
@@ -31,6 +32,8 @@ class Evidence:
     runs: list[Run] = field(default_factory=list)
     job_step: str = ""
     notes: list[str] = field(default_factory=list)
+    # Reads the private texts that the caller may see. For files that staff can open, it gives none.
+    private: Callable[[], Iterable[PrivateTexts]] = list
     timeline: Callable[[Summary], Timeline | None] = lambda summary: None
 
     def choose_window(self, wanted: str | None) -> None:
@@ -112,6 +115,14 @@ class Evidence:
     @cached_property
     def hosts(self) -> dict[int, str]:
         return {each.rank: each.host for each in self.ranks} | {each.rank: each.host for each in self.logs}
+
+    def add_texts(self, places: Iterable[Place | None]) -> None:
+        wanted = [place for place in places if place and not place.text]
+        for texts in self.private() if wanted else ():
+            for place in wanted:
+                place.text = place.text or texts.lines.get(place.path, {}).get(place.line, "")
+            if all(place.text for place in wanted):
+                break
 
     @property
     def gpus(self) -> int:

@@ -2,6 +2,8 @@
 
 import shlex
 from collections import Counter, defaultdict
+from contextlib import suppress
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,6 +13,7 @@ from .. import _request, _tools
 from .._analysis.verdict import Verdict
 from .._findings._finding import Finding
 from .._measure.evidence import Evidence
+from .._measure.places import Place
 from .._measure.summary import PARTS, Split, Summary, Total
 from .._text import count, duration, size
 
@@ -86,6 +89,14 @@ def viewers(evidence: Evidence) -> list[str]:
                 if path := next((each for each in paths if each.match(pattern)), None):
                     lines.setdefault(viewer, f"{viewer} {shlex.quote(str(path))}")
     return list(lines.values())
+
+
+def describe(place: Place) -> str:
+    """With a path that an editor opens from the current folder."""
+    path = Path(place.path or place.file)
+    with suppress(ValueError, OSError):
+        path = path.relative_to(Path.cwd())
+    return f"{path}:{place.line} in {place.function}" + (f", which calls {place.inside}" if place.inside else "")
 
 
 def cost(finding: Finding, evidence: Evidence) -> str:

@@ -31,7 +31,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(duration=_text.duration, size=_text.size, ranks=_text.name_ranks)
-    templates.globals.update(version=__version__, wording=wording)
+    templates.globals.update(version=__version__, wording=wording, describe=data.describe)
     return templates
 
 

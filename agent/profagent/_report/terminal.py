@@ -2,6 +2,7 @@
 
 from .._analysis.verdict import Verdict
 from .._measure.evidence import Evidence
+from .._measure.places import Place
 from .._measure.summary import PARTS, Split
 from .._text import duration, name_ranks
 from . import data
@@ -35,6 +36,12 @@ def _bar(split: Split) -> list[Text]:
     return bar
 
 
+def _where(place: Place | None) -> list[tuple[object, object]]:
+    if place is None:
+        return []
+    return [("Where", text(data.describe(place), "bold")), *([("", text(place.text, "cyan"))] if place.text else [])]
+
+
 def _findings(evidence: Evidence, verdict: Verdict, in_full: int) -> None:
     for number, finding in enumerate(verdict.findings, 1):
         cost = data.cost(finding, evidence) + ("; low confidence" if finding.confidence == "low" else "")
@@ -43,7 +50,7 @@ def _findings(evidence: Evidence, verdict: Verdict, in_full: int) -> None:
             continue
         if number > 1:
             line(f"{number}. {finding.title}.", style="bold")
-        hanging([("Cost", cost), ("Why", finding.message), ("Fix", text(finding.fix, "green"))])
+        hanging([*_where(finding.where), ("Cost", cost), ("Why", finding.message), ("Fix", text(finding.fix, "green"))])
         line()
     if not 0 < len(verdict.findings) <= in_full:
         line()

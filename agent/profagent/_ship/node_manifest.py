@@ -4,10 +4,11 @@ import time
 from itertools import count
 from pathlib import Path
 
+from .. import _layout
 from .._archive import homes, writer
-from .._archive.records import Manifest
+from .._archive.records import Manifest, PrivateTexts
 from .._errors import BadRequest
-from .._files import try_json, write_json
+from .._files import PRIVATE, SHARED, try_json, write_json
 from .._request import Request
 from .._spool import plan
 from .._spool.assignment import Assignment
@@ -54,6 +55,12 @@ class NodeManifestWriter:
             if self.claims[name] == ours:
                 self.labels[key] = label
         return self.labels[key]
+
+    def store_private(self, name: str, texts: PrivateTexts) -> None:
+        """Source text and exceptions' messages go nowhere else in the archive."""
+        path = self.folder / _layout.PRIVATE_TEXTS / f"{name}.json"
+        writer.make_folder(path.parent)
+        write_json(path, texts, SHARED if self.site.share_source else PRIVATE)
 
     def note(self, text: str) -> None:
         if text not in self.manifest.notes and len(self.manifest.notes) < MAX_NOTES:

@@ -178,10 +178,10 @@ def ship_tool_output(
     return result
 
 
-def write_report(folder: RunFolder) -> str:
+def write_report(folder: RunFolder, share_source: bool) -> str:
     from .._report import html
 
-    found = evidence.from_runs([Run.open(folder)])
+    found = evidence.from_runs([Run.open(folder)], for_staff=not share_source)
     judged = verdict.judge(found)
     write_whole(folder.report, html.report(found, judged).encode(errors="replace"), SHARED, sync=True)
     write_json(folder.digest, fleet.digest(found, judged))

@@ -1,0 +1,111 @@
+"""What a stack shows: whose code each frame is, and what the thread is doing. The report uses this too.
+
+Only libraries' frames count as evidence. The names of the user's own functions say nothing reliable.
+"""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Sequence, Tuple
+
+Frame = Tuple[str, int, str]  # Path, line and function.
+Stack = Sequence[Frame]  # Innermost first.
+
+COMPILE, CHECKPOINT, LOGGING, IMPORT = "compile", "checkpoint", "logging", "import"
+COMMUNICATION, BACKWARD, OPTIMIZER, LOADER, MODEL = "communication", "backward", "optimizer", "loader", "model"
+ENVIRONMENT, WAITING = "environment", "waiting"
+
+_LIBRARY = re.compile(
+    r".*(?:/(?:site|dist)-packages|/lib(?:64)?/python3[.\dt]*)/(?P<inside>.*)|<frozen (?P<frozen>.*)>"
+)
+_GENERATED = re.compile(r"^<(?!string>|stdin>)|/torchinductor_|/\.triton/|/bin/[^/.]*$")
+_FRAMEWORKS = re.compile(
+    r"(torch\w*|lightning\w*|pytorch_lightning|transformers|accelerate|deepspeed|numpy|jax\w*|joblib|submitit|hydra"
+    r"|click|typer|fire|absl|tqdm|ray)[/.]"
+)
+# The first that matches any library frame of a stack wins. Each is tried on "path/in/library.py:function".
+_ACTIVITIES = [
+    (activity, re.compile(pattern))
+    for activity, pattern in (
+        (COMPILE, r"torch/_dynamo/convert_frame\.py|jax/_src/compiler\.py"),
+        (IMPORT, r"importlib\._bootstrap"),
+        (
+            CHECKPOINT,
+            r"torch/serialization\.py:(_?save|_legacy_save|__exit__)$|safetensors/.*:(save|_flatten|_tobytes)|orbax/"
+            r"|torch/distributed/checkpoint/|numpy/lib/_?(npyio|format)\w*\.py:(_?save|write)|joblib/.*:dump$"
+            r"|(cloudpickle|dill)/.*:dump$|transformers/.*:(save_pretrained|_save_checkpoint)$|.*:save_checkpoint$",
+        ),
+        (LOADER, r"torch/utils/data/"),
+        (
+            LOGGING,
+            r"logging/|torch/utils/tensorboard/|(tensorboard\w*|wandb|mlflow|comet_ml|neptune|aim|matplotlib)/"
+            r"|tqdm/.*:(refresh|display|set_\w+|write)$",
+        ),
+        (
+            COMMUNICATION,
+            r"torch/distributed/(distributed_c10d|_functional_collectives|rendezvous)\.py",
+        ),
+        (BACKWARD, r"torch/autograd/(__init__|graph)\.py"),
+        (MODEL, r"torch/nn/modules/module\.py:_call_impl$|torch/_dynamo/eval_frame\.py:(_fn|compile_wrapper)$"),
+        (OPTIMIZER, r"torch/optim/|torch/(cuda/)?amp/grad_scaler\.py|torch/nn/utils/clip_grad\.py"),
+        (ENVIRONMENT, r"(gym|gymnasium|dm_control|dm_env|pettingzoo|envpool|ale_py)/|.*/vec_env/"),
+    )
+]
+# Only the innermost frame counts here, since every thread begins in threading.py.
+_WAITS = re.compile(
+    r"(threading|queue|selectors|socket|ssl|subprocess)\.py|(multiprocessing/(connection|popen_\w+|queues|synchronize)"
+    r"|asyncio/(base|selector)_events|concurrent/futures/thread)\.py"
+)
+_ANONYMOUS = ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
+
+
+@functools.lru_cache(maxsize=4096)
+def in_library(path: str) -> str | None:
+    """The path inside site-packages or the standard library, or None for a file elsewhere."""
+    found = _LIBRARY.fullmatch(path)
+    return None if found is None else found["inside"] or found["frozen"]
+
+
+def is_users(path: str) -> bool:
+    return in_library(path) is None and not _GENERATED.search(path)
+
+
+def users_frames(stack: Stack) -> list[int]:
+    """Their positions. Where the whole program is an installed package, that package counts as the user's."""
+    own = [at for at, frame in enumerate(stack) if is_users(frame[0])]
+    if own:
+        return own
+    packages = {at: in_library(frame[0]) or "" for at, frame in enumerate(stack) if "-packages/" in frame[0]}
+    tops = {at: inside.partition("/")[0] for at, inside in packages.items() if not _FRAMEWORKS.match(inside)}
+    return [at for at, top in tops.items() if top == tops[max(tops)]]
+
+
+def function_at(stack: Stack, at: int) -> str:
+    """A comprehension or a lambda counts as the function that holds it."""
+    path, _, name = stack[at]
+    named = [part for part in name.split(".") if part not in (*_ANONYMOUS, "<locals>")]  # From 3.11 on it is qualified.
+    outer = (each for file, _, each in stack[at + 1 :] if file == path and not each.endswith(_ANONYMOUS))
+    return (named[-1] if named else next(outer, "<module>")).rpartition(".")[2]
+
+
+@functools.lru_cache(maxsize=16384)
+def _activity_number(path: str, function: str) -> int:
+    inside = in_library(path)
+    text = f"{inside}:{function.rpartition('.')[2]}"
+    found = (number for number, (_, pattern) in enumerate(_ACTIVITIES) if inside and pattern.match(text))
+    return next(found, len(_ACTIVITIES))
+
+
+def activity(stack: Stack) -> str:
+    """One of this module's constants, or an empty text for other code."""
+    # Frames outside a module's body say how it was imported, and a whole job may run in one.
+    number = min((_activity_number(path, function) for path, _, function in _below_users_import(stack)), default=99)
+    if number < len(_ACTIVITIES):
+        return _ACTIVITIES[number][0]
+    return WAITING if stack and _WAITS.match(in_library(stack[0][0]) or "") else ""
+
+
+def _below_users_import(stack: Stack) -> Stack:
+    body = next((at for at, (path, _, function) in enumerate(stack) if function == "<module>" and is_users(path)), None)
+    return stack if body is None else stack[:body]
