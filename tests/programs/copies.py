@@ -132,13 +132,14 @@ async def serve_while_training():
 
 
 if __name__ == "__main__":
-    print("first", trial(0), flush=True)
+    Sign(network(0).parameters(), 0.1).zero_grad()  # This imports much of torch. The children then need not.
     # Windows come early in a process, so each part gets a process of its own.
     for part in (copy_while_training, checkpoint_and_resume, threads, lambda: asyncio.run(serve_while_training())):
         child = multiprocessing.get_context("fork").Process(target=part)
         child.start()
         child.join()
         assert child.exitcode == 0
+    print("first", trial(0), flush=True)  # The pools then start inside a window.
     pools()
     Path("best.txt").write_text(trial(9))
     sys.exit(3)
