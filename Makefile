@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 SHELL_SCRIPTS := slurm/prolog slurm/epilog slurm/task-prolog .ci/run $(wildcard scripts/*.sh packaging/*.sh examples/*.sh tests/sites/*.sh)
 
-.PHONY: demo demo-slurm test test-sites lint tools bench deb rpm
+.PHONY: demo demo-slurm check test test-sites lint tools bench deb rpm
 
 demo: .venv/demo
 	OMP_NUM_THREADS=1 profagent run -- torchrun --standalone --nproc-per-node 2 examples/train.py --plant slow-rank
@@ -16,6 +16,10 @@ demo: .venv/demo
 
 demo-slurm: tools
 	PYTHONPATH=tests $(BIN)/python -m cluster.demo
+
+# The quick loop. `slow` marks tests that start many large programs, such as a framework or a browser.
+check: lint
+	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet and not slow" --ignore tests/cluster
 
 # Tests marked `quiet` judge a job by its timing, so they have the machine to themselves.
 test: lint

@@ -27,8 +27,7 @@ def need(present, what):
 
 
 def public(name):
-    if not (PUBLIC_TRACES / name).exists():
-        pytest.skip(f"needs the public traces in {PUBLIC_TRACES}")
+    need((PUBLIC_TRACES / name).exists(), f"the public traces in {PUBLIC_TRACES}")
     return PUBLIC_TRACES / name
 
 

@@ -12,6 +12,7 @@ from .._probe import schema
 
 FORMAT = 1
 MAX_RANKS = 1 << 20
+_AS_STORED = {"job_step": "step"}
 
 RankNumber = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
@@ -59,8 +60,8 @@ class RunInfo(Versioned):
     account: str = ""
 
 
-class RankEntry(Struct, omit_defaults=True):
-    step: str
+class RankEntry(Struct, omit_defaults=True, rename=_AS_STORED):
+    job_step: str
     rank: RankNumber
     host: str | None
     state: Literal["pending", "captured", "partial", "skipped", "missing"]
@@ -108,8 +109,8 @@ class Manifest(Versioned):
     answered: list[str] = []
 
 
-class RankLog(Versioned):
-    step: str
+class RankLog(Versioned, rename=_AS_STORED):
+    job_step: str
     rank: int
     host: str
     started: float
@@ -146,8 +147,8 @@ class Samples(Versioned):
     points: list[Sample] = []
 
 
-class RankStacks(Struct):
-    step: str
+class RankStacks(Struct, rename=_AS_STORED):
+    job_step: str
     rank: int
     host: str
     steps: int
@@ -163,11 +164,11 @@ class Stacks(Versioned):
     ranks: list[RankStacks]
 
 
-class JobRequest(Versioned):
+class JobRequest(Versioned, rename=_AS_STORED):
     """A request to a running job: for fresh progress and stacks, and with `first`, for a window."""
 
     kind: Literal["look", "asked", "slowdown"]
     made: float
-    step: str = ""
+    job_step: str = ""
     first: int = 0
     spec: str = ""

@@ -22,8 +22,8 @@ _ASK_ADMIN = (
 _PREFERENCE = ("captured", "partial", "pending", "missing", "skipped")
 
 
-def step_order(step: str) -> tuple[int, str]:
-    return len(step.partition("~")[0]), step
+def job_step_order(job_step: str) -> tuple[int, str]:
+    return len(job_step.partition("~")[0]), job_step
 
 
 @dataclass
@@ -94,27 +94,37 @@ class Run:
 
     @cached_property
     def ranks(self) -> list[RankEntry]:
-        by_step: dict[str, list[RankEntry]] = defaultdict(list)
+        by_job_step: dict[str, list[RankEntry]] = defaultdict(list)
         for manifest in self.manifests:
             lost = self._state_of(manifest) == "lost"
             for entry in manifest.ranks:
-                by_step[entry.step].append(_on_lost_node(entry) if lost else entry)
-        working = {step for step, entries in by_step.items() if any(e.trained or e.windows for e in entries)}
+                by_job_step[entry.job_step].append(_on_lost_node(entry) if lost else entry)
+        working = {
+            job_step for job_step, entries in by_job_step.items() if any(e.trained or e.windows for e in entries)
+        }
         # Beside a step that trains, a `srun cp` or the batch script itself is no missing rank.
         if not working:
-            working = set(by_step) - {"batch", "interactive"} or set(by_step)
+            working = set(by_job_step) - {"batch", "interactive"} or set(by_job_step)
         elif self.is_open:
-            working |= {step for step, entries in by_step.items() if step.isdigit() and any(e.live for e in entries)}
-        return [entry for step in sorted(working, key=step_order) for entry in self._fill(step, by_step[step])]
+            working |= {
+                job_step
+                for job_step, entries in by_job_step.items()
+                if job_step.isdigit() and any(e.live for e in entries)
+            }
+        return [
+            entry
+            for job_step in sorted(working, key=job_step_order)
+            for entry in self._fill(job_step, by_job_step[job_step])
+        ]
 
     @cached_property
-    def other_steps(self) -> dict[str, str]:
+    def other_job_steps(self) -> dict[str, str]:
         """Numbered steps that gave nothing beside one that did, and why."""
-        listed = {entry.step for entry in self.ranks}
+        listed = {entry.job_step for entry in self.ranks}
         entries = [entry for manifest in self.manifests for entry in manifest.ranks]
-        return {e.step: e.reason for e in entries if e.step not in listed and e.step.isdigit() and e.reason}
+        return {e.job_step: e.reason for e in entries if e.job_step not in listed and e.job_step.isdigit() and e.reason}
 
-    def _fill(self, step: str, entries: list[RankEntry]) -> list[RankEntry]:
+    def _fill(self, job_step: str, entries: list[RankEntry]) -> list[RankEntry]:
         world = max(entry.world for entry in entries)
         best: dict[int, RankEntry] = {}
         for entry in sorted(entries, key=lambda each: (_PREFERENCE.index(each.state), not each.trained)):
@@ -128,7 +138,7 @@ class Run:
         unused = [node for node, state in self.nodes.items() if state == "unused"]
         refusals = [f"{each.node}: {each.rejected}" for each in self.manifests if each.rejected]
         for rank in absent:
-            entry = best[rank] = RankEntry(step, rank, None, "pending" if self.is_open else "missing", world=world)
+            entry = best[rank] = RankEntry(job_step, rank, None, "pending" if self.is_open else "missing", world=world)
             if lost:
                 entry.host = lost[0] if len(lost) == 1 else None
                 entry.state, entry.fix = "missing", _ASK_ADMIN
@@ -157,7 +167,7 @@ class Run:
     @property
     def notes(self) -> list[str]:
         notes = [note for manifest in self.manifests for note in manifest.notes] + self.damaged
-        notes += [f"step {step} is not listed: {reason}" for step, reason in self.other_steps.items()][:8]
+        notes += [f"step {job_step} is not listed: {reason}" for job_step, reason in self.other_job_steps.items()][:8]
         if self.manifests and all(manifest.state == "unused" for manifest in self.manifests):
             notes.append(
                 "no node's prolog saw the request: the job started no step, its comment was set after it began, "
@@ -172,4 +182,4 @@ def _on_lost_node(entry: RankEntry) -> RankEntry:
     if entry.state != "pending":
         return entry
     reason = f"node lost: {entry.host} stopped reporting"
-    return RankEntry(entry.step, entry.rank, entry.host, "missing", reason, _ASK_ADMIN, entry.world, entry.trained)
+    return RankEntry(entry.job_step, entry.rank, entry.host, "missing", reason, _ASK_ADMIN, entry.world, entry.trained)

@@ -44,7 +44,7 @@ def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
     if silent:
         raise Failure(f"no answer from {', '.join(silent[:8])}; is the agent running there?")
     ranks = [entry for run in runs for entry in run.ranks if entry.trained and entry.step_age is not None]
-    ranks = [entry for entry in ranks if entry.step == ranks[-1].step]
+    ranks = [entry for entry in ranks if entry.job_step == ranks[-1].job_step]
     if not ranks:
         raise Failure(f"job {job} is making no steps; `profagent stacks {job}` shows where it is")
     request = requests.window_ahead(runs[0].folder, ranks, own, wanted, limits, "asked")
@@ -60,24 +60,26 @@ def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
         )
         return
     numbers = {entry.rank for entry in ranks if _request.within(wanted.ranks, entry.rank)}
-    runs, window, absent = _await(runs, ranks[0].step, f"{request.first}-{last}", numbers, timeout or 3 * expected + 60)
+    runs, window, absent = _await(
+        runs, ranks[0].job_step, f"{request.first}-{last}", numbers, timeout or 3 * expected + 60
+    )
     if window is None:
         raise Failure(
             f"no window arrived; see `profagent status {job}`. The request stays in {runs[0].folder / _layout.REQUESTS}"
         )
     if absent:
         click.echo(f"profagent: nothing arrived from {name_ranks(absent)}", err=True)
-    report.show(job, runs, ranks[0].step, window, as_json)
+    report.show(job, runs, ranks[0].job_step, window, as_json)
 
 
 def _await(
-    runs: list[Run], step: str, numbers: str, ranks: set[int], seconds: float
+    runs: list[Run], job_step: str, numbers: str, ranks: set[int], seconds: float
 ) -> tuple[list[Run], str | None, set[int]]:
     deadline = time.monotonic() + seconds
     while True:
         time.sleep(0.3)
         runs = [Run.open(run.folder) for run in runs]
-        entries = [entry for run in runs for entry in run.ranks if entry.step == step]
+        entries = [entry for run in runs for entry in run.ranks if entry.job_step == job_step]
         arrived = {
             e.rank: name for e in entries for name in e.windows if name.lstrip("abcdefghijklmnopqrstuvwxyz") == numbers
         }

@@ -16,12 +16,12 @@ from .._errors import Failure, NoSuchRun
 from .._layout import RunFolder
 
 if TYPE_CHECKING:
-    from .._analysis.evidence import Evidence
+    from .._measure.evidence import Evidence
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 html_option = click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page.")
-step_option = click.option("--step", help="The job step; by default the one that trained longest.")
+job_step_option = click.option("--step", "job_step", help="The job step; by default the one that trained longest.")
 window_option = click.option("--window", help="The window; by default the latest.")
 
 
@@ -101,7 +101,9 @@ def _is_queued(target: str) -> bool:
     return job is not None and (job.waiting or job.active)
 
 
-def evidence_of(target: str, runs: list[Run] | None, step: str | None = None, window: str | None = None) -> "Evidence":
+def evidence_of(
+    target: str, runs: list[Run] | None, job_step: str | None = None, window: str | None = None
+) -> "Evidence":
     if runs is None:
         from .._analysis.files import from_path
         from .._report.console import progress_bar
@@ -112,4 +114,4 @@ def evidence_of(target: str, runs: list[Run] | None, step: str | None = None, wi
 
     if len(runs) > 1 and is_array(runs, target):
         raise Failure(f"job {target} is an array; name one task, as in {runs[0].job}")
-    return from_runs(runs, step, window)
+    return from_runs(runs, job_step, window)

@@ -27,10 +27,10 @@ START_SECONDS = 90
 @click.argument("target", metavar="JOB|PATH")
 @click.option("--tensorboard", is_flag=True, help="Serve TensorBoard instead; needs profagent[tensorboard].")
 @click.option("--port", default=0, type=click.IntRange(0, 65535), help="By default any free one.")
-@common.step_option
+@common.job_step_option
 @common.window_option
 @common.json_option
-def command(target: str, tensorboard: bool, port: int, step: str | None, window: str | None, as_json: bool) -> None:
+def command(target: str, tensorboard: bool, port: int, job_step: str | None, window: str | None, as_json: bool) -> None:
     """Serve the report on loopback, behind a secret path.
 
     Prints the ssh line that brings it to your own browser.
@@ -41,7 +41,7 @@ def command(target: str, tensorboard: bool, port: int, step: str | None, window:
         if tensorboard:
             port, serve = _tensorboard(runs or Path(target), secret, port, cleanup)
         else:
-            port, serve = _page(target, runs, step, window, secret, port)
+            port, serve = _page(target, runs, job_step, window, secret, port)
         url = f"http://127.0.0.1:{port}{secret}/"
         ssh = f"ssh -N -L {port}:127.0.0.1:{port} {getpass.getuser()}@{socket.gethostname()}"
         if as_json:
@@ -53,14 +53,14 @@ def command(target: str, tensorboard: bool, port: int, step: str | None, window:
 
 
 def _page(
-    target: str, runs: "list[Run] | None", step: str | None, window: str | None, secret: str, port: int
+    target: str, runs: "list[Run] | None", job_step: str | None, window: str | None, secret: str, port: int
 ) -> tuple[int, Callable[[], object]]:
     from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
     from .._analysis.verdict import judge
     from .._report import html
 
-    evidence = common.evidence_of(target, runs, step, window)
+    evidence = common.evidence_of(target, runs, job_step, window)
     page = html.report(evidence, judge(evidence)).encode(errors="replace")
 
     class Handler(BaseHTTPRequestHandler):

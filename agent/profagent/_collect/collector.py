@@ -142,7 +142,7 @@ class _Collector:
         shown = (
             manifest.state,
             manifest.alias,
-            [(each.step, each.rank, each.state, each.trained) for each in manifest.ranks],
+            [(each.job_step, each.rank, each.state, each.trained) for each in manifest.ranks],
         )
         if (
             asked

@@ -11,13 +11,13 @@ import msgspec
 from msgspec import Struct
 
 from .. import _layout
-from .._analysis import hangs, slowdown
 from .._archive import writer
 from .._archive.records import Manifest, RankStacks, Stacks
 from .._config import Site
 from .._errors import BadRequest
 from .._files import try_json, write_json
 from .._layout import RunFolder
+from .._measure import hangs, slowdown
 from .._probe.stacks import users_line
 from .._request import Request, parse
 from .._spool import plan
@@ -89,7 +89,7 @@ class JobMonitor:
             else:
                 with suppress(BadRequest, FileNotFoundError):
                     window = plan.window(parse(request.spec), self.site.limits, request.first, request.kind)
-                    window.step = request.step
+                    window.step = request.job_step
                     write_json(self.contents.spool.requests / name, window)
         self.manifest.answered = [*self.manifest.answered, *pending][-1000:]
         return bool(pending)
@@ -148,7 +148,7 @@ class JobMonitor:
         entries = [
             each
             for each in self.manifest.ranks
-            if each.live and each.trained and each.step.partition("~")[0] == ranks[0].job_step
+            if each.live and each.trained and each.job_step.partition("~")[0] == ranks[0].job_step
         ]
         if len(episodes) > self.slowdowns_seen and episodes[-1].ongoing and entries:
             self.slowdowns_seen = len(episodes)

@@ -55,7 +55,11 @@ def window_ahead(
     for other in sorted(others, key=lambda each: each.first):
         if first <= other.first + other.steps and other.first <= first + length:
             first = other.first + other.steps + 1
-    step = ranks[0].step.partition("~")[0]
+    job_step = ranks[0].job_step.partition("~")[0]
     return JobRequest(
-        kind="slowdown" if kind == "slowdown" else "asked", made=time.time(), step=step, first=first, spec=str(wanted)
+        kind="slowdown" if kind == "slowdown" else "asked",
+        made=time.time(),
+        job_step=job_step,
+        first=first,
+        spec=str(wanted),
     )

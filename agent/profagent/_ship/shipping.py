@@ -3,19 +3,21 @@
 import re
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
 import msgspec
 
 from .. import _layout, _tools, _traces
-from .._analysis import evidence, fleet, reduce, timeline, verdict
+from .._analysis import evidence, fleet, reduce, verdict
 from .._archive import writer
 from .._archive.records import Facts, FileEntry, Shipment, safe_name
 from .._archive.runs import Run
 from .._errors import NotATrace, Unreadable
 from .._files import PRIVATE, SHARED, open_regular, write_json, write_whole
 from .._layout import RunFolder
+from .._measure import timeline
 from .._traces import copies, kineto
 from .._traces.stream import EventStream
 from .._traces.table import Trace
@@ -43,7 +45,7 @@ def _copy(order: ShippingOrder, source: Path, relative: str, mode: int) -> FileE
 
 def _summarise(order: ShippingOrder, trace: Trace, facts: Facts) -> list[FileEntry]:
     summary = reduce.summarise(trace)
-    summary.step, summary.window, summary.kind = order.job_step, order.window, order.kind
+    summary.job_step, summary.window, summary.kind = order.job_step, order.window, order.kind
     summary.rank, summary.world, summary.host = order.rank, order.world or trace.world, order.host
     summary.facts, summary.began = summary.facts.updated(facts), order.began or summary.began
     records = {_layout.TIMELINES: timeline.typical_step(trace, order.rank), _layout.SUMMARIES: summary}
@@ -77,7 +79,7 @@ def declared_rank(path: Path) -> int | None:
 
 
 def has_work(path: Path) -> bool:
-    return reduce.has_work(kineto.read(EventStream(path)))
+    return any(map(reduce.has_work, kineto.read(EventStream(path))))
 
 
 def ship_trace(order: ShippingOrder) -> ShippingResult:
@@ -85,8 +87,8 @@ def ship_trace(order: ShippingOrder) -> ShippingResult:
         raise Unreadable("it is a symbolic link")
     open_regular(order.source, own=True).close()
     stream = EventStream(order.source)
-    trace = kineto.read(stream)
-    trace.whole_steps = order.whole_steps or None
+    trace, *other_ranks = kineto.read(stream)
+    trace.whole_steps = order.whole_steps
     with open_regular(order.source) as file:
         digest = writer.checksum(file) if order.kind in ("script", "watched") else ""
     # Several nodes can see one watched folder, and the probe may have copied the same file already.
@@ -99,6 +101,11 @@ def ship_trace(order: ShippingOrder) -> ShippingResult:
         names = (f"trace{number}" for number in count(1))
         order.window = next(n for n in names if writer.claim(order.folder, f"watched.{n}.rank{order.rank}", digest))
     result = ShippingResult(Shipment("stored", cut_off=trace.cut_off), _summarise(order, trace, order.facts))
+    for number, other in enumerate(other_ranks if order.kind == "watched" else (), order.rank + 1):
+        # A merged file is stored once, under its first rank. Each of its ranks gets a summary.
+        rank = number if other.rank is None else other.rank
+        if writer.claim(order.folder, f"watched.{order.window}.rank{rank}", digest):
+            result.files += _summarise(replace(order, rank=rank), other, order.facts)
     if order.room <= 0:
         result.shipment = Shipment("summarised", order.why_no_room, trace.cut_off)
         return result
