@@ -58,6 +58,7 @@ class NodeSpool:
         self.path = path
         self.record = path / "record.json"
         self.epilog_wait = path / "wait"
+        self.exit_status = path / "status"
         self.owned = path / "user"
 
 
@@ -74,6 +75,9 @@ class Spool:
         self.processes = path / "processes"
         self.wraps = path / "wraps"
         self.requests = path / "requests"
+        self.failures = path / "failures"
+        self.end_signs = path / "end-signs.json"
+        self.exit_status = path / "status"  # Without hooks; the epilog writes the node spool's.
 
     @property
     def unshipped(self) -> list[str]:

@@ -97,6 +97,12 @@ def settings() -> dict[str, list[str]] | None:
     return found
 
 
+def planned_end(environment: dict[str, str]) -> float:
+    """When the job's time limit falls, or 0. Slurm says so from 23.02."""
+    text = environment.get("SLURM_JOB_END_TIME", "")
+    return float(text) if re.fullmatch(r"[0-9]{1,10}", text) else 0.0
+
+
 def expand_hosts(hostlist: str) -> list[str]:
     """'n[01-02,5],gpu' gives n01, n02, n5 and gpu."""
     hosts: list[str] = []

@@ -9,6 +9,7 @@ from .._findings._finding import Finding, device_word, ms, of_step, typical
 from .._measure.evidence import Evidence
 from .._measure.stragglers import ENOUGH_STEPS
 from .._text import count, name_ranks
+from .headline import put_first
 
 HEALTHY_COMPUTE_SHARE = 0.5
 LEAST_KERNELS = 10
@@ -37,7 +38,7 @@ def judge(evidence: Evidence) -> Verdict:
         return Verdict(verdict, headline, [], notes)
     if evidence.lacks_device_data or evidence.has_blanks:
         notes.insert(0, headline)
-    return Verdict("findings", findings[0].title + ".", findings, notes)
+    return Verdict("findings", put_first(findings, evidence), findings, notes)
 
 
 def _price(finding: Finding, evidence: Evidence) -> None:

@@ -89,6 +89,38 @@ class Shipment(Struct, omit_defaults=True):
     cut_off: bool = False
 
 
+class Death(Struct, omit_defaults=True, rename=_AS_STORED):
+    """A process, or its training thread, that failed or was killed."""
+
+    at: float  # For one that was killed, when it was last known to live.
+    job_step: str
+    rank: RankNumber
+    gone_at: float = 0.0  # When one that was killed was first missed.
+    steps: int = 0
+    is_rank: bool = False
+    type: str = ""  # The exception's. Empty for one that was killed.
+    message: str = ""  # Its name among the private texts.
+    exit_code: int | None = None  # Or minus a signal.
+    memory: str = ""
+    stack: list[Frame] = []
+    second_hand: bool = False  # Its exception only says that another process was lost.
+    fails_job: bool = False  # Even where the job's script then exits with 0.
+    survived: bool = False  # The job trained after it.
+
+
+class NodeEnding(Struct, omit_defaults=True):
+    """What one node knows of the job's end. Codes are exit codes, or minus a signal."""
+
+    exit_code: int | None = None
+    step_exit_code: int | None = None  # The highest of the job steps.
+    stopped_by: str = ""  # Slurm's reason, such as "time limit" or "cancel".
+    stopped_at: float = 0.0
+    planned_end: float = 0.0
+    oom_killed: bool = False
+    ended_in_order: bool = False  # It had ranks, and each ran its exit handlers.
+    deaths: list[Death] = []
+
+
 class Manifest(Versioned):
     """One collector's account of its node. Without hooks each rank has a collector, so `node` can repeat."""
 
@@ -107,6 +139,7 @@ class Manifest(Versioned):
     notes: list[str] = []
     shipped: dict[str, Shipment] = {}  # By source, so that a restarted collector ships nothing twice.
     answered: list[str] = []
+    ending: NodeEnding | None = None
 
 
 class RankLog(Versioned, rename=_AS_STORED):
@@ -122,6 +155,9 @@ class RankLog(Versioned, rename=_AS_STORED):
     log: Log
     windows: list[tuple[str, int, int]] = []  # Name, first step and steps recorded.
     facts: Facts = field(default_factory=Facts)
+    memory: schema.MemoryLog = field(default_factory=schema.MemoryLog)
+    saved_at: float = 0.0  # Its last checkpoint.
+    saved_step: int = 0
 
 
 class PrivateTexts(Versioned):
@@ -145,6 +181,7 @@ class Sample(Struct, array_like=True):
     read_rate: float
     write_rate: float
     gpus: list[GpuSample]
+    held: int = 0  # `memory` without mapped files and shared pages.
 
 
 class Samples(Versioned):

@@ -2,15 +2,16 @@
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from .. import _layout, _slurm
 from .._errors import Unreadable
-from .._files import modified_at, names_in, status_of_a_new_file
+from .._files import modified_at, names_in, status_of_a_new_file, try_json
 from .._layout import RunFolder
 from . import owners
-from .records import Manifest, RankEntry, RunInfo, load
+from .records import Manifest, PrivateTexts, RankEntry, RunInfo, load
 
 MISSED_BEATS = 6
 FIRST_MANIFEST_SECONDS = 60
@@ -55,6 +56,13 @@ class Run:
     def silence(self, manifest: Manifest) -> float:
         """Seconds since the node last reported. Its own clock may be behind, so the file's time counts too."""
         return max(0.0, self.now - max(manifest.heartbeat, self.written_at.get(manifest.token, 0)))
+
+    def private_texts(self, prefix: str = "") -> Iterator[PrivateTexts]:
+        """Those that the caller may read."""
+        folder = self.folder / _layout.PRIVATE_TEXTS
+        return filter(
+            None, (try_json(folder / name, PrivateTexts) for name in names_in(folder) if name.startswith(prefix))
+        )
 
     @property
     def job(self) -> str:

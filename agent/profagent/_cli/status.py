@@ -10,6 +10,7 @@ from .._archive import homes
 from .._archive.records import RankEntry
 from .._archive.runs import Run
 from .._errors import BadRequest, Failure, NoSuchRun, Unreadable
+from .._measure import ending as endings
 from .._node import health
 from .._report.console import STATE_STYLES, hanging, line, table, text
 from .._text import count, duration, name_ranks, size
@@ -60,14 +61,19 @@ def _rank(entry: RankEntry, since: float) -> dict[str, Any]:
 
 def _head(run: Run) -> dict[str, Any]:
     info = run.info
-    head = {
+    head: dict[str, Any] = {
         "cluster": info.cluster,
         "job": run.job,
         "attempt": info.attempt,
         "user": info.user,
         "path": str(run.folder.path),
     }
-    return head | {"state": run.state, "name": run.name, "request": info.request, "started": info.started}
+    head |= {"state": run.state, "name": run.name, "request": info.request, "started": info.started}
+    return head | {"ending": _ending([run])}
+
+
+def _ending(runs: list[Run]) -> endings.Ending | None:
+    return endings.of(runs, lambda: (texts for run in runs for texts in run.private_texts("ending.")))
 
 
 def _of_run(run: Run) -> dict[str, Any]:
@@ -95,6 +101,7 @@ def _of_parts(job: str, runs: list[Run]) -> dict[str, Any]:
         "path": str(runs[0].folder.path.parent),
         "ranks": [rank | {"job": part["job"]} for part in parts for rank in part["ranks"]],
         "nodes": {},
+        "ending": None if is_array(runs, job) else _ending(runs),  # Each of an array's tasks has its own.
         "notes": list(dict.fromkeys(note for part in parts for note in part["notes"])),
         "bytes": sum(part["bytes"] for part in parts),
         "tasks": [_head(run) for run in runs],
@@ -109,6 +116,7 @@ def _from_slurm(job: str, absence: NoSuchRun) -> dict[str, Any]:
     queued = known.waiting or known.active
     status: dict[str, Any] = {"schema": 1, "cluster": None, "job": job, "attempt": 0, "path": None, "state": "pending"}
     status |= {"name": "", "request": spec or "", "ranks": [], "reason": None, "nodes": {}, "notes": [], "bytes": 0}
+    status["ending"] = None
     status["cluster"] = next(iter((_slurm.settings() or {}).get("ClusterName", [])), None)
     try:
         if spec is not None and _request.parse(spec).tool == _request.OFF:
@@ -149,11 +157,12 @@ def _show_list(listing: dict[str, Any]) -> None:
             run["name"][:30],
             run["request"][:30],
             text(run["state"], STATE_STYLES[run["state"]]),
+            run["ending"].how.replace("_", " ") if run["ending"] else "",
             ", ".join(f"{number} {state}" for state, number in run["ranks"].items()),
         )
         for run in listing["runs"]
     ]
-    table(["job", "started", "name", "request", "state", "ranks"], rows) if rows else line(
+    table(["job", "started", "name", "request", "state", "ending", "ranks"], rows) if rows else line(
         "No runs yet. Submit a job with --comment=profile:torch, or use `profagent run -- COMMAND`."
     )
     if agent := listing["agent"]:
@@ -177,6 +186,12 @@ def _show_job(status: dict[str, Any]) -> None:
     )
     if status["reason"]:
         line(status["reason"])
+    if (ending := status["ending"]) and (ending.how != "unknown" or ending.crashed):
+        line(ending.sentence(len(ranks) > 1) + ".", style="red" if ending.crashed else "")
+    for task in [each for each in status.get("tasks", ()) if not ending and each["ending"] and each["ending"].crashed][
+        :10
+    ]:
+        line(f"{task['job']}: {task['ending'].sentence(several_ranks=False)}.", style="red")
     # On a large run, the ranks that are behind or in trouble are the ones to see.
     shown = (
         ranks

@@ -13,8 +13,10 @@ from .._archive.records import Samples
 from .._errors import Unreadable
 from .._files import names_in, try_json, write_json
 from .._layout import RunFolder, Spool
+from .._monitor.end_watch import EndWatch
 from .._monitor.job_monitor import JobMonitor
 from .._monitor.sampling import Sampler
+from .._ship import endings
 from .._ship.dispatch import Dispatcher
 from .._ship.node_manifest import NodeManifestWriter
 from .._ship.worker import Worker
@@ -85,6 +87,7 @@ class _Collector:
             contents, self.record, try_json(self.samples_file, Samples) or Samples(node=self.record.node)
         )
         self.monitor = JobMonitor(contents, self.manifest, self.folder, node.request, self.site, self.record.part)
+        self.end_watch = EndWatch(contents)
         self.worker = Worker(self.site.limits, self._keep_up)
         self.dispatcher = Dispatcher(node, self.worker, self._commit, self._keep_up)
         self.over = False
@@ -137,6 +140,7 @@ class _Collector:
         if not self.over and not manifest.final:
             self.contents.refresh()
             self.sampler.sample(self.node.gpus)
+            self.end_watch.look(self.sampler.live_tasks())
             self._account()
             asked = not manifest.rejected and self.monitor.poll()
         shown = (
@@ -192,7 +196,9 @@ class _Collector:
 
     def _finish_shipping(self) -> None:
         self.over = True
+        self.end_watch.look({})
         self.dispatcher.ship(over=True)
+        self.manifest.ending = endings.gather(self.node, self.end_watch.signs)
         self.monitor.at_end()
         self._save_samples()
         if self.contents.overflowed:
@@ -221,7 +227,8 @@ class _Collector:
             if headline is None and not (due and writer.claim(self.folder, f"report{done}", self.record.token)):
                 return None
             headline = self.manifest.rejected or "Nothing was recorded."
-            if any(names_in(self.folder / kind, 8) for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS)):
+            recorded = (names_in(self.folder / kind, 8) for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS))
+            if any(recorded) or (self.manifest.ending and self.manifest.ending.deaths):
                 try:
                     headline = str(self.worker.call("write_report", self.folder, self.site.share_source))
                 except Unreadable as error:

@@ -13,6 +13,7 @@ from .._archive.runs import Run
 from .._errors import Failure
 from .._text import nearest
 from . import budget
+from . import ending as endings
 from .places import Place
 from .summary import Section, Summary, Timeline
 
@@ -92,6 +93,10 @@ class Evidence:
     @property
     def still_running(self) -> bool:
         return any(run.is_open and not all(each.final for each in run.manifests) for run in self.runs)
+
+    @cached_property
+    def ending(self) -> endings.Ending | None:
+        return endings.of(self.runs, self.private)
 
     @cached_property
     def budget(self) -> budget.Budget | None:

@@ -53,12 +53,13 @@ class Sampler:
         now = time.time()
         if now - self.last < self.interval or not (roots := self.live_tasks()):
             return
-        cpu_seconds, memory = {}, 0
+        cpu_seconds, memory, held = {}, 0, 0
         moved: Counter[tuple[str, str]] = Counter()
         for task, process in self._family(roots):
             with suppress(psutil.Error), process.oneshot():
                 times = process.cpu_times()
                 memory += process.memory_info().rss
+                held += process.memory_info().rss - process.memory_info().shared
                 self.cpus.update(process.cpu_affinity())
                 cpu_seconds[process.pid] = times.user + times.system
                 io = process.io_counters()
@@ -75,7 +76,7 @@ class Sampler:
             grown += [sum(more[task, way] for task in roots) for way in ("read", "written")]
             cores, read, written = (round(amount / (now - self.last), 2) for amount in grown)
             self.samples.points.append(
-                Sample(round(now, 2), cores, memory, read, written, self._sample_gpus(allocated))
+                Sample(round(now, 2), cores, memory, read, written, self._sample_gpus(allocated), held)
             )
         self.last, self.cpu_seconds, self.samples.cpus = now, cpu_seconds, len(self.cpus)
         self.moved |= moved  # The highest so far, since a child that is not yet reaped counts nowhere.

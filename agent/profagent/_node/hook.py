@@ -80,6 +80,7 @@ def _record(environment: dict[str, str], spec: str, by_policy: bool) -> JobRecor
         by_policy=by_policy,
         nodelist=get("SLURM_JOB_NODELIST") or get("SLURM_NODELIST", ""),
         slurm_start=get("SLURM_JOB_START_TIME", ""),
+        planned_end=_slurm.planned_end(environment),
         partition=get("SLURM_JOB_PARTITION", ""),
         account=get("SLURM_JOB_ACCOUNT", ""),
         alias=f"{leader}+{job - leader}" if 0 < leader <= job else "",

@@ -61,6 +61,6 @@ def free(spool: NodeSpool, record: JobRecord | None) -> None:
     for folder in filter(None, (record.scratch if record else "", str(spool.owned))):
         with suppress(FileNotFoundError):
             os.rmdir(folder)
-    for file in (spool.epilog_wait, spool.record):
+    for file in (spool.epilog_wait, spool.exit_status, spool.record):
         file.unlink(missing_ok=True)
     spool.path.rmdir()

@@ -80,7 +80,9 @@ def start() -> None:
     spool = os.environ.get("PROFAGENT_SPOOL")
     if not spool or _finder in sys.meta_path:
         return
-    first_to_create(spool + "/seen/" + os.environ["PROFAGENT_TASK"])
+    seen = spool + "/seen/" + os.environ["PROFAGENT_TASK"]
+    if not first_to_create(seen) and os.access(seen, os.W_OK):
+        os.utime(seen)  # A Python that begins after another has failed shows that the job went on.
     # A TaskProlog can neither write to the job's stderr nor wrap a rank, so it leaves both to us.
     if "PROFAGENT_NOTICE" in os.environ and first_to_create(spool + "/said"):
         os.write(2, os.fsencode(os.environ["PROFAGENT_NOTICE"] + "\n"))
@@ -90,3 +92,6 @@ def start() -> None:
         restart.under_wrapper()
     sys.meta_path.insert(0, _finder)
     after_import("torch", _attach)
+    from . import exits
+
+    exits.install()

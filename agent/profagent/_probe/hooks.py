@@ -10,7 +10,7 @@ import shutil
 import time
 from typing import Any, Callable
 
-from . import STARTED, facts, schema
+from . import STARTED, checkpoints, exits, facts, schema
 from .patches import Bypass, Patcher
 from .schema import Plan, Window
 from .session import Session
@@ -58,6 +58,8 @@ class Probe:
         if self.plan.recorder == "kineto" and importlib.util.find_spec("habana_frameworks"):
             os.environ.setdefault("HABANA_PROFILE", "1")
         StepMarkers(torch, self.begin, patcher).install()
+        exits.follow(lambda: self.session)
+        checkpoints.watch(torch, lambda: self.session, patcher)
 
     def begin(self) -> Session | None:
         """A forked child gets its session at its first step, since most are loader workers."""

@@ -144,6 +144,45 @@ class Log:
     pauses: list[Pause] = field(default_factory=list)
 
 
+class MemoryPoint(NamedTuple):
+    """The least bytes that were held from this time and step on, until the next point."""
+
+    time: float
+    step: int
+    host: int
+    device: int
+
+
+@dataclass
+class MemoryLog:
+    points: list[MemoryPoint] = field(default_factory=list)
+    host_room: int = 0  # Bytes that were free under the tightest limit at `room_at`.
+    room_at: float = 0.0
+
+
+@dataclass
+class Failed:
+    """A file in failures/: the exception or the exit code that ended a Python, or one of its threads."""
+
+    pid: int
+    task: str
+    at: float
+    in_thread: bool = False
+    exit_code: int = 1
+    type: str = ""
+    message: str = ""  # Private.
+    line_text: str = ""  # Private: the innermost line that is the user's.
+    stack: list[tuple[str, int, str]] = field(default_factory=list)  # Innermost first.
+    memory: str = ""  # "host" or "device", where that ran out.
+    second_hand: bool = False  # It only says that another process died or stopped answering.
+    children: list[tuple[int, int]] = field(default_factory=list)  # A launcher's: pid, and code or minus a signal.
+    is_child: bool = False  # Another Python of the job started it.
+    process: str = ""  # Its folder in processes/.
+    rank: int | None = None
+    steps: int = 0
+    trained: bool = False  # It was this thread that made the steps.
+
+
 @dataclass
 class ProcessState:
     """state.json, in a folder of each process that imported torch."""
@@ -170,6 +209,9 @@ class ProcessState:
     where: str = ""
     ended: str = ""
     crashed: bool = False
+    memory: MemoryLog = field(default_factory=MemoryLog)
+    saved_at: float = 0.0  # Its last checkpoint.
+    saved_step: int = 0
     # Why windows are missing.
     stood_down: str = ""
     fault: str = ""

@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from . import facts, schema, stacks
+from .memory_log import MemoryLogger
 from .python_calls import PythonCalls
 from .schema import PlannedWindow
 from .session import OPTIMIZER, Session
@@ -35,6 +36,7 @@ class Watcher:
         self.saved_at = self.quiet_since if session.parent else 0.0  # A forked child may be gone within a second.
         self.requests_seen: set[str] = set()
         self.timed_tries = 0
+        self.memory = MemoryLogger(session.torch, session.state.memory)
         self.open_timed = MainThreadCall(shield(self._open_timed))
         self.watch_autograd = MainThreadCall(shield(session.windows.allowance.watch_autograd))
         self.beat, self.bound_window = shield(self._beat), shield(self._bound_window)
@@ -89,6 +91,8 @@ class Watcher:
         if session.steps:
             self._explain_long_step()
             self._take_requests()
+            if windows.current is None and not windows.switching:  # A window's memory is ours.
+                self.memory.look(session.steps)
         elif facts.is_loader_worker(session.torch):
             session.finish(schema.EXIT)
             return

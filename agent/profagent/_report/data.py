@@ -26,6 +26,7 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         "title": evidence.title,
         "verdict": verdict.verdict,
         "headline": verdict.headline,
+        "ending": evidence.ending,
         "findings": verdict.findings,
         "ranks": [_rank(each) for each in evidence.ranks]
         or [_logged_rank(each.rank, each.host) for each in evidence.logs],

@@ -78,6 +78,9 @@ class Dispatcher:
             log=process.log,
             windows=[(each.name, each.first, each.done) for each in process.windows if each.first],
             facts=process.facts,
+            memory=process.memory,
+            saved_at=process.saved_at,
+            saved_step=process.saved_step,
         )
         path = self.node.folder / _layout.rank_file(_layout.LOGS, label, process.rank)
         writer.make_folder(path.parent)

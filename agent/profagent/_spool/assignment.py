@@ -34,6 +34,7 @@ class JobRecord(Versioned):
     unused: bool = False
     nodelist: str = ""
     slurm_start: str = ""
+    planned_end: float = 0  # From Slurm 23.02.
     partition: str = ""
     account: str = ""
     alias: str = ""

@@ -26,6 +26,7 @@ def watched_variables(site: Site) -> list[str]:
 def fill(spool: Spool, request: Request, limits: Limits) -> None:
     for folder in (spool.tasks, spool.seen, spool.processes, spool.wraps, spool.requests, spool.probe):
         folder.mkdir(0o700, exist_ok=True)
+    spool.failures.mkdir(0o700, exist_ok=True)
     package = spool.probe / "_profagent_probe"
     shutil.copytree(
         _layout.PROBE_SOURCE, package, ignore=shutil.ignore_patterns("__pycache__"), copy_function=shutil.copyfile
@@ -34,6 +35,7 @@ def fill(spool: Spool, request: Request, limits: Limits) -> None:
     startup = (package / "sitecustomize.py").rename(spool.probe / "sitecustomize.py")
     for module in (startup, package / "__init__.py"):  # Jobs with PYTHONDONTWRITEBYTECODE would compile them each time.
         compileall.compile_file(module, quiet=2)
+    compileall.compile_file(package / "exits.py", quiet=2)
     write_json(spool.plan, plan.for_probe(spool, request, limits))
 
 

@@ -83,6 +83,14 @@ class TaskNote(Struct):
         return os.fsencode("".join(f"{name}={'' if value is None else value}\0" for name, value in texts.items()))
 
 
+class EndSigns(Struct):
+    """end-signs.json: what the collector saw while the job ran, and will need at its end."""
+
+    outputs: list[str] = []  # The files that tasks' stderr goes to.
+    gone_at: dict[str, float] = {}  # When each killed process was first missed.
+    oom_killed: bool = False
+
+
 class WrapRecord(Versioned):
     """wraps/ID/wrap.json: one rank's command under a vendor tool. The user can edit it, so it names no program."""
 

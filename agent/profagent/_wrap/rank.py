@@ -64,7 +64,7 @@ def run(spec: str | None, command: list[str]) -> NoReturn:
     if code is None:
         supervisor.become(environment)
     if standalone:
-        standalone.finish()
+        standalone.finish(code)
     end_like(code)
 
 

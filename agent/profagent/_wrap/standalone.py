@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from .. import _layout
+from .. import _layout, _slurm
 from .._archive import homes
 from .._archive.records import safe_name
 from .._archive.runs import Run
@@ -18,7 +18,7 @@ from .._config import Site
 from .._files import write_whole
 from .._layout import Spool
 from .._request import Request
-from .._spool import prepare
+from .._spool import prepare, slurm_notices
 from .._spool.assignment import Assignment, JobRecord
 from .._spool.records import TaskNote
 from .._text import plain
@@ -64,6 +64,7 @@ class StandaloneRun:
             gid=os.getgid(),
             spec=str(request).encode(),
             slurm_start=get("SLURM_JOB_START_TIME", ""),
+            planned_end=_slurm.planned_end(environment),
             gpus=get("SLURM_STEP_GPUS") or get("SLURM_JOB_GPUS", ""),
             slurm_conf=get("SLURM_CONF", ""),
         )
@@ -117,6 +118,8 @@ class StandaloneRun:
             advice = "nothing was captured; see profagent status" if run.state == "empty" else "see profagent report"
             say(f"{advice} {run.job}")
 
-    def finish(self) -> None:
+    def finish(self, code: int) -> None:
+        with suppress(OSError):
+            write_whole(self.spool.exit_status, slurm_notices.as_status(code))
         os.close(self.running)
         os.waitpid(self.collector, 0)

@@ -1,0 +1,20 @@
+"""What a report says first: how the job ended and whether its memory grew, and only then what costs most."""
+
+from .._findings._finding import Finding
+from .._measure.evidence import Evidence
+
+
+def put_first(findings: list[Finding], evidence: Evidence) -> str:
+    """Moves a crash and a growth of memory to the front of findings that are sorted by cost, and gives the headline."""
+    ending = evidence.ending
+    crashed, stopped = bool(ending and ending.crashed), bool(ending and ending.was_stopped)
+    ends = [each for each in findings if each.rule == "ending" and (crashed or stopped)]
+    growths = [each for each in findings if each.rule == "memory_growth"]
+    others = [each for each in findings if each not in ends and each not in growths]
+    if crashed:
+        findings[:] = ends + growths + others
+        causes = growths[:1] or [each for each in others if each.rule == "hang"][:1]
+    else:  # Of a job that was stopped, there is most to learn from what held it up.
+        findings[:] = growths + others[:1] + ends + others[1:]
+        causes = (growths + others)[:1]
+    return " ".join(f"{each.title}." for each in ends + causes)

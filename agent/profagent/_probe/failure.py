@@ -1,0 +1,136 @@
+"""Describes the exception or the exit that ends a process or a thread, and leaves that in the spool."""
+
+from __future__ import annotations
+
+import _thread
+import json
+import os
+import re
+import sys
+import time
+from typing import Any
+
+from . import STARTED, facts, first_to_create, frames, source
+from .schema import Failed
+
+MAX_FRAMES = 200
+MAX_MESSAGE = 1000
+MAX_QUOTED = 100_000
+MAX_ANCESTORS = 16
+SLOTS = 64  # For each task. A job can start thousands of Pythons that fail.
+_HERE = os.path.dirname(__file__)
+_QUOTED_FRAME = re.compile(r'^ +File "(.+)", line (\d{1,9}), in (\S+)\n(?: {3,}.*\n)*', re.MULTILINE)
+_DEVICE_FULL = re.compile(r"(CUDA|HIP|XPU)[\w :]* out of memory|_STATUS_ALLOC_FAILED|RESOURCE_EXHAUSTED: Out of memory")
+_HOST_FULL = re.compile(r"DefaultCPUAllocator: (can't allocate|not enough) memory|Cannot allocate memory|bad_alloc")
+# What a process is told when another one has died or stopped answering.
+_PEER_LOST = re.compile(
+    r"^(Dist(Backend|Network|Store)?Error|ChildFailedError|Process(Raised|Exited)Exception|SignalException"
+    r"|CalledProcessError|BrokenProcessPool):|gloo/transport|(closed|reset) by peer|NCCL (error|communicator)"
+    r"|DataLoader worker \(pid"
+)
+
+
+def _frames_from(frame: Any) -> list[frames.Frame]:
+    stack = []
+    while frame is not None:
+        stack.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
+        frame = frame.f_back
+    return stack
+
+
+def _frames_of(error: BaseException) -> list[frames.Frame]:
+    stack, traceback = [], error.__traceback__
+    while traceback is not None:
+        code = traceback.tb_frame.f_code
+        stack.append((code.co_filename, traceback.tb_lineno or 0, code.co_name))
+        traceback = traceback.tb_next
+    if isinstance(error, SyntaxError) and error.filename and error.lineno:
+        stack.append((error.filename, error.lineno, "<module>"))
+    return stack[::-1]
+
+
+def _text_of(error: object) -> str:
+    try:
+        return str(error)[-MAX_QUOTED:]
+    except Exception:
+        return ""
+
+
+def _quoted(error: BaseException) -> tuple[list[frames.Frame], str]:
+    """A loader's or a pool's worker sends its traceback as text. Gives its frames, and the message that ends it."""
+    remote = type(error.__cause__).__name__.endswith("RemoteTraceback")
+    _, found, text = _text_of(error.__cause__ if remote else error).rpartition("Traceback (most recent call last):\n")
+    quoted = list(_QUOTED_FRAME.finditer(text)) if found else []
+    if not quoted:
+        return [], ""
+    stack = [(each[1], int(each[2]), each[3]) for each in reversed(quoted) if os.path.exists(each[1])]
+    return stack, text[quoted[-1].end() :].partition(": ")[2].rstrip('"\n')
+
+
+def _describe_error(error: BaseException, failed: Failed) -> None:
+    inner, message = _quoted(error)
+    failed.type, failed.message = type(error).__name__[:100], (message or _text_of(error))[:MAX_MESSAGE]
+    failed.stack = inner + _frames_of(error)
+    failed.second_hand = bool(_PEER_LOST.search(f"{failed.type}: {failed.message}"))
+    if isinstance(error, MemoryError) or _HOST_FULL.search(failed.message):
+        failed.memory = "host"
+    elif failed.type == "OutOfMemoryError" or _DEVICE_FULL.search(failed.message):
+        failed.memory = "device"
+    launched: Any = error
+    if failed.type == "ChildFailedError":
+        failed.children = [(int(each.pid), int(each.exitcode)) for each in launched.failures.values()][:SLOTS]
+    elif failed.type == "ProcessExitedException":
+        failed.children = [(int(launched.pid), int(launched.exit_code))]
+
+
+def describe(error: BaseException | None, caller: Any, status: object, session: Any) -> Failed:
+    """`caller` is the frame that asked to exit with `status`, if one did. A thread's end has no status."""
+    failed = Failed(os.getpid(), os.environ["PROFAGENT_TASK"], time.time(), in_thread=status is None)
+    failed.exit_code = status & 0xFF if isinstance(status, int) else 1
+    if error is None or isinstance(error, SystemExit):
+        failed.type, failed.message = "SystemExit", _text_of(status)[:MAX_MESSAGE]
+        failed.stack = _frames_from(caller) if error is None else _frames_of(error)
+    else:
+        _describe_error(error, failed)
+    stack = [frame for frame in failed.stack if not frame[0].startswith(_HERE)]
+    own = (frames.users_frames(stack) or [0])[0]
+    failed.stack = stack[max(0, own - MAX_FRAMES // 2) :][:MAX_FRAMES]
+    for path, line, _ in stack[own : own + 1]:
+        failed.line_text = source.read_lines(path, [line], STARTED).get(line, "")
+    rank = os.environ.get("RANK", "")
+    failed.rank = int(rank) if rank.isdecimal() else None
+    if session is not None:
+        facts.note_identity(session.torch, session.state)
+        failed.process, failed.steps = os.path.basename(session.file.folder), session.steps
+        failed.rank = session.state.rank if session.state.declared else failed.rank
+        failed.trained = bool(session.steps) and session.thread == _thread.get_ident()
+    return failed
+
+
+def _is_child_of_a_python() -> bool:
+    """Of one in this job, which may well handle the failure."""
+    pid = os.getppid()
+    try:
+        for _ in range(MAX_ANCESTORS):
+            with open(f"/proc/{pid}/environ", "rb") as environment, open(f"/proc/{pid}/cmdline", "rb") as command:
+                if b"PROFAGENT_TASK=" not in environment.read() or b"/_wrap/shim.py" in command.read():
+                    return False
+            if os.path.basename(os.readlink(f"/proc/{pid}/exe")).startswith("python"):
+                return True
+            with open(f"/proc/{pid}/stat", "rb") as file:
+                pid = int(file.read().rpartition(b")")[2].split()[1])
+    except OSError:
+        pass
+    return False
+
+
+def write(failed: Failed) -> None:
+    if "profagent._wrap" in sys.modules:  # It only passes on its command's exit status.
+        return
+    failed.is_child = _is_child_of_a_python()
+    # Helpers and threads have slots of their own, so that no number of them displaces a rank.
+    kind = "rank" if failed.trained else "minor" if failed.in_thread or failed.is_child else "main"
+    paths = [f"{os.environ['PROFAGENT_SPOOL']}/failures/{failed.task}.{kind}{number}" for number in range(SLOTS)]
+    path = next((each for each in paths if first_to_create(each)), None) or min(paths, key=os.path.getmtime)
+    with open(path, "wb") as file:
+        file.write(json.dumps(vars(failed), ensure_ascii=False).encode("utf-8", "replace"))

@@ -1,0 +1,74 @@
+"""A rank's host and device memory over the run, in bounded space."""
+
+from __future__ import annotations
+
+import re
+import time
+from typing import Any
+
+from . import facts
+from .memory import MemoryLimits
+from .schema import MemoryLog, MemoryPoint
+
+MAX_POINTS = 96
+FIRST_INTERVAL = 0.05
+LOOKS_PER_POINT = 4
+LONGEST_GAP = 2.0
+ROOM_SECONDS = 5.0
+
+
+def _held_on_host() -> int:
+    """Without mapped files, whose pages the kernel takes back when it needs them."""
+    with open("/proc/self/status", "rb") as file:
+        return sum(map(int, re.findall(rb"(?:RssAnon|RssShmem|VmSwap):\s*(\d+)", file.read()))) << 10
+
+
+class MemoryLogger:
+    def __init__(self, torch: Any, log: MemoryLog) -> None:
+        self.torch, self.log = torch, log
+        self.limits: MemoryLimits | None = None
+        self.interval = FIRST_INTERVAL
+        self.step = 0
+        self.due = self.room_due = self.point_due = 0.0
+        self.has_statistics = True
+
+    def _held_on_device(self) -> int:
+        """On the fullest device."""
+        kind = facts.accelerator(self.torch)
+        if not kind or not self.has_statistics:
+            return 0
+        try:
+            device = getattr(self.torch, kind)
+            return max(int(device.memory_allocated(index)) for index in range(device.device_count()))
+        except Exception:  # A pluggable allocator keeps none.
+            self.has_statistics = False
+            return 0
+
+    def look(self, step: int) -> None:
+        """Each point keeps the least of several looks: what a step frees again is no growth."""
+        now, log = time.monotonic(), self.log
+        if step == self.step or now < self.due:
+            return
+        if step < self.step:  # A better marker of steps has started the count again.
+            log.points, self.interval = [], FIRST_INTERVAL
+        self.step, self.due = step, now + min(self.interval / LOOKS_PER_POINT, LONGEST_GAP)
+        try:
+            new = MemoryPoint(round(time.time(), 2), step, _held_on_host(), self._held_on_device())
+            if now >= self.room_due:
+                self.limits = self.limits or MemoryLimits()
+                log.host_room, self.room_due = max(0, int(self.limits.headroom(1))), now + ROOM_SECONDS
+                log.room_at = new.time
+        except (OSError, ValueError):  # Out of descriptors, or no /proc.
+            return
+        if log.points and now < self.point_due:
+            log.points[-1] = _least(log.points[-1], new)
+            return
+        self.point_due = now + self.interval
+        if len(log.points) >= MAX_POINTS:
+            log.points = list(map(_least, log.points[::2], log.points[1::2]))
+            self.interval = max(2 * self.interval, (new.time - log.points[0].time) / len(log.points))
+        log.points.append(new)
+
+
+def _least(earlier: MemoryPoint, later: MemoryPoint) -> MemoryPoint:
+    return earlier._replace(host=min(earlier.host, later.host), device=min(earlier.device, later.device))

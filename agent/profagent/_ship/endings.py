@@ -1,0 +1,156 @@
+"""Gathers what one node knows of the job's end. `_measure.ending` weighs the nodes' accounts."""
+
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from .. import _layout
+from .._archive.records import MAX_RANKS, Death, NodeEnding, PrivateTexts
+from .._files import names_in, try_json
+from .._probe import frames, schema, source
+from .._probe.schema import Failed
+from .._spool import slurm_notices
+from .._spool.contents import Process, SpoolContents
+from .._spool.records import EndSigns, job_step_of
+from .node_manifest import NodeManifestWriter
+
+MOST_DEATHS = 16
+MOST_FRAMES = 24
+READ_SECONDS = 5
+WENT_ON_SECONDS = 1
+_TRAINING = (frames.MODEL, frames.BACKWARD, frames.OPTIMIZER, frames.LOADER)
+
+
+def _ranks(contents: SpoolContents) -> list[Process]:
+    """In each task those that made steps, or else those that a launcher numbered, or else the first."""
+    by_task: dict[str, list[Process]] = {}
+    bystanders = contents.bystanders()
+    for process in contents.processes.values():
+        if process.id not in bystanders or process.steps:
+            by_task.setdefault(process.task, []).append(process)
+    found = []
+    for processes in by_task.values():
+        working = [each for each in processes if each.steps]
+        taken = {each.rank for each in working}
+        numbered = {each.rank: each for each in reversed(processes) if each.declared and each.rank not in taken}
+        found += [*working, *numbered.values()] or processes[:1]
+    return found
+
+
+def _around_users_line(stack: frames.Stack) -> list[frames.Frame]:
+    own = (frames.users_frames(stack) or [0])[0]
+    kept = stack[max(0, own - MOST_FRAMES // 2) :][:MOST_FRAMES]
+    return [(path[:500], line, function[:200]) for path, line, function in kept]
+
+
+class _Gatherer:
+    def __init__(self, contents: SpoolContents, signs: EndSigns) -> None:
+        self.contents, self.signs = contents, signs
+        self.ranks = {each.id: each for each in _ranks(contents)}
+        self.trained = [each for each in self.ranks.values() if each.steps]
+        folder = contents.spool.failures
+        self.failures = list(
+            filter(None, (try_json(folder / name, Failed) for name in names_in(folder, contents.most)))
+        )
+        self.codes = {pid: code for each in self.failures for pid, code in each.children}
+        self.failed_processes = {each.process for each in self.failures if not each.in_thread}
+        self.last_python_began = 0.0
+        for task in contents.seen & contents.tasks.keys():
+            with suppress(OSError):
+                self.last_python_began = max(self.last_python_began, (contents.spool.seen / task).lstat().st_mtime)
+
+    def _went_on(self, at: float, is_rank: bool) -> bool:
+        """A rank's peers can make a few more steps without it, so only one that began later shows a recovery."""
+        return any(
+            each.started > at or (not is_rank and each.last_step_at > at + WENT_ON_SECONDS) for each in self.trained
+        )
+
+    def of_failure(self, failed: Failed) -> Death | None:
+        process = self.contents.processes.get(failed.process)
+        if failed.in_thread:
+            was_training = failed.trained or (not self.trained and frames.activity(failed.stack) in _TRAINING)
+            if not was_training or (process and process.steps > failed.steps):
+                return None
+        number = failed.task.partition(".")[2]
+        rank = failed.rank if failed.rank is not None else int(number) if number.isdecimal() else 0
+        is_rank = failed.steps > 0 or (failed.process in self.ranks and failed.rank is not None)
+        return Death(
+            at=failed.at,
+            job_step=job_step_of(failed.task)[:16],
+            rank=rank if 0 <= rank <= MAX_RANKS else 0,
+            steps=failed.steps,
+            is_rank=is_rank,
+            type=failed.type[:100],
+            exit_code=None if failed.in_thread else failed.exit_code,
+            memory=failed.memory,
+            stack=_around_users_line(failed.stack),
+            second_hand=failed.second_hand,
+            fails_job=not failed.is_child and (is_rank or self.last_python_began < failed.at),
+            survived=self._went_on(failed.at, is_rank),
+        )
+
+    def of_killed(self, process: Process) -> Death:
+        """One that another process of its task outlived in good order may have been stopped on purpose."""
+        outlived = any(
+            each.task == process.task
+            and each.started < process.started
+            and each.updated >= process.updated
+            and each.ended == schema.EXIT
+            and each.id not in self.failed_processes
+            for each in self.contents.processes.values()
+        )
+        return Death(
+            at=process.updated,
+            gone_at=self.signs.gone_at.get(process.id, 0.0),
+            job_step=process.job_step,
+            rank=process.rank,
+            steps=process.steps,
+            is_rank=True,
+            exit_code=-15 if process.ended else self.codes.get(process.pid),
+            stack=_around_users_line(process.stacks[0] if process.stacks else []),
+            fails_job=process.steps > 0 and not outlived,
+            survived=self._went_on(process.updated, True),
+        )
+
+    def killed(self) -> list[Process]:
+        ended_unasked = (each for each in self.ranks.values() if not each.alive and each.ended != schema.EXIT)
+        return [each for each in ended_unasked if each.id not in self.failed_processes and each.updated]
+
+
+def _read_users_files(node: NodeManifestWriter, signs: EndSigns, ending: NodeEnding, texts: PrivateTexts) -> None:
+    for output in signs.outputs:
+        slurm_notices.read_output(Path(output), node.record.job, node.record.started, ending)
+    if not any(note.container for note in node.contents.notes):  # The same path can be another file out here.
+        for death in ending.deaths if not any(each.in_container for each in node.contents.processes.values()) else ():
+            for at in frames.users_frames(death.stack)[:1] if not death.type else ():
+                path, line, _ = death.stack[at]
+                texts.lines[path] = texts.lines.get(path, {}) | source.read_lines(path, [line], node.record.started)
+
+
+def gather(node: NodeManifestWriter, signs: EndSigns) -> NodeEnding:
+    """Also stores the messages and the source lines, among the private texts."""
+    spool, found, texts = node.contents.spool, _Gatherer(node.contents, signs), PrivateTexts()
+    ending = NodeEnding(oom_killed=signs.oom_killed, planned_end=node.record.planned_end)
+    deaths: list[tuple[Death, Failed | None]] = [(found.of_killed(each), None) for each in found.killed()]
+    deaths += [(death, failed) for failed in found.failures if (death := found.of_failure(failed))]
+    deaths.sort(key=lambda pair: (pair[0].survived, not pair[0].is_rank, not pair[0].fails_job, pair[0].at))
+    # A node can have more ranks than are kept, and the one with an exception of its own must be among them.
+    deaths.sort(key=lambda pair: pair[0].survived or pair[0].second_hand or pair[0].exit_code in (None, -15))
+    for number, (death, failed) in enumerate(deaths[:MOST_DEATHS]):
+        ending.deaths.append(death)
+        if failed:
+            death.message = f"{node.record.token}.{number}"
+            texts.messages[death.message] = failed.message[:1000]
+            for at in frames.users_frames(death.stack)[:1] if failed.line_text else ():
+                texts.lines.setdefault(death.stack[at][0], {})[death.stack[at][1]] = failed.line_text[:300]
+    ending.ended_in_order = bool(found.ranks) and all(each.ended == schema.EXIT for each in found.ranks.values())
+    slurm_notices.read_status(
+        spool.exit_status if node.inside_job else _layout.NodeSpool(spool.path.parent).exit_status, ending
+    )
+    # The user's file system may hang, and the run must be archived even so.
+    reader = threading.Thread(target=_read_users_files, args=(node, signs, ending, texts), daemon=True)
+    reader.start()
+    reader.join(READ_SECONDS)
+    if texts.messages or any(texts.lines.values()):
+        node.store_private(f"ending.{node.path.stem}", texts)
+    return ending
