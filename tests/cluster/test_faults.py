@@ -53,6 +53,12 @@ def test_a_job_ended_mid_window_keeps_its_steps(lab, how, ends):
     status = lab.archived(job)
     assert (status["state"], len(check_archive(lab, status))) == ("partial", 1)
     assert status["ranks"][0]["reason"] == "the job was terminated after 2 of 5 steps"
+    report, how = lab.ask(f"report {job}"), {"CANCELLED": "cancelled", "TIMEOUT": "time_limit"}[ends]
+    print(status["ending"], [each.read_text() for each in lab.path(status["path"]).glob("nodes/*")])
+    assert status["ending"]["how"] == report["ending"]["how"] == how, lab.output(job, "err")
+    assert "no checkpoint was seen" in next(
+        each["message"].lower() for each in report["findings"] if each["cause"] == how
+    )
 
 
 def test_a_rank_killed_mid_export_keeps_its_whole_events(lab):

@@ -100,7 +100,7 @@ def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
     title += f" by {rate}"
     holder = name_ranks([worst.rank]) if worst.rank is not None else f"the job's processes on {worst.host}"
     message = f"The memory of {holder} rose steadily from {size(worst.first)} to {size(worst.last)}, by {hourly}."
-    if kind == "workers" and evidence.logs:
+    if kind == "workers":
         message += " The ranks' own did not, so it is in loader workers or other helpers."
     left = _seconds_left(evidence, kind, growths)
     if left is not None and not (evidence.ending and evidence.ending.how == "out_of_memory"):
@@ -113,14 +113,22 @@ def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
         cause="memory",
         title=title,
         message=message,
-        fix=_FIXES[kind if evidence.logs else "host"],
+        fix=_FIXES[kind],
         ranks=ranks,
         hosts=sorted({each.host for each in growths}),
     )
 
 
+def _is_outside_ranks(growth: Growth, evidence: Evidence) -> bool:
+    logged = [log.memory.points for log in evidence.logs if log.host == growth.host]
+    if not logged or min(map(len, logged)) < LEAST_POINTS:
+        return False
+    return sum(points[-2].host - points[0].host for points in logged) < (growth.last - growth.first) / 2
+
+
 def judge(evidence: Evidence) -> list[Finding]:
     found = {kind: list(filter(None, (_of_rank(log, kind) for log in evidence.logs))) for kind in ("host", "device")}
     if not found["host"]:
-        found["workers"] = list(filter(None, (_of_node(samples, evidence) for samples in evidence.samples)))
+        nodes = list(filter(None, (_of_node(samples, evidence) for samples in evidence.samples)))
+        found["workers" if all(_is_outside_ranks(each, evidence) for each in nodes) else "host"] = nodes
     return [_finding(evidence, kind, growths) for kind, growths in found.items() if growths]

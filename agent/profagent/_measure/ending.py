@@ -40,6 +40,7 @@ class Ending(Struct):
 
     def sentence(self, several_ranks: bool) -> str:
         """Without a full stop."""
+        rank = f" on rank {self.rank}" if several_ranks and self.rank is not None else ""
         if self.how == "finished":
             return "The job finished"
         if self.how == "time_limit":
@@ -50,9 +51,10 @@ class Ending(Struct):
             )
         if self.how == "unknown":
             return (
-                f"The job failed with exit code {self.exit_code}" if self.exit_code else "How the job ended is unknown"
+                f"The job failed with exit code {self.exit_code}{rank}"
+                if self.exit_code
+                else "How the job ended is unknown"
             )
-        rank = f" on rank {self.rank}" if several_ranks and self.rank is not None else ""
         if self.how == "signal":
             return f"The job was killed by {signal_name(self.signal)}{rank}"
         if not self.exception:

@@ -4,6 +4,7 @@
 """
 
 import atexit
+import builtins
 import os
 import sys
 
@@ -112,7 +113,7 @@ def _is_in_multiprocessing(frame: "Any") -> bool:
 def _has_returned(frame: "Any") -> bool:
     from opcode import opname
 
-    return opname[frame.f_code.co_code[frame.f_lasti]].startswith("RETURN")
+    return opname[int(frame.f_code.co_code[frame.f_lasti])].startswith("RETURN")
 
 
 _exits = _Exits()
@@ -144,6 +145,8 @@ def install() -> None:
     atexit.register(_quietly, _exits.at_exit)
     os.register_at_fork(after_in_child=_exits.forget)
     _Observed(sys, "exit", _exits.on_sys_exit)
+    for name in ("exit", "quit"):  # Absent while `site` still reads .pth files.
+        _quietly(_Observed, builtins, name, _exits.on_sys_exit)
     _Observed(os, "_exit", _exits.on_os_exit)
     after_import("traceback", lambda module: _quietly(_Observed, module, "print_exc", _exits.on_print_exc))
     after_import("threading", lambda module: _quietly(_watch_threads, module))

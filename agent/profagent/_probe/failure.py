@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from . import STARTED, facts, first_to_create, frames, source
-from .schema import Failed
+from .schema import ALL_CHILDREN, Failed
 
 MAX_FRAMES = 200
 MAX_MESSAGE = 1000
@@ -81,6 +81,8 @@ def _describe_error(error: BaseException, failed: Failed) -> None:
         failed.children = [(int(each.pid), int(each.exitcode)) for each in launched.failures.values()][:SLOTS]
     elif failed.type == "ProcessExitedException":
         failed.children = [(int(launched.pid), int(launched.exit_code))]
+    elif failed.type == "SignalException":  # torchrun passes the signal on to every rank.
+        failed.children = [(ALL_CHILDREN, -int(launched.sigval))]
 
 
 def describe(error: BaseException | None, caller: Any, status: object, session: Any) -> Failed:

@@ -31,6 +31,16 @@ class MemoryLogger:
         self.step = 0
         self.due = self.room_due = self.point_due = 0.0
         self.has_statistics = True
+        self.stalled, self.disturbed = 0.0, False
+        self.last_host = self.ours = 0
+
+    def _held_by_the_job(self) -> int:
+        """A window takes memory, and trims the heap too. Whatever changed across one is left out."""
+        held = _held_on_host()
+        if self.disturbed and self.last_host:
+            self.ours = held - self.last_host
+        self.disturbed, self.last_host = False, held - self.ours
+        return self.last_host
 
     def _held_on_device(self) -> int:
         """On the fullest device."""
@@ -44,16 +54,21 @@ class MemoryLogger:
             self.has_statistics = False
             return 0
 
-    def look(self, step: int) -> None:
-        """Each point keeps the least of several looks: what a step frees again is no growth."""
+    def look(self, step: int, near_a_window: bool, stalled: float) -> None:
+        """Each point keeps the least of several looks: what a step frees again is no growth.
+
+        A change of `stalled` shows a window that came and went between two looks.
+        """
         now, log = time.monotonic(), self.log
-        if step == self.step or now < self.due:
+        self.disturbed |= near_a_window or stalled != self.stalled
+        self.stalled = stalled
+        if near_a_window or step == self.step or now < self.due:
             return
         if step < self.step:  # A better marker of steps has started the count again.
             log.points, self.interval = [], FIRST_INTERVAL
         self.step, self.due = step, now + min(self.interval / LOOKS_PER_POINT, LONGEST_GAP)
         try:
-            new = MemoryPoint(round(time.time(), 2), step, _held_on_host(), self._held_on_device())
+            new = MemoryPoint(round(time.time(), 2), step, self._held_by_the_job(), self._held_on_device())
             if now >= self.room_due:
                 self.limits = self.limits or MemoryLimits()
                 log.host_room, self.room_due = max(0, int(self.limits.headroom(1))), now + ROOM_SECONDS

@@ -160,6 +160,9 @@ class MemoryLog:
     room_at: float = 0.0
 
 
+ALL_CHILDREN = 0  # In place of a pid.
+
+
 @dataclass
 class Failed:
     """A file in failures/: the exception or the exit code that ended a Python, or one of its threads."""

@@ -91,8 +91,9 @@ class Watcher:
         if session.steps:
             self._explain_long_step()
             self._take_requests()
-            if windows.current is None and not windows.switching:  # A window's memory is ours.
-                self.memory.look(session.steps)
+            self.memory.look(
+                session.steps, session.window_is_near or windows.current is not None, session.state.stalled
+            )
         elif facts.is_loader_worker(session.torch):
             session.finish(schema.EXIT)
             return

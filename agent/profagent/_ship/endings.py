@@ -1,5 +1,6 @@
 """Gathers what one node knows of the job's end. `_measure.ending` weighs the nodes' accounts."""
 
+import signal
 import threading
 from contextlib import suppress
 from pathlib import Path
@@ -65,6 +66,20 @@ class _Gatherer:
             each.started > at or (not is_rank and each.last_step_at > at + WENT_ON_SECONDS) for each in self.trained
         )
 
+    def _fails_job(self, failed: Failed, is_rank: bool) -> bool:
+        """Whether it was the job's main work that failed, whatever the script's exit code says."""
+        well = [each.ended == schema.EXIT and each.id not in self.failed_processes for each in self.trained]
+        if failed.is_child:
+            return failed.steps > 0 and not any(well)
+        latest = max(self.contents.processes.values(), key=lambda each: each.started, default=None)
+        was_last = self.last_python_began < failed.at or (latest is not None and latest.id == failed.process)
+        return is_rank or bool(failed.children) or (was_last and not (well and all(well)))
+
+    def _code_of(self, process: Process) -> int | None:
+        """As its launcher saw it."""
+        by_sigterm = -signal.SIGTERM.value if process.ended == schema.SIGTERM else None
+        return self.codes.get(process.pid) or by_sigterm or self.codes.get(schema.ALL_CHILDREN)
+
     def of_failure(self, failed: Failed) -> Death | None:
         process = self.contents.processes.get(failed.process)
         if failed.in_thread:
@@ -85,7 +100,7 @@ class _Gatherer:
             memory=failed.memory,
             stack=_around_users_line(failed.stack),
             second_hand=failed.second_hand,
-            fails_job=not failed.is_child and (is_rank or self.last_python_began < failed.at),
+            fails_job=self._fails_job(failed, is_rank),
             survived=self._went_on(failed.at, is_rank),
         )
 
@@ -106,25 +121,28 @@ class _Gatherer:
             rank=process.rank,
             steps=process.steps,
             is_rank=True,
-            exit_code=-15 if process.ended else self.codes.get(process.pid),
+            exit_code=self._code_of(process),
             stack=_around_users_line(process.stacks[0] if process.stacks else []),
             fails_job=process.steps > 0 and not outlived,
             survived=self._went_on(process.updated, True),
         )
 
     def killed(self) -> list[Process]:
-        ended_unasked = (each for each in self.ranks.values() if not each.alive and each.ended != schema.EXIT)
-        return [each for each in ended_unasked if each.id not in self.failed_processes and each.updated]
+        """Ranks that ended badly, and left no word of why."""
+        gone = (each for each in self.ranks.values() if not each.alive and each.id not in self.failed_processes)
+        return [each for each in gone if each.updated and (each.ended != schema.EXIT or self.codes.get(each.pid))]
 
 
 def _read_users_files(node: NodeManifestWriter, signs: EndSigns, ending: NodeEnding, texts: PrivateTexts) -> None:
     for output in signs.outputs:
         slurm_notices.read_output(Path(output), node.record.job, node.record.started, ending)
-    if not any(note.container for note in node.contents.notes):  # The same path can be another file out here.
-        for death in ending.deaths if not any(each.in_container for each in node.contents.processes.values()) else ():
-            for at in frames.users_frames(death.stack)[:1] if not death.type else ():
-                path, line, _ = death.stack[at]
-                texts.lines[path] = texts.lines.get(path, {}) | source.read_lines(path, [line], node.record.started)
+    contents = node.contents
+    if any(each.container for each in contents.notes) or any(each.in_container for each in contents.processes.values()):
+        return  # The same path can be another file out here.
+    for death in ending.deaths:
+        for at in frames.users_frames(death.stack)[:1] if not death.type else ():
+            path, line, _ = death.stack[at]
+            texts.lines[path] = texts.lines.get(path, {}) | source.read_lines(path, [line], node.record.started)
 
 
 def gather(node: NodeManifestWriter, signs: EndSigns) -> NodeEnding:
@@ -135,7 +153,9 @@ def gather(node: NodeManifestWriter, signs: EndSigns) -> NodeEnding:
     deaths += [(death, failed) for failed in found.failures if (death := found.of_failure(failed))]
     deaths.sort(key=lambda pair: (pair[0].survived, not pair[0].is_rank, not pair[0].fails_job, pair[0].at))
     # A node can have more ranks than are kept, and the one with an exception of its own must be among them.
-    deaths.sort(key=lambda pair: pair[0].survived or pair[0].second_hand or pair[0].exit_code in (None, -15))
+    deaths.sort(
+        key=lambda pair: pair[0].survived or pair[0].second_hand or pair[0].exit_code in (None, -signal.SIGTERM)
+    )
     for number, (death, failed) in enumerate(deaths[:MOST_DEATHS]):
         ending.deaths.append(death)
         if failed:

@@ -1,0 +1,113 @@
+"""Real jobs that end in each way. Those that need no torch come first, since they are cheap."""
+
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from support import ask, profagent
+
+PLAIN = "import multiprocessing, os, subprocess, sys, threading\ndef work():\n    {}['loss']\n"
+KEY_ERROR = {"how": "exception", "exception": "KeyError: 'loss'", "line": 3}
+HARMLESS = """
+import pickle
+print(sys.excepthook is sys.__excepthook__, threading.excepthook is threading.__excepthook__, sys.exit)
+print(pickle.dumps(sys.exit))
+for helper in (threading.Thread(target=work), multiprocessing.Process(target=work)):
+    helper.start()
+    helper.join()
+subprocess.run([sys.executable, "-c", "1 / 0"])
+try:
+    sys.exit(2)
+except SystemExit:
+    pass
+"""
+
+
+def facts_of(ending):
+    return ending | (ending["where"] or {})
+
+
+@pytest.mark.parametrize(
+    ("body", "expected"),
+    [
+        ("sys.excepthook = lambda *_: print('own hook')\nwork()", KEY_ERROR | {"exit_code": 1}),
+        ("try:\n    work()\nexcept KeyError:\n    sys.exit(7)", KEY_ERROR | {"exit_code": 7}),
+        ("child = multiprocessing.Process(target=work)\nchild.start()\nchild.join()\nexit(child.exitcode)", KEY_ERROR),
+        ("multiprocessing.Pool(1).apply(work)", KEY_ERROR),
+        ("sys.exit(3)", {"how": "exception", "exit_code": 3, "line": 4}),
+        ("bytearray(1 << 60)", {"how": "out_of_memory", "memory": "host", "line": 4}),
+        ("os.kill(os.getpid(), 11)", {"how": "signal", "signal": 11, "exit_code": None}),
+        (HARMLESS, {"how": "finished", "exit_code": 0}),
+    ],
+    ids=["own hook", "exit while handling", "child", "pool", "exit", "memory", "signal", "harmless"],
+)
+def test_a_job_without_torch_is_told_how_it_ended(script, profiled, body, expected):
+    ending = facts_of(profiled(script(body, "", PLAIN), "armed").status["ending"])
+    assert {key: ending.get(key) for key in expected} == expected
+
+
+def test_a_crash_keeps_its_traceback_and_only_the_owner_reads_its_words(script, profiled):
+    command = script("raise ValueError('token ' + 'hunter2 \\x1b[2J')  # a private remark", "", PLAIN)
+    outcome = profiled(command)
+    assert outcome.done.stderr.startswith(subprocess.run(command, capture_output=True, text=True).stderr)
+    report, folder = ask("report", "last"), Path(outcome.status["path"])
+    assert report["headline"].startswith("The job died at job.py:4 in <module>, of ValueError: token hunter2")
+    assert report["findings"][0]["where"]["text"].endswith("a private remark")
+    shown = profagent("status", "last").stdout
+    assert "ValueError: token hunter2" in shown and "\x1b" not in shown
+    files = [path for path in folder.rglob("*") if path.is_file()]
+    telling = [path for path in files if b"hunter2" in path.read_bytes() or b"private remark" in path.read_bytes()]
+    assert [(path.parent.name, path.stat().st_mode & 0o77) for path in telling] == [("private", 0)]
+    assert "of ValueError." in (folder / "report.html").read_text()
+
+
+def test_the_rank_whose_loader_worker_raised_is_blamed_and_not_its_peer(script, profiled, tmp_path):
+    body = f"""
+        def decode(rows):
+            return 1 / (6 - rows[0])
+        def rank_main(rank):
+            torch.distributed.init_process_group("gloo", "file://{tmp_path}/" + str(os.getppid()), rank=rank, world_size=2)
+            try:
+                for _ in torch.utils.data.DataLoader(range(9), num_workers=1, collate_fn=decode if rank else None):
+                    torch.distributed.all_reduce(torch.ones(1))
+            finally:
+                torch.distributed.destroy_process_group()
+        torch.multiprocessing.start_processes(rank_main, nprocs=2, start_method="fork")
+    """
+    ending = facts_of(profiled(script(body), "armed").status["ending"])
+    assert (ending["rank"], ending["function"]) == (1, "decode")
+    assert ending["exception"] == "ZeroDivisionError: division by zero"
+
+
+def test_a_training_thread_that_runs_out_of_device_memory_fails_a_job_that_exits_with_0(script, profiled):
+    body = """
+        import threading
+        def fit():
+            train(12)
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        threading.Thread(target=fit).start()
+    """
+    ending = facts_of(profiled(script(body)).status["ending"])
+    assert [ending[key] for key in ("how", "memory", "function", "steps")] == ["out_of_memory", "device", "fit", 12]
+
+
+def test_a_job_that_grew_and_was_killed_is_told_both_and_what_it_lost(script, profiled):
+    body = """
+        kept, optimizer = [], None
+        for step in range(1, 131):
+            optimizer = train(1, optimizer)
+            kept.append(torch.ones(500_000))
+            time.sleep(0.02)
+            if step == 40:
+                torch.save(model.state_dict(), os.devnull)
+        os.kill(os.getpid(), 9)
+    """
+    profiled(script(body))
+    report = ask("report", "last")
+    ending, growth = report["findings"][:2]
+    assert report["ending"]["signal"] == signal.SIGKILL and ending["where"]["file"] == "job.py"
+    assert report["headline"].startswith("The job was killed by SIGKILL. Host memory grew by ")
+    assert float(growth["title"].split()[4]) == pytest.approx(2, rel=0.2) and growth["ranks"] == [0]
+    assert "since the last checkpoint, at step 40" in ending["message"]
