@@ -57,7 +57,7 @@ def steady_rate(points: list[tuple[float, int]]) -> float | None:
 
 def _of_rank(log: RankLog, kind: str) -> Growth | None:
     points = log.memory.points
-    per_step = steady_rate([(each.step, getattr(each, kind)) for each in points])
+    per_step = steady_rate([(each.step - each.skipped * (kind == "host"), getattr(each, kind)) for each in points])
     if per_step is None or points[-1].time <= points[0].time:
         return None
     pace = (points[-1].step - points[0].step) / (points[-1].time - points[0].time)

@@ -76,11 +76,15 @@ def signal_name(number: int | None) -> str:
 def _blame(death: Death) -> tuple[int, bool, float, float]:
     """Lowest for the likeliest cause. A killed rank's time is too rough to weigh against an exception's."""
     if death.second_hand:
+        order = 5
+    elif not death.type:
+        order = {None: 2, _TERM: 4}.get(death.exit_code, 0)
+    elif death.is_rank:
+        order = 0
+    elif death.type == "SystemExit":  # It may only pass on a child's exit code.
         order = 3
-    elif death.type or death.exit_code not in (None, _TERM):
-        order = 0 if death.is_rank or not death.fails_job else 1
     else:
-        order = 1 if death.exit_code is None else 2
+        order = 0 if death.fails_job else 1
     return order, not death.is_rank, death.gone_at or death.at, death.at
 
 
@@ -159,6 +163,8 @@ def of(runs: list[Run], private: Callable[[], Iterable[PrivateTexts]] = list) ->
     elif (ended_by := _killing_signal(code)) and not any(death.fails_job and death.type for death, _ in deaths):
         deaths = [(death, host) for death, host in deaths if death.is_rank]  # A helper's failure sends no signal.
         code = -ended_by if not any(death.type for death, _ in deaths) else code
+    elif not any(death.fails_job for death, _ in deaths):
+        deaths = [(death, host) for death, host in deaths if death.is_rank or death.exit_code == code]
     deaths.sort(key=lambda pair: _blame(pair[0]))
     if deaths:
         ending = _of_death(*deaths[0], private)

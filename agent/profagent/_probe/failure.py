@@ -101,6 +101,8 @@ def describe(error: BaseException | None, caller: Any, status: object, session: 
         failed.line_text = source.read_lines(path, [line], STARTED).get(line, "")
     rank = os.environ.get("RANK", "")
     failed.rank = int(rank) if rank.isdecimal() else None
+    if caller is not None and caller.f_code.co_filename.endswith("torch/multiprocessing/spawn.py"):
+        failed.rank = caller.f_locals.get("i", failed.rank)  # Its process group may be gone already.
     if session is not None:
         facts.note_identity(session.torch, session.state)
         failed.process, failed.steps = os.path.basename(session.file.folder), session.steps

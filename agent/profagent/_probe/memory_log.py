@@ -32,13 +32,13 @@ class MemoryLogger:
         self.due = self.room_due = self.point_due = 0.0
         self.has_statistics = True
         self.stalled, self.disturbed = 0.0, False
-        self.last_host = self.ours = 0
+        self.last_host = self.ours = self.skipped = 0
 
-    def _held_by_the_job(self) -> int:
+    def _held_by_the_job(self, steps_since: int) -> int:
         """A window takes memory, and trims the heap too. Whatever changed across one is left out."""
         held = _held_on_host()
         if self.disturbed and self.last_host:
-            self.ours = held - self.last_host
+            self.ours, self.skipped = held - self.last_host, self.skipped + max(0, steps_since - 1)
         self.disturbed, self.last_host = False, held - self.ours
         return self.last_host
 
@@ -66,9 +66,11 @@ class MemoryLogger:
             return
         if step < self.step:  # A better marker of steps has started the count again.
             log.points, self.interval = [], FIRST_INTERVAL
+        steps_since = step - self.step
         self.step, self.due = step, now + min(self.interval / LOOKS_PER_POINT, LONGEST_GAP)
         try:
-            new = MemoryPoint(round(time.time(), 2), step, self._held_by_the_job(), self._held_on_device())
+            host = self._held_by_the_job(steps_since)
+            new = MemoryPoint(round(time.time(), 2), step, host, self._held_on_device(), self.skipped)
             if now >= self.room_due:
                 self.limits = self.limits or MemoryLimits()
                 log.host_room, self.room_due = max(0, int(self.limits.headroom(1))), now + ROOM_SECONDS

@@ -151,6 +151,7 @@ class MemoryPoint(NamedTuple):
     step: int
     host: int
     device: int
+    skipped: int = 0  # Steps so far, around windows, whose change of host memory is left out.
 
 
 @dataclass

@@ -19,6 +19,7 @@ MOST_DEATHS = 16
 MOST_FRAMES = 24
 READ_SECONDS = 5
 WENT_ON_SECONDS = 1
+PASSED_ON_SECONDS = 60  # A launcher gives the other ranks half of that to stop.
 _TRAINING = (frames.MODEL, frames.BACKWARD, frames.OPTIMIZER, frames.LOADER)
 
 
@@ -66,6 +67,11 @@ class _Gatherer:
             each.started > at or (not is_rank and each.last_step_at > at + WENT_ON_SECONDS) for each in self.trained
         )
 
+    def _was_handled(self, failed: Failed) -> bool:
+        """By the Python that started it, which did not fail in turn."""
+        parents = (each for each in self.failures if not each.is_child and each.task == failed.task)
+        return failed.is_child and not any(0 <= each.at - failed.at < PASSED_ON_SECONDS for each in parents)
+
     def _fails_job(self, failed: Failed, is_rank: bool) -> bool:
         """Whether it was the job's main work that failed, whatever the script's exit code says."""
         well = [each.ended == schema.EXIT and each.id not in self.failed_processes for each in self.trained]
@@ -101,7 +107,7 @@ class _Gatherer:
             stack=_around_users_line(failed.stack),
             second_hand=failed.second_hand,
             fails_job=self._fails_job(failed, is_rank),
-            survived=self._went_on(failed.at, is_rank),
+            survived=self._went_on(failed.at, is_rank) or (not is_rank and self._was_handled(failed)),
         )
 
     def of_killed(self, process: Process) -> Death:
