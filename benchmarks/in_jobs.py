@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 
 from measure import medians, show, timed
 from profagent._config import Limits
@@ -180,11 +181,79 @@ print(time.perf_counter() - began)
 
 
 def long_job(folder):
-    """Both run at once, a core each, so they see the same machine."""
-    commands = [sys.executable, "-c", LONG_JOB], ["profagent", "run", sys.executable, "-c", LONG_JOB]
+    """All run at once, so they see the same machine."""
+    job = [sys.executable, "-c", LONG_JOB]
+    commands = job, *(["profagent", "run", "--profile", spec, *job] for spec in ("torch", "armed"))
     jobs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) for command in commands]
-    plain, ours = (float(job.communicate()[0]) for job in jobs)
-    show("2,000 steps of 50 ms", f"{ours / plain - 1:+.2%} on {plain:.1f} s", "1%", ours <= 1.01 * plain)
+    plain, *ours = (float(job.communicate()[0]) for job in jobs)
+    for spec, seconds, target in zip(("torch", "armed"), ours, (0.01, 0.005), strict=True):
+        figures = f"{seconds / plain - 1:+.2%} on {plain:.1f} s"
+        show(f"2,000 steps of 50 ms under {spec}", figures, f"{target:.1%}", seconds <= (1 + target) * plain)
+
+
+PYTHON_LOOP = """
+import sys, time, torch
+model = torch.nn.Sequential(*[torch.nn.Linear(8, 8) for _ in range(4)])
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+def work(depth):
+    return work(depth - 1) if depth else sum(number * number % 7 for number in range(600_000))
+def other_threads(): return time.process_time() - time.thread_time()
+def waited(): return int(open("/proc/thread-self/schedstat").read().split()[1]) / 1e9
+began, cpu, queued, others, steps = time.perf_counter(), time.thread_time(), waited(), other_threads(), 0
+while time.perf_counter() - began < 40:
+    work(30)
+    model(torch.ones(8)).sum().backward()
+    optimizer.step()
+wall = time.perf_counter() - began
+print((wall - (time.thread_time() - cpu) - (waited() - queued)) / wall, (other_threads() - others) / wall)
+"""
+
+
+def python_loop(folder):
+    """The share of its time in which a loop that never releases the GIL is held up. It does not drift with the machine."""
+    plain = float(subprocess.check_output([sys.executable, "-c", PYTHON_LOOP]).split()[0])
+    for spec, target in (("armed", 0.005), ("torch", 0.01)):
+        (folder / spec).mkdir()
+        output = subprocess.check_output(
+            [sys.executable, "-c", PYTHON_LOOP], env=probe_environment(folder / spec, spec)
+        )
+        held, threads = map(float, output.split())
+        figures = f"held up for {held - plain:.2%} more of its time; the probe's threads use {threads:.2%} of a core"
+        show(f"a Python-heavy loop under {spec}", figures, f"{target:.1%}", held - plain <= target)
+
+
+def py_spy(folder):
+    """The other way to sample, at the same rate."""
+    with subprocess.Popen([sys.executable, "-c", PYTHON_LOOP], stdout=subprocess.DEVNULL) as job:
+        time.sleep(6)
+        record = ["py-spy", "record", "--nonblocking", "-r", "33", "-d", "25", "-f", "raw", "-o", folder / "out"]
+        spy = subprocess.Popen([*record, "--pid", str(job.pid)], stdout=subprocess.DEVNULL)
+        usage = os.wait4(spy.pid, 0)[2]
+        job.terminate()
+    print(
+        f"     py-spy, for each process: {(usage.ru_utime + usage.ru_stime) / 25:.2%} of a core, {usage.ru_maxrss >> 10} MB"
+    )
+
+
+CALL = """
+import statistics, time, torch
+model, row = torch.nn.Sequential(*[torch.nn.Linear(8, 8) for _ in range(20)]), torch.ones(8)
+ours = torch.nn.Module.__call__
+def block(call):
+    torch.nn.Module.__call__, began = call, time.thread_time()
+    for _ in range(50):
+        model(row)
+    return (time.thread_time() - began) / 50
+with torch.no_grad():
+    pairs = [(block(ours.__wrapped__), block(ours)) for _ in range(400)]
+print(statistics.median(plain for plain, _ in pairs), statistics.median(probed - plain for plain, probed in pairs))
+"""
+
+
+def inference(folder):
+    output = subprocess.check_output([sys.executable, "-c", CALL], env=probe_environment(folder, "armed"))
+    plain, added = map(float, output.split())
+    print(f"     a call of a model of 21 modules: +{added * 1e6:.1f} µs on {plain * 1e6:.0f} µs")
 
 
 def fixes(folder):
@@ -214,4 +283,4 @@ def fixes(folder):
         )
 
 
-BENCHMARKS = hooks, python_start, step, window, window_cost, long_job, fixes
+BENCHMARKS = hooks, python_start, step, window, window_cost, long_job, python_loop, py_spy, inference, fixes

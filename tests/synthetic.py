@@ -3,6 +3,7 @@
 import json
 import random
 import tempfile
+import threading
 import time
 from contextlib import contextmanager
 from functools import cache
@@ -13,10 +14,11 @@ import msgspec
 from profagent import _layout, _traces
 from profagent._analysis import evidence, files, fleet, reduce, verdict
 from profagent._archive import homes, writer
-from profagent._archive.records import Facts, GpuSample, Log, Manifest, RankEntry, RankLog, RunInfo, Sample, Samples
+from profagent._archive.records import Facts, GpuSample, Manifest, RankEntry, RankLog, RunInfo, Sample, Samples
 from profagent._archive.runs import Run
 from profagent._files import write_json
 from profagent._measure.summary import Collective, DeviceTimes, Split, Step, Summary, Total
+from profagent._probe.step_samples import StepSamples
 from profagent._probe.steplog import StepLog
 from profagent._report import data
 
@@ -139,14 +141,13 @@ def _healthy_sections():
     return reduce.summarise(GpuTrace().steps(healthy).read()).sections
 
 
-def step_log(walls, loader=0.0, sightings=None):
-    log = StepLog()
-    log.sightings = sightings or {}
+def step_log(walls, loader=0.0):
+    log = StepLog(StepSamples("", threading.RLock(), int))
     for wall in walls:
         log.tail.append((wall, loader))
         if len(log.tail) > 20:
             log.fold()
-    return msgspec.convert(log.settled(), Log)
+    return log.settled()
 
 
 def archived_run(
@@ -158,7 +159,6 @@ def archived_run(
     name="train",
     start_up=5.0,
     walls=(0.1,) * 200,
-    sightings=None,
     age_days=0,
     kernel="gemm",
     table_rows=12,
@@ -180,7 +180,7 @@ def archived_run(
     folder = writer.join(home, info, "n0", "token", unused=False)
     for kind in (_layout.SUMMARIES, _layout.LOGS, "step-0/steps5-9"):
         writer.make_folder(folder / kind)
-    log, entries = step_log(walls, sightings=sightings), []
+    log, entries = step_log(walls), []
     for rank in range(ranks):
         host = f"n{rank // 8}"
         computes = [(96 if late in (None, rank) else 48) + noise.uniform(-2, 2) for _ in range(4)]

@@ -74,6 +74,7 @@ class Spool:
         self.processes = path / "processes"
         self.wraps = path / "wraps"
         self.requests = path / "requests"
+        self.samples = path / "samples"
 
     @property
     def unshipped(self) -> list[str]:
@@ -112,6 +113,7 @@ class RunFolder:
 # Folders of a run, as manifests name them.
 NODES, SUMMARIES, TIMELINES, LOGS, SAMPLES = "nodes", "summaries", "timelines", "steplogs", "samples"
 STACKS, REQUESTS, CLAIMS, FINISHED, DRAFTS = "stacks", "requests", "claims", "finished", ".drafts"
+PROFILES, WITHOUT_STEPS = "profiles", "stepless"
 ORIGINALS, TOOL_OUTPUT, PRIVATE_TEXTS = "originals", "tools", "private"
 
 

@@ -90,6 +90,7 @@ def test_a_run_of_the_first_release_gives_what_it_gave_then(tmp_path, window, pr
     now = json.loads(json.dumps(report_on(evidence.from_runs(older_run(tmp_path, pruned), window=window))))
     for finding in then["findings"] + now["findings"]:
         assert finding.pop("message")  # Its wording may change.
+        assert finding.pop("where", None) is None
     assert {key: now[key] for key in then if key != "notes"} == {key: then[key] for key in then if key != "notes"}
     assert (now["device_operators"] is None, any("Not checked" in note for note in now["notes"])) == (pruned, pruned)
 

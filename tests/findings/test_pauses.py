@@ -1,24 +1,69 @@
 import pytest
 from pytest import approx
 
-from synthetic import (
-    report_on,
-    run_evidence,
+from profagent._probe import sampler
+from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
+
+LOOP = "<module>:50", "train:30"
+
+
+def pausing(*pauses, job=None):
+    job = job or SampledJob()
+    for _ in range(5):
+        job.train(50)
+        for pause in pauses:
+            job.spend(*pause)
+    return job.train(20)
+
+
+@pytest.mark.parametrize(
+    ("stack", "cause", "where"),
+    [
+        (MODEL + own(*LOOP, "maybe_save:40", "estimate:7", "<genexpr>:8"), "evaluation", "estimate:8"),
+        (MODEL + own(*LOOP), "evaluation", "train:30"),
+        (SAVE + own(*LOOP, "evaluate:12"), "checkpoint", "evaluate:12"),
+        (library("wandb/sdk/run.py", "log") + own(*LOOP, "save_test:3"), "logging", "save_test:3"),
+        (own(*LOOP, "save_and_validate:3"), "unknown", "save_and_validate:3"),
+        (FORWARD_PASS, "unknown", "train:20"),
+    ],
+    ids=["evaluation", "evaluation in the loop itself", "checkpoint", "logging", "names prove nothing", "a slow step"],
 )
+def test_a_pause_is_known_by_its_stack_and_named_by_the_user_s_function(stack, cause, where):
+    job = pausing((2, stack))
+    assert job.findings() == [("pauses", cause, where)]
+    (finding,) = job.report()["findings"]
+    assert finding["lost_share"] == approx(10 / 18.1, abs=0.01) and "5 pauses took 10 s" in finding["message"]
 
 
-def paused(tmp_path, cause, seconds):
-    walls = [0.1 + seconds * (step % 20 == 0) for step in range(1, 201)]
-    sightings = {step: [(cause, "train.py:9 in pause")] for step in range(20, 201, 20)}
-    return report_on(run_evidence(tmp_path, start_up=20, walls=walls, sightings=sightings))["findings"]
+def test_one_pause_may_hold_an_evaluation_and_a_checkpoint():
+    job = pausing((2, MODEL + own(*LOOP, "validate:4")), (1, SAVE + own(*LOOP, "store:9")))
+    assert job.findings() == [("pauses", "evaluation", "validate:4"), ("pauses", "checkpoint", "store:9")]
+    phases = job.report()["phases"]
+    assert (phases["evaluation"], phases["checkpoints"]) == (approx(10, rel=0.02), approx(5, rel=0.02))
 
 
-@pytest.mark.parametrize("cause", ["evaluation", "checkpoint"])
-def test_pauses_have_their_cause_line_and_cost(tmp_path, cause):
-    (finding,) = paused(tmp_path, cause, 4)
-    assert (finding["rule"], finding["cause"], finding["lost_share"]) == ("pauses", cause, approx(0.5, abs=0.01))
-    assert "10 pauses took 40 s" in finding["message"] and "train.py:9" in finding["message"]
+def test_a_function_that_steps_enter_too_does_not_name_a_pause():
+    job = SampledJob()
+    for _ in range(5):
+        job.train(50, also=(0.004, own(*LOOP, "next_batch:2"))).spend(2, own(*LOOP, "score:6", "next_batch:2"))
+    assert job.train(9).findings() == [("pauses", "unknown", "score:6")]
 
 
-def test_short_pauses_are_no_finding(tmp_path):
-    assert paused(tmp_path, "checkpoint", 0.15) == []
+def test_in_a_framework_s_loop_its_function_tells_the_pause():
+    trainer = library("transformers/trainer.py", "Trainer.train") + own("<module>:50")
+    inner = library("transformers/trainer.py", "Trainer._maybe_log_save_evaluate") + trainer
+    job = SampledJob()
+    for _ in range(5):
+        job.train(50, also=(0.003, inner)).spend(
+            2, MODEL + library("transformers/trainer.py", "Trainer.evaluate") + inner
+        )
+    (finding,) = job.train(9).report()["findings"]
+    assert (finding["cause"], finding["where"]["line"]) == ("evaluation", 50)
+    assert finding["where"]["inside"] == "transformers.trainer.Trainer.evaluate"
+
+
+def test_short_pauses_a_suspension_and_a_server_s_waits_are_no_finding():
+    assert pausing((0.15, SAVE + own(*LOOP))).findings() == []
+    assert pausing((600, FORWARD_PASS, sampler.SUSPENDED)).findings() == []
+    assert pausing((60, own(*LOOP, "serve:3"), sampler.IDLE), job=SampledJob(trains=False)).findings() == []
+    assert pausing((60, own(*LOOP, "fetch:3"), sampler.IDLE)).findings() == [("pauses", "waiting", "fetch:3")]

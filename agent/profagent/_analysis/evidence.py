@@ -1,22 +1,54 @@
 """Evidence from an archived run."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from typing import TypeVar
 
 from .. import _findings, _layout
-from .._archive.records import PrivateTexts, RankLog, Samples, Stacks, Versioned, load
+from .._archive.records import PrivateTexts, RankLog, Samples, Stacks, StackSamples, Versioned, load
 from .._archive.runs import Run
 from .._errors import Failure, Unreadable
 from .._files import names_in, try_json
+from .._measure import profile
 from .._measure.evidence import Evidence
 from .._measure.summary import Summary, Timeline
-from .._text import name_ranks, nearest
+from .._text import duration, name_ranks, nearest
 from . import remeasure
 
 V = TypeVar("V", bound=Versioned)
 
+LEAST_OTHER_SECONDS = 10
 _TROUBLE = {"missing": "No trace of", "partial": "A short trace of", "captured": "A short trace of"}
+
+
+Readers = dict[int, Callable[[], StackSamples | None]]
+
+
+def _stack_samples(runs: list[Run]) -> tuple[dict[str, Readers], dict[str, Readers]]:
+    """By job step and rank: those of ranks with steps, and those of other programs."""
+    found: tuple[dict[str, Readers], dict[str, Readers]] = {}, {}
+    for folder in (run.folder / _layout.PROFILES for run in runs):
+        for name in names_in(folder):
+            if parts := re.fullmatch(rf"([^.]+)(\.{_layout.WITHOUT_STEPS})?\.rank(\d{{1,7}})\.json", name):
+                reader = cache(partial(try_json, folder / name, StackSamples))
+                found[bool(parts[2])].setdefault(parts[1], {})[int(parts[3])] = reader
+    return found
+
+
+def _first_profile(readers: Readers) -> profile.Profile:
+    return profile.Profile(list(filter(None, [readers[min(readers)]()])))
+
+
+def _on_other_programs(samples: profile.Profile, training_seconds: float) -> list[str]:
+    """Such as a script that prepares the data before training begins."""
+    work = [each for each in samples.whole if each.place and not each.waits_for_helpers]
+    if (seconds := profile.total(work)) < max(LEAST_OTHER_SECONDS, training_seconds / 10):
+        return []
+    return [
+        f"Other Python programs of this job step ran for {duration(seconds)}, most of it at {profile.hottest(work)}."
+    ]
 
 
 def from_runs(
@@ -46,10 +78,23 @@ def from_runs(
         weight[summary.job_step] += 1e-6
     for log in logs:
         weight[log.job_step] += log.last_step_at - log.first_step_at
+    with_steps, without_steps = _stack_samples(runs)
+    for name, readers in without_steps.items():
+        if name not in with_steps:  # It counts for even less, in the order of its time.
+            weight[name] += 1e-15 * (1 + profile.total(_first_profile(readers).whole) if len(without_steps) > 1 else 1)
     if job_step is not None and job_step not in weight:
         raise Failure(f"there is no job step {job_step!a} with results; {nearest(job_step, weight)}")
     evidence.job_step = job_step or max(weight, key=weight.__getitem__, default="")
-    if others := sorted(set(weight) - {evidence.job_step}):
+    evidence.stack_samples = with_steps.get(evidence.job_step) or without_steps.get(evidence.job_step, {})
+    if evidence.job_step in with_steps and evidence.job_step in without_steps:
+        evidence.notes += _on_other_programs(
+            _first_profile(without_steps[evidence.job_step]), weight[evidence.job_step]
+        )
+    if others := sorted(
+        name
+        for name in weight
+        if name != evidence.job_step and (weight[name] >= 1e-6 or weight[evidence.job_step] < 1e-6)
+    ):
         evidence.notes.append(f"This is job step {evidence.job_step}. --step shows another: {', '.join(others[:12])}.")
     by_window: dict[str, list[Summary]] = defaultdict(list)
     for summary in sorted(

@@ -9,6 +9,7 @@ from .._findings._finding import Finding, device_word, ms, of_step, typical
 from .._measure.evidence import Evidence
 from .._measure.stragglers import ENOUGH_STEPS
 from .._text import count, name_ranks
+from . import locate
 
 HEALTHY_COMPUTE_SHARE = 0.5
 LEAST_KERNELS = 10
@@ -26,6 +27,7 @@ def judge(evidence: Evidence) -> Verdict:
     findings, errors = _findings.judge_all(evidence)
     for finding in findings:
         _price(finding, evidence)
+        finding.where = finding.where or locate.where(finding, evidence)
     findings.sort(key=lambda each: -1 if each.lost_share is None else each.lost_share, reverse=True)
     evidence.add_texts(finding.where for finding in findings)
     verdict, headline = _without_findings(evidence)
@@ -79,6 +81,8 @@ def _without_findings(evidence: Evidence) -> tuple[Literal["nothing to fix", "ca
     ranks, device = evidence.usable, device_word(evidence)
     if evidence.lacks_device_data:
         return _without_device_data(evidence)
+    if not ranks and not evidence.logs and (lines := evidence.profile.lines(1)):
+        return "cannot tell", f"No training steps were seen. {lines[0].share:.0%} of the time is at {lines[0]}."
     if not ranks:
         why = "the step log shows no fault, and no window was recorded" if evidence.logs else "nothing was recorded"
         return "cannot tell", f"Cannot tell: {why}."
@@ -98,7 +102,9 @@ def _without_findings(evidence: Evidence) -> tuple[Literal["nothing to fix", "ca
     if busy < HEALTHY_COMPUTE_SHARE:
         part = max(("communication", "copies", "loader", "host"), key=ranks[0].split.share)
         share = of_step(evidence, typical(ranks, lambda each: each.split.share(part)))
-        hint = " Adding `stack` to the request shows the Python lines." if part == "host" else ""
+        hint = " Adding `stack` to the request shows the Python lines." * (
+            part == "host" and not evidence.profile.samples
+        )
         return (
             "cannot tell",
             f"Cannot tell: compute is only {busy:.0%} and {part} time is {share}, but no rule finds a cause.{hint}",

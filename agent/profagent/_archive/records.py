@@ -124,6 +124,21 @@ class RankLog(Versioned, rename=_AS_STORED):
     facts: Facts = field(default_factory=Facts)
 
 
+class SampledStack(Struct, array_like=True):
+    phase: str  # "start-up", "steps", "pauses" or "end" on the training thread; else "workers" or "others".
+    first_step: int  # Of the stretch of ordinary steps that it sums up.
+    state: int  # As in `_probe.sampler`.
+    seconds: float
+    frames: list[int]  # Innermost first.
+
+
+class StackSamples(Versioned):
+    """A file in profiles/: one rank with its helpers, or the Pythons of one task that make no steps."""
+
+    frames: list[Frame] = []
+    stacks: list[SampledStack] = []
+
+
 class PrivateTexts(Versioned):
     """A file in private/, which only the job's owner can read unless the site sets `share_source`."""
 

@@ -221,7 +221,10 @@ class _Collector:
             if headline is None and not (due and writer.claim(self.folder, f"report{done}", self.record.token)):
                 return None
             headline = self.manifest.rejected or "Nothing was recorded."
-            if any(names_in(self.folder / kind, 8) for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS)):
+            if any(
+                names_in(self.folder / kind, 8)
+                for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS, _layout.PROFILES)
+            ):
                 try:
                     headline = str(self.worker.call("write_report", self.folder, self.site.share_source))
                 except Unreadable as error:

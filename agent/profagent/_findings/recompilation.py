@@ -30,7 +30,7 @@ def judge(evidence: Evidence) -> Finding | None:
     finding = Finding(cause="compile", title="torch.compile keeps compiling", message="", fix=_FIX)
     share = cost_share(evidence, Measured)
     if found := _pauses.caused_by(evidence, "compile"):
-        finding.ranks, finding.lost_share = found.ranks, found.share
+        finding.ranks, finding.lost_share, finding.where = found.ranks, found.share, found.where
         finding.message = "After the first steps, " + found.description
     elif share is not None and share >= NOTABLE_SHARE and not evidence.logs:
         finding.ranks, finding.confidence = all_ranks(evidence), "low"

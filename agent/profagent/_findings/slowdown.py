@@ -2,15 +2,33 @@
 
 from statistics import fmean
 
-from .._measure import slowdown, stragglers
+from .._measure import profile, slowdown, stragglers
 from .._measure.evidence import Evidence
+from .._measure.places import Place
 from .._measure.summary import PARTS
 from .._text import duration
 from ._finding import Finding, all_ranks, ms, who
 
 
+def _line_that_grew(evidence: Evidence, step: int) -> Place | None:
+    """Samples are kept for stretches of steps. The one in which the slowdown began counts as after it."""
+    samples = evidence.profile
+    split = max((each.first_step for each in samples.steps if each.first_step <= step), default=0)
+    before, after = (
+        samples.behind_waits([each for each in samples.steps if (each.first_step >= split) == late])
+        for late in (False, True)
+    )
+    earlier = {str(line[0].place): profile.total(line) / profile.total(before) for line in profile.by_line(before)}
+
+    def growth(line: list[profile.Sample]) -> float:
+        return profile.total(line) / profile.total(after) - earlier.get(str(line[0].place), 0)
+
+    grown = max(profile.by_line(after), key=growth, default=None)
+    return profile.place_of(grown) if grown else None
+
+
 def judge(evidence: Evidence) -> Finding | None:
-    episodes = slowdown.find(evidence.logs[0].log.buckets) if evidence.logs else []
+    episodes = slowdown.find(evidence.logs[0].log) if evidence.logs else []
     if not episodes or not evidence.budget:
         return None
     worst = max(episodes, key=lambda each: each.lost)
@@ -24,6 +42,7 @@ def judge(evidence: Evidence) -> Finding | None:
         + ("." if worst.ongoing else ", and later recovered."),
         fix="Look at what changes at that step: the data, the schedule, or another job on the node.",
     )
+    finding.where = _line_that_grew(evidence, worst.step)
     windows = [ranks for ranks in evidence.windows.values() if ranks[0].steps]
     before = [ranks for ranks in windows if ranks[0].steps[-1].number < worst.step]
     after = [ranks for ranks in windows if ranks[0].steps[0].number > worst.step and ranks[0].kind == "slowdown"]

@@ -12,7 +12,7 @@ _FIXES = {
     "compute": "Give each rank the same work (batch size, sequence length, layers). If it is the same already, its "
     "hardware is slow or shared: resubmit with --exclude={hosts} and tell your admin.",
     "host": "Look for work that only this rank does in each step, such as logging, and for too few or shared CPU "
-    "cores. Adding `stack` to the request shows the Python lines.",
+    "cores.",
     "copies": "Check that this rank's process is bound to the CPU socket nearest its device, and uses pinned memory.",
 }
 

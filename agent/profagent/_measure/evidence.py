@@ -1,5 +1,6 @@
 """Everything that findings may rest on, for one job step of one run, or for a folder of traces."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property, reduce
@@ -8,17 +9,19 @@ from typing import TypeVar
 
 import msgspec
 
-from .._archive.records import Facts, PrivateTexts, RankLog, Samples, Stacks
+from .._archive.records import Facts, PrivateTexts, RankLog, Samples, Stacks, StackSamples
 from .._archive.runs import Run
 from .._errors import Failure
 from .._text import nearest
-from . import budget
+from . import budget, pauses
 from .places import Place
+from .profile import Profile
 from .summary import Section, Summary, Timeline
 
 S = TypeVar("S", bound=Section)
 
 MOST_BLANK = 0.3
+MOST_PROFILES = 4
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Evidence:
     notes: list[str] = field(default_factory=list)
     # Reads the private texts that the caller may see. For files that staff can open, it gives none.
     private: Callable[[], Iterable[PrivateTexts]] = list
+    stack_samples: dict[int, Callable[[], StackSamples | None]] = field(default_factory=dict)  # Read by rank, if asked.
     timeline: Callable[[Summary], Timeline | None] = lambda summary: None
 
     def choose_window(self, wanted: str | None) -> None:
@@ -41,12 +45,17 @@ class Evidence:
         if wanted is not None and wanted not in self.windows:
             raise Failure(f"there is no window {wanted!a}; {nearest(wanted, self.windows)}")
 
-        def merit(name: str) -> tuple[bool, bool, bool, int, int]:
+        spoiled = {name for log in self.logs for name in log.log.spoiled_windows}
+
+        def merit(name: str) -> tuple[bool, bool, bool, bool, int, int]:
             summaries = self.windows[name]
             first, can_be_judged = summaries[0], any(each.split.compute and not each.spoiled_by for each in summaries)
             usual = first.kind != "slowdown", not first.captures_graphs
-            return *usual, can_be_judged, min(first.step_count, 5), len(summaries)
+            # Only the ranks that paused record a replacement, which then lacks the others.
+            whole = name not in spoiled and (first.kind != "replacement" or len(summaries) == most_ranks)
+            return *usual, can_be_judged, whole, min(first.step_count, 5), len(summaries)
 
+        most_ranks = max(map(len, self.windows.values()), default=0)
         self.window = wanted or max(reversed(self.windows), key=merit, default="")
 
     @property
@@ -115,6 +124,28 @@ class Evidence:
     @cached_property
     def hosts(self) -> dict[int, str]:
         return {each.rank: each.host for each in self.ranks} | {each.rank: each.host for each in self.logs}
+
+    def profile_of(self, ranks: Iterable[int]) -> Profile:
+        """The mean of a few of them, so that a report on a thousand ranks stays quick."""
+        known = sorted(set(ranks) & set(self.stack_samples))
+        chosen = known[:: math.ceil(len(known) / MOST_PROFILES) or 1]
+        return Profile([record for rank in chosen if (record := self.stack_samples[rank]())])
+
+    @cached_property
+    def profile(self) -> Profile:
+        return self.profile_of(self.stack_samples)
+
+    @cached_property
+    def pauses(self) -> dict[int, list[pauses.NamedPauses]]:
+        """By rank, for the first and for those that pause longest for some cause."""
+        worst: dict[str, tuple[float, RankLog]] = {}
+        for log in self.logs:
+            for cause in {each.cause for each in log.log.pauses}:
+                seconds = sum(each.seconds for each in log.log.pauses if each.cause == cause)
+                if seconds > worst.get(cause, (0.0,))[0]:
+                    worst[cause] = seconds, log
+        chosen = {log.rank: log for log in (*self.logs[:1], *(log for _, log in worst.values())) if log.log.pauses}
+        return {rank: pauses.of(log, self.profile_of([rank])) for rank, log in chosen.items()}
 
     def add_texts(self, places: Iterable[Place | None]) -> None:
         wanted = [place for place in places if place and not place.text]

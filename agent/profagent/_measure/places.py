@@ -34,9 +34,10 @@ def _called(below: frames.Stack) -> str:
     """The outermost function that a user would recognise: no decorator's wrapper, and nothing private."""
     for position in reversed(range(len(below))):
         inside, function = frames.in_library(below[position][0]), frames.function_at(below, position)
-        if inside is None:
+        if inside is None or inside.startswith("importlib"):
             break
         hidden = function.startswith(("_", "<", "decorate_", "wrap")) or function == "inner"
         if function in ("__init__", "__next__") or not hidden:
-            return f"{inside.removesuffix('.py').removesuffix('/__init__').replace('/', '.')}.{function}"
+            module = inside.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            return f"{module}.{function if '<' in below[position][2] else below[position][2]}"
     return ""

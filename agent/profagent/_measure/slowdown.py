@@ -1,10 +1,11 @@
 """Notices, in a step log, that a job has become lastingly slower than its own norm."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from statistics import median
 from typing import NamedTuple
 
-from .._probe.schema import Bucket
+from .._probe.schema import Bucket, Log
 from .._probe.steplog import WARM_UP_STEPS
 
 FACTOR = 1.5
@@ -40,13 +41,23 @@ def _loader(buckets: Sequence[Bucket]) -> float:
     return sum(each.loader for each in buckets) / sum(each.steps for each in buckets)
 
 
-def find(log: Sequence[Bucket]) -> list[Slowdown]:
-    buckets = [each for each in log if each.steps and each.first + each.steps > WARM_UP_STEPS]
+def find(log: Log) -> list[Slowdown]:
+    """Each trial of a sweep has a norm of its own."""
+    found = []
+    for first, end in pairwise([1, *log.trials, 1 << 62]):
+        own = [each for each in log.buckets if each.steps and each.first < end]
+        found += _in_one_trial(
+            [each for each in own if each.first >= first and each.first + each.steps >= first + WARM_UP_STEPS], first
+        )
+    return found
+
+
+def _in_one_trial(buckets: list[Bucket], first: int) -> list[Slowdown]:
     normal: list[Bucket] = []
     found: list[Slowdown] = []
     at = 0
     while at < len(buckets):
-        if buckets[at].first > NORM_STEPS and len(normal) >= 3:
+        if buckets[at].first >= first + NORM_STEPS and len(normal) >= 3:
             norm = median(each.step_time for each in normal)
             limit = max(FACTOR * norm, norm + LEAST_SLOWER)
             stretch = _stretch(buckets, at) if buckets[at].step_time > limit else None

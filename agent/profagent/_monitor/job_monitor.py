@@ -1,5 +1,6 @@
 """What a collector does for a job that is still running: relays requests, and notices slowdowns and hangs."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from .._errors import BadRequest
 from .._files import try_json, write_json
 from .._layout import RunFolder
 from .._measure import hangs, slowdown
+from .._probe import frames
 from .._probe.stacks import users_line
 from .._request import Request, parse
 from .._spool import plan
@@ -54,6 +56,22 @@ def _stacks_from_outside(pid: int) -> list[list[tuple[str, int, str]]] | None:
     return None
 
 
+def _context_switches(pid: int) -> int:
+    switches = 0
+    for status in Path(f"/proc/{pid}/task").glob("*/status"):
+        with suppress(OSError):
+            switches += sum(map(int, re.findall(r"ctxt_switches:\s*(\d+)", status.read_text(errors="replace"))))
+    return switches
+
+
+def _should_be_moving(process: Process) -> bool:
+    """A server that makes no steps outside its model, its loader and its collectives is only idle."""
+    stack = process.stacks[0] if process.stacks else []
+    if process.facts.trains is False:
+        return frames.activity(stack) in (frames.MODEL, frames.LOADER) or hangs.in_collective(stack)
+    return bool(process.steps) or hangs.in_collective(stack)
+
+
 class JobMonitor:
     def __init__(
         self, contents: SpoolContents, manifest: Manifest, folder: RunFolder, request: Request, site: Site, part: str
@@ -63,6 +81,8 @@ class JobMonitor:
         self.polled = 0.0
         self.stall_saved = 0.0
         self.hung = False
+        self.resumed_at = 0.0
+        self.switches: dict[str, int] = {}
         self.last_moved: dict[str, tuple[object, float]] = {}
         self.slowdowns_seen = 0
 
@@ -108,6 +128,15 @@ class JobMonitor:
         writer.make_folder(self.stacks_file.parent)
         write_json(self.stacks_file, Stacks(taken=now, stalled=stalled, ranks=found), sync=stalled)
 
+    def _is_suspended(self, process: Process, now: float) -> bool:
+        """In a process that merely hangs, the probe's threads still wake, if only to wait for the GIL."""
+        if now - process.updated < 1.5:
+            self.switches.pop(process.id, None)
+            return False
+        switches = _context_switches(process.pid)
+        before, self.switches[process.id] = self.switches.get(process.id, switches), switches
+        return bool(switches) and before == switches
+
     def _notice_stall(self, ranks: list[Process], now: float) -> None:
         stall = self.site.timing.stall
 
@@ -115,15 +144,17 @@ class JobMonitor:
             return max(stall, STALL_STEPS * (process.step_seconds or stall))
 
         for each in ranks:
-            if self.last_moved.get(each.id, (None,))[0] != (each.steps, each.stacks[:1]):
+            suspended = self._is_suspended(each, now)
+            if suspended or self.last_moved.get(each.id, (None,))[0] != (each.steps, each.stacks[:1]):
                 self.last_moved[each.id] = (each.steps, each.stacks[:1]), now
-        if ranks and all(now - (each.last_step_at or each.started) > patience(each) for each in ranks):
+            self.resumed_at = now if suspended else self.resumed_at
+        if ranks and all(
+            now - max(each.last_step_at or each.started, self.resumed_at) > patience(each) for each in ranks
+        ):
             if now - self.stall_saved > stall:
                 # A long evaluation makes no steps either, but it moves. So may a program that never has steps.
                 stuck = [each for each in ranks if now - self.last_moved[each.id][1] > stall / 2]
-                self.hung = any(
-                    each.steps or hangs.in_collective(each.stacks[0] if each.stacks else []) for each in stuck
-                )
+                self.hung = any(map(_should_be_moving, stuck))
                 self._save_stacks(ranks, self.hung)
                 self.stall_saved = now
         elif ranks and self.hung and any(now - each.last_step_at < stall for each in ranks):
@@ -144,7 +175,7 @@ class JobMonitor:
     def _notice_slowdown(self, ranks: list[Process]) -> None:
         if not ranks or self.slowdowns_seen >= self.site.slowdown_windows:
             return
-        episodes = slowdown.find(ranks[0].log.buckets)
+        episodes = slowdown.find(ranks[0].log)
         entries = [
             each
             for each in self.manifest.ranks

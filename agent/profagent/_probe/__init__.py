@@ -1,12 +1,14 @@
 """The probe runs inside the job's interpreter: standard library only, Python 3.7 and up.
 
 Each run's spool gets its own copy, as `_profagent_probe`, so an upgrade cannot change it under a job. This module
-loads in every Python of the job; the others wait until torch is imported.
+and `sampling_thread` load in every Python of the job; the others wait until torch is imported.
 """
 
 import os
 import sys
 import time
+
+from .sampling_thread import SamplingThread
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,6 +50,11 @@ class _AfterImport:
 
 
 _finder = _AfterImport()
+_sampling: "list[SamplingThread]" = []
+
+
+def sampling() -> SamplingThread:
+    return _sampling[0]
 
 
 def after_import(name: str, callback: "Callable[[Any], None]") -> None:
@@ -88,5 +95,6 @@ def start() -> None:
         from . import restart
 
         restart.under_wrapper()
+    _sampling.append(SamplingThread(spool))
     sys.meta_path.insert(0, _finder)
     after_import("torch", _attach)

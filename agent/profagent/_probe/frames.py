@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import re
+from itertools import takewhile
 from typing import Sequence, Tuple
 
 Frame = Tuple[str, int, str]  # Path, line and function.
@@ -22,7 +23,7 @@ _LIBRARY = re.compile(
 _GENERATED = re.compile(r"^<(?!string>|stdin>)|/torchinductor_|/\.triton/|/bin/[^/.]*$")
 _FRAMEWORKS = re.compile(
     r"(torch\w*|lightning\w*|pytorch_lightning|transformers|accelerate|deepspeed|numpy|jax\w*|joblib|submitit|hydra"
-    r"|click|typer|fire|absl|tqdm|ray)[/.]"
+    r"|click|typer|fire|absl|tqdm|ray|pip|conda|profagent)[/.]"
 )
 # The first that matches any library frame of a stack wins. Each is tried on "path/in/library.py:function".
 _ACTIVITIES = [
@@ -38,11 +39,6 @@ _ACTIVITIES = [
         ),
         (LOADER, r"torch/utils/data/"),
         (
-            LOGGING,
-            r"logging/|torch/utils/tensorboard/|(tensorboard\w*|wandb|mlflow|comet_ml|neptune|aim|matplotlib)/"
-            r"|tqdm/.*:(refresh|display|set_\w+|write)$",
-        ),
-        (
             COMMUNICATION,
             r"torch/distributed/(distributed_c10d|_functional_collectives|rendezvous)\.py",
         ),
@@ -52,6 +48,11 @@ _ACTIVITIES = [
         (ENVIRONMENT, r"(gym|gymnasium|dm_control|dm_env|pettingzoo|envpool|ale_py)/|.*/vec_env/"),
     )
 ]
+# These also run whole jobs, as wandb.agent does. So they count last, and only below the user's own frames.
+_LOGGERS = re.compile(
+    r"logging/|torch/utils/tensorboard/|(tensorboard\w*|wandb|mlflow|comet_ml|neptune|aim|matplotlib)/"
+    r"|tqdm/.*[:.](refresh|display|set_\w+|write)$"
+)
 # Only the innermost frame counts here, since every thread begins in threading.py.
 _WAITS = re.compile(
     r"(threading|queue|selectors|socket|ssl|subprocess)\.py|(multiprocessing/(connection|popen_\w+|queues|synchronize)"
@@ -103,6 +104,9 @@ def activity(stack: Stack) -> str:
     number = min((_activity_number(path, function) for path, _, function in _below_users_import(stack)), default=99)
     if number < len(_ACTIVITIES):
         return _ACTIVITIES[number][0]
+    below_user = takewhile(lambda frame: not is_users(frame[0]), stack)
+    if any(_LOGGERS.match(f"{in_library(path)}:{function}") for path, _, function in below_user):
+        return LOGGING
     return WAITING if stack and _WAITS.match(in_library(stack[0][0]) or "") else ""
 
 

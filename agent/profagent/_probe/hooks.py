@@ -10,7 +10,7 @@ import shutil
 import time
 from typing import Any, Callable
 
-from . import STARTED, facts, schema
+from . import STARTED, facts, sampling, schema
 from .patches import Bypass, Patcher
 from .schema import Plan, Window
 from .session import Session
@@ -81,6 +81,7 @@ class Probe:
     def finish(self) -> None:
         if self.session is not None and self.session.state.pid == os.getpid():
             self.session.finish(schema.EXIT)
+        sampling().finish()
 
     def before_fork(self) -> None:
         if self.session is not None:

@@ -26,7 +26,7 @@ def _known_keys(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
 class PlannedWindow:
     """In plan.json, and alone in a file of requests/."""
 
-    kind: str  # "planned", "timed", "asked" or "slowdown".
+    kind: str  # "planned", "timed", "asked", "slowdown" or "replacement".
     first: int  # 0 for a timed window, which belongs to a job without steps.
     steps: int
     seconds: int
@@ -100,6 +100,7 @@ class Facts:
     device_bytes: int = 0
     peak_device_bytes: int = 0
     peak_host_bytes: int = 0
+    trains: bool | None = None  # False where a step is a call of the model, as in a server.
     dtype: str = ""
     loader_workers: int | None = None
     pin_memory: bool | None = None
@@ -134,6 +135,7 @@ class Pause:
     where: str
     count: int
     seconds: float
+    stack: list[tuple[str, int, str]] = field(default_factory=list)  # The frames that hold most of it, innermost first.
 
 
 @dataclass
@@ -142,6 +144,8 @@ class Log:
     # The number, wall time and loader wait of each step in a window, and of the one after it.
     disturbed: list[tuple[int, float, float]] = field(default_factory=list)
     pauses: list[Pause] = field(default_factory=list)
+    trials: list[int] = field(default_factory=list)  # The steps at which another model or optimizer took over.
+    spoiled_windows: list[str] = field(default_factory=list)  # Those in which a pause fell.
 
 
 @dataclass

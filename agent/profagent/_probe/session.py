@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import threading
 import time
 import weakref
+from dataclasses import replace
 from typing import Any
 
-from . import facts, first_to_create, schema
+from . import facts, first_to_create, sampling, schema
 from .schema import Plan, PlannedWindow
 from .signals import JobSignals
 from .state_file import StateFile
+from .step_samples import StepSamples
 from .steplog import StepLog
 from .windows import Windows
 
@@ -37,15 +40,17 @@ class Session:
         self.leader: Any = lambda: None
         self.part = 0
         self.rivals: dict[tuple[int, int], int] = {}
-        self.thread = threading.get_ident()
         self.schedule: list[PlannedWindow] = []
         self.steps = 0
         self.next_decision = NEVER
         self.deciding = threading.Lock()
         self.window_is_near = False
         self.last_tick = time.perf_counter()
-        self.log = StepLog()
+        self.samples = StepSamples(os.path.basename(self.file.folder), self.file.lock, lambda: self.steps + 1)
+        self.log = StepLog(self.samples)
+        self.recorded: tuple[PlannedWindow, str] | None = None  # The window that was open as this step began.
         self.finished = False
+        sampling().follow(self.samples)
 
     @property
     def is_helper(self) -> bool:
@@ -60,7 +65,9 @@ class Session:
             return
         self.windows.close(schema.DISCARDED)
         with self.file.lock:
-            self.marker, self.leader, self.steps, self.log = marker, lambda: None, 0, StepLog()
+            self.marker, self.leader, self.steps, self.log = marker, lambda: None, 0, StepLog(self.samples)
+            self.samples.count_anew()
+            self.samples.trains = self.state.facts.trains = marker != FORWARD
             self.state.first_step_at = 0.0
             self.schedule = []
             for window in self.plan.windows:
@@ -76,6 +83,8 @@ class Session:
         calls = self.rivals[id(source), part] = self.rivals.get((id(source), part), 0) + 1
         if leader is not None and calls < (2 if leader is source else RIVAL_CALLS) and len(self.rivals) < 1000:
             return False
+        if self.steps and leader is not source:
+            self.log.begin_trial(self.steps + 1)
         self.leader, self.part = weakref.ref(source), part
         self.rivals.clear()
         return True
@@ -104,7 +113,7 @@ class Session:
 
     def _open_or_close_window(self) -> None:
         windows, state = self.windows, self.state
-        self.thread = threading.get_ident()
+        self.samples.thread = threading.get_ident()
         windows.allowance.watch_autograd(begins_here=not self.window_is_near)
         if self.steps and not state.first_step_at:
             state.first_step_at, state.stalled = time.time(), 0.0  # Earlier stalls are part of start-up.
@@ -116,14 +125,30 @@ class Session:
             else:
                 windows.close(schema.DISCARDED)  # A timed window, and the job has steps after all.
         with self.file.lock:
+            self._replace_a_spoiled_window()
             due = [window for window in self.schedule if window.first == self.steps + 1]
             self.schedule = [window for window in self.schedule if window.first > self.steps + 1]
         for wanted in due[:1]:
-            self.open_window(wanted, f"{_WINDOW_PREFIX[self.marker]}{wanted.first}-{wanted.first + wanted.steps - 1}")
+            name = f"{_WINDOW_PREFIX[self.marker]}{wanted.first}-{wanted.first + wanted.steps - 1}"
+            self.open_window(wanted, name)
+            self.recorded = (wanted, name) if windows.current is not None else None
         with self.file.lock:
             near_from = self.schedule[0].first - 1 - STEPS_WATCHED_BEFORE_A_WINDOW if self.schedule else NEVER
             self.window_is_near = self.steps >= near_from
             self.next_decision = 0 if windows.current is not None or not self.steps else near_from
+
+    def _replace_a_spoiled_window(self) -> None:
+        """A window that opens at step 101 meets the evaluation at step 100."""
+        if self.recorded is None or not self.steps:
+            return
+        (wanted, name), spoiled = self.recorded, self.log.spoiled_windows
+        if name not in spoiled and self.log.last_step_was_a_pause():
+            spoiled.append(name)
+        if self.windows.current is None:
+            self.recorded, first = None, max(self.steps + 1, wanted.first + wanted.steps) + 1
+            is_free = all(other.first > first + wanted.steps for other in self.schedule)
+            if name in spoiled and wanted.kind == "planned" and is_free:
+                self.add_window(replace(wanted, kind="replacement", first=first))
 
     def open_window(self, wanted: PlannedWindow, name: str) -> None:
         if self.windows.current is not None or self.finished:
@@ -155,3 +180,4 @@ class Session:
         finally:
             self.state.ended, self.state.crashed = how, hasattr(sys, "last_value")
             self.save()
+            sampling().finish()

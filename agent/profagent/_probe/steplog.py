@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
+from . import frames, stacks
 from .schema import Bucket, Log, Pause
+from .step_samples import SUSPENDED, Part, StepSamples
 
 MAX_BUCKETS = 256
 MAX_PLACES = 32
 WARM_UP_STEPS = 3
 NEIGHBOURS = 8
 LEAST_PAUSE = 0.1
+MAX_TRIALS = 256
+
+
+def _excess(busy: float, usual: float) -> float:
+    return busy - usual if busy > max(2 * usual, usual + LEAST_PAUSE) else 0.0
 
 
 class StepLog:
-    def __init__(self) -> None:
+    def __init__(self, samples: StepSamples) -> None:
+        self.samples = samples
         # The training thread only appends to `tail`; the watcher thread does the rest.
         self.tail: list[tuple[float, float]] = []
         self.folded = 0
@@ -21,8 +31,10 @@ class StepLog:
         self.buckets: list[Bucket] = []
         self.profiled_ranges: list[tuple[int, int]] = []
         self.disturbed: list[tuple[int, float, float]] = []
-        self.sightings: dict[int, list[tuple[str, str]]] = {}
-        self.pauses: dict[tuple[str, str], list[float]] = {}
+        self.pauses: dict[object, Pause] = {}
+        self.paused_steps: set[int] = set()
+        self.trials: list[int] = []
+        self.spoiled_windows: list[str] = []
 
     def fold(self, everything: bool = False) -> None:
         """Moves steps into buckets. The newest wait for their neighbours, which tell a pause from a new pace."""
@@ -44,14 +56,22 @@ class StepLog:
                 excess = 0.0
                 if busy[at] > LEAST_PAUSE:
                     around = sorted(busy[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1])
-                    usual = around[len(around) // 2]
-                    excess = busy[at] - usual if busy[at] > max(2 * usual, usual + LEAST_PAUSE) else 0.0
+                    excess = _excess(busy[at], around[len(around) // 2])
                 self._add(self.folded + at - offset + 1, wall, loader, excess)
             index += len(run)
         self.before = busy[: offset + ready][-NEIGHBOURS:]
         self.folded += ready
         del self.tail[:ready]
-        self.sightings = {step: seen for step, seen in self.sightings.items() if step > self.folded}
+
+    def last_step_was_a_pause(self) -> bool:
+        """For a step under the profiler, which is slow anyway."""
+        *earlier, last = self.before + [wall - loader for wall, loader in self.tail[-2 * NEIGHBOURS :]] or [0.0]
+        if not earlier or not _excess(last, sorted(earlier)[len(earlier) // 2]):
+            return False
+        return any(map(self.samples.is_unlike_a_step, self.samples.explain(self.folded + len(self.tail))))
+
+    def begin_trial(self, step: int) -> None:
+        self.trials = [*self.trials[-MAX_TRIALS:], step]
 
     def _is_disturbed(self, low: int, high: int) -> bool:
         """The step after a window counts too: it waits for the slowest rank's export."""
@@ -59,13 +79,14 @@ class StepLog:
 
     def _add(self, step: int, wall: float, loader: float, excess: float) -> None:
         disturbed = self._is_disturbed(step, step)
-        if excess:
-            seen = self.sightings.get(step) or [("", "")]
-            cause, where = max(seen, key=seen.count)
-            if disturbed and not cause:
-                excess = 0.0
-            else:
-                self._pause("warm-up" if step <= WARM_UP_STEPS and cause != "checkpoint" else cause, where, excess)
+        parts = self.samples.explain(step) if excess else []
+        if disturbed and not any(map(self.samples.is_unlike_a_step, parts)):
+            parts, excess = [], 0.0
+        warming_up = any(first <= step < first + WARM_UP_STEPS for first in (1, *self.trials[-2:]))
+        for part in parts:
+            self.paused_steps.add(step)
+            set_up = warming_up and part.cause not in (frames.CHECKPOINT, SUSPENDED)
+            self._pause(part._replace(cause="warm-up") if set_up else part, excess * part.share)
         if disturbed:
             self.disturbed.append((step, wall - excess, loader))
         else:
@@ -86,23 +107,32 @@ class StepLog:
         else:
             buckets.append(new)
 
-    def _pause(self, cause: str, where: str, seconds: float) -> None:
-        if (cause, where) not in self.pauses and len(self.pauses) >= MAX_PLACES:
-            where = ""
-        total = self.pauses.setdefault((cause, where), [0, 0.0])
-        total[0] += 1
-        total[1] += seconds
+    def _pause(self, part: Part, seconds: float) -> None:
+        functions = tuple((part.stack[at][0], part.stack[at][2]) for at in frames.users_frames(part.stack))
+        # A framework's loop has one line of the user's for all of its pauses, and tells them apart by their causes.
+        key, stack = (part.cause, functions, stacks.users_line(part.stack)), part.stack
+        if key not in self.pauses and len(self.pauses) >= MAX_PLACES:
+            key, stack = (part.cause, (), ""), []
+        pause = self.pauses.get(key) or Pause(part.cause, key[2], 0, 0.0, stack)
+        longest = stack if seconds * pause.count >= pause.seconds else pause.stack
+        self.pauses[key] = replace(
+            pause, count=pause.count + 1, seconds=round(pause.seconds + seconds, 4), stack=longest
+        )
 
     def settled(self) -> Log:
         """The log as it would be if the job ended now."""
         self.fold()
-        end = StepLog()
+        self.samples.settle(self.folded, self.paused_steps)
+        self.paused_steps = set()
+        end = StepLog(self.samples)
         for name, value in vars(self).items():
-            setattr(end, name, value.copy() if isinstance(value, (list, dict)) else value)
-        end.pauses = {place: total[:] for place, total in self.pauses.items()}
+            setattr(end, name, value.copy() if isinstance(value, (list, dict, set)) else value)
         end.fold(everything=True)
+        self.samples.seem_paused = end.paused_steps
         return Log(
             [Bucket(b.first, b.steps, round(b.wall, 6), round(b.loader, 6), round(b.paused, 6)) for b in end.buckets],
             [(step, round(wall, 6), round(loader, 6)) for step, wall, loader in end.disturbed],
-            [Pause(*place, int(times), round(seconds, 4)) for place, (times, seconds) in end.pauses.items()],
+            list(end.pauses.values()),
+            end.trials,
+            end.spoiled_windows,
         )

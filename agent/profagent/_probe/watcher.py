@@ -1,4 +1,4 @@
-"""The probe's one thread. It saves the state, explains pauses, takes requests, and bounds windows."""
+"""A thread in each process that imported torch. It saves the state, takes requests, and bounds windows."""
 
 from __future__ import annotations
 
@@ -84,10 +84,9 @@ class Watcher:
         windows.restore_environment(at_once=False)
         if not windows.switching and (windows.current is not None or (session.window_is_near and session.steps)):
             windows.allowance.watch_memory()
-        if session.window_is_near and session.thread == threading.main_thread().ident:
+        if session.window_is_near and session.samples.thread == threading.main_thread().ident:
             self.watch_autograd.request()
         if session.steps:
-            self._explain_long_step()
             self._take_requests()
         elif facts.is_loader_worker(session.torch):
             session.finish(schema.EXIT)
@@ -101,24 +100,12 @@ class Watcher:
     def _save(self) -> None:
         session, state = self.session, self.session.state
         threads = stacks.snapshot()
-        main = threads.pop(session.thread, [])
+        main = threads.pop(session.samples.thread, [])
         if not session.steps:
             facts.note_identity(session.torch, state)
         others = [stack for stack in threads.values() if stack][: MAX_THREADS - 1]
         state.stacks, state.where = [main, *others], stacks.users_line(main)
         session.save()
-
-    def _explain_long_step(self) -> None:
-        session, log = self.session, self.session.log
-        step = session.steps + 1
-        usual = min([wall for wall, _ in log.tail[-3:]] or [0.0])
-        if session.windows.switching or time.perf_counter() - session.last_tick < usual + 0.05:
-            return
-        with session.file.lock:
-            seen = log.sightings.setdefault(step, [])
-            if len(seen) < 600:
-                stack = stacks.snapshot().get(session.thread, [])
-                seen.append((stacks.cause_of_pause(stack), stacks.users_line(stack)))
 
     def _take_requests(self) -> None:
         folder = self.session.spool + "/requests"

@@ -14,10 +14,13 @@ from .._analysis.verdict import Verdict
 from .._findings._finding import Finding
 from .._measure.evidence import Evidence
 from .._measure.places import Place
+from .._measure.profile import Line
 from .._measure.summary import PARTS, Split, Summary, Total
 from .._text import count, duration, size
 
 SCHEMA = 1
+MOST_LINES = 30
+_PAUSE_PHASES = {"checkpoint": "checkpoints", "compile": "compiling", "alternating": "pauses", "": "pauses"}
 
 
 def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
@@ -29,6 +32,8 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         "findings": verdict.findings,
         "ranks": [_rank(each) for each in evidence.ranks]
         or [_logged_rank(each.rank, each.host) for each in evidence.logs],
+        "lines": lines(evidence),
+        "phases": budget_parts(evidence),
         "device_operators": _device_operators(evidence),
         "step": evidence.job_step,
         "window": evidence.window,
@@ -91,12 +96,19 @@ def viewers(evidence: Evidence) -> list[str]:
     return list(lines.values())
 
 
-def describe(place: Place) -> str:
+def lines(evidence: Evidence, most: int = MOST_LINES) -> list[Line]:
+    found = evidence.profile.lines(most)
+    evidence.add_texts(found)
+    return found
+
+
+def describe(place: Place, with_call: bool = True) -> str:
     """With a path that an editor opens from the current folder."""
     path = Path(place.path or place.file)
+    called = ".".join(place.inside.split(".")[-2:])
     with suppress(ValueError, OSError):
         path = path.relative_to(Path.cwd())
-    return f"{path}:{place.line} in {place.function}" + (f", which calls {place.inside}" if place.inside else "")
+    return f"{path}:{place.line} in {place.function}" + (f", which calls {called}" if called and with_call else "")
 
 
 def cost(finding: Finding, evidence: Evidence) -> str:
@@ -136,8 +148,11 @@ def budget_parts(evidence: Evidence) -> dict[str, float]:
     totals = evidence.budget
     if not totals or not totals.total:
         return {}
-    parts = {"start-up": totals.start_up, "steps": totals.steps, "pauses": totals.pauses}
-    return parts | {"profiling": totals.profiling, "wind-down": totals.wind_down}
+    parts = defaultdict(float, {"start-up": totals.start_up, "steps": totals.steps})
+    for pauses in evidence.pauses.get(evidence.logs[0].rank, ()):
+        if pauses.cause != "warm-up":
+            parts[_PAUSE_PHASES.get(pauses.cause, pauses.cause)] += pauses.seconds
+    return dict(parts) | {"profiling": totals.profiling, "wind-down": totals.wind_down}
 
 
 def mean_split(summaries: list[Summary]) -> Split:

@@ -75,6 +75,7 @@ def report(evidence: Evidence, verdict: Verdict) -> str:
     ranks = evidence.ranks
     return _page(
         "report.html",
+        lines=data.lines(evidence, 12),
         title=evidence.title,
         verdict=verdict,
         costs=[data.cost(finding, evidence) for finding in verdict.findings],

@@ -10,6 +10,7 @@ from .console import Text, hanging, line, text
 
 FINDINGS_IN_FULL = 2
 MOST_DEVICES = 4
+HOT_LINES, LEAST_LINE_SHARE = 3, 0.01
 BAR = 30
 # Each part has a character of its own too, for a log file without colours.
 _LOOKS = dict(
@@ -56,9 +57,20 @@ def _findings(evidence: Evidence, verdict: Verdict, in_full: int) -> None:
         line()
 
 
+def _lines(evidence: Evidence, most: int | None) -> None:
+    hot = [each for each in data.lines(evidence, most or data.MOST_LINES) if each.share >= LEAST_LINE_SHARE]
+    for number, each in enumerate(hot):
+        label = "Hot lines" if number == 0 else ""
+        where = f"{each.share:4.0%}  {data.describe(each, with_call=not each.text)}  "
+        line(text(label.ljust(10), "dim"), where, text(each.text[: max(30, 108 - len(where))], "cyan"))
+    if hot:
+        line()
+
+
 def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None:
     line(verdict.headline, style=_VERDICT_STYLES.get(verdict.verdict, "bold yellow"))
     _findings(evidence, verdict, len(verdict.findings) if everything else FINDINGS_IN_FULL)
+    _lines(evidence, None if everything else HOT_LINES)
     line(text(evidence.title, "bold"), ": ", ", ".join(data.overview(evidence)))
     ranks = evidence.usable
     blamed = next((set(each.ranks) for each in verdict.findings if each.rule == "straggler"), set())

@@ -23,6 +23,7 @@ from .._spool.records import job_step_of
 from . import watched
 from .node_manifest import NodeManifestWriter
 from .orders import ShippingOrder, ShippingResult
+from .stack_samples import StackSampleShipper
 from .worker import Worker
 
 LOG_SECONDS = 60
@@ -36,6 +37,7 @@ class Dispatcher:
         """`commit` makes the manifest durable. `keep_up` must be called often during any long piece of work."""
         self.node, self.worker, self.commit, self.keep_up = node, worker, commit, keep_up
         self.contents, self.manifest, self.site = node.contents, node.manifest, node.site
+        self.stack_samples = StackSampleShipper(node)
         self.logged: dict[str, tuple[float, bool]] = {}
         self.left_in_spool: set[str] = set()
         self.scanned = time.time()
@@ -56,6 +58,7 @@ class Dispatcher:
         for wrap in list(self.contents.wraps.values()):
             if (over or not wrap.alive) and wrap.id not in self.manifest.shipped:
                 self._wrap(wrap)
+        self.stack_samples.ship(now=over)
         if self.site.watch and (over or time.time() - self.scanned > watched.SCAN_SECONDS):
             self.scanned = time.time()
             self._watched(over)

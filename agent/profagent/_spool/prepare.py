@@ -24,7 +24,7 @@ def watched_variables(site: Site) -> list[str]:
 
 
 def fill(spool: Spool, request: Request, limits: Limits) -> None:
-    for folder in (spool.tasks, spool.seen, spool.processes, spool.wraps, spool.requests, spool.probe):
+    for folder in (spool.tasks, spool.seen, spool.processes, spool.wraps, spool.requests, spool.samples, spool.probe):
         folder.mkdir(0o700, exist_ok=True)
     package = spool.probe / "_profagent_probe"
     shutil.copytree(
@@ -32,7 +32,8 @@ def fill(spool: Spool, request: Request, limits: Limits) -> None:
     )
     package.chmod(0o700)
     startup = (package / "sitecustomize.py").rename(spool.probe / "sitecustomize.py")
-    for module in (startup, package / "__init__.py"):  # Jobs with PYTHONDONTWRITEBYTECODE would compile them each time.
+    # Jobs with PYTHONDONTWRITEBYTECODE would compile these in each Python that they start.
+    for module in (startup, package / "__init__.py", package / "sampling_thread.py"):
         compileall.compile_file(module, quiet=2)
     write_json(spool.plan, plan.for_probe(spool, request, limits))
 

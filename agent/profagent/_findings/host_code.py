@@ -1,0 +1,56 @@
+"""Much of each step goes to one function of the user's, outside the model, the loader and torch's operators."""
+
+from .._measure import profile
+from .._measure.evidence import Evidence
+from .._measure.profile import Sample
+from .._probe import frames, sampler
+from .._text import duration
+from ._finding import Finding, all_ranks, typical
+
+URGENCY = 1
+FUNCTION_SHARE = 0.2
+LEAST_SECONDS = 0.5  # Of samples in the function; fewer could be chance.
+MOSTLY_HOST = 0.5
+_FIXES = {
+    frames.LOGGING: "Log every few hundred steps, and keep images and histograms for the end of an epoch.",
+    frames.CHECKPOINT: "Save every few minutes, or use torch.distributed.checkpoint.async_save.",
+    "": "Make it cheaper: use tensor or NumPy operations in place of Python loops, compute it once before the loop, or "
+    "move it into a Dataset that a DataLoader's workers run.",
+}
+
+
+def _is_host_work(sample: Sample, operators_are_few: bool) -> bool:
+    """At a line of the user's, native code may be an operator, and a sleep may stand for a device."""
+    if sample.activity not in (*_FIXES, frames.ENVIRONMENT) or sample.place is None:
+        return False
+    library = frames.in_library(sample.stack[0][0]) if sample.stack else None
+    if sample.activity or (library and not library.startswith("torch/")):
+        return sample.activity != "" or sample.state != sampler.IDLE
+    return sample.state == sampler.PYTHON or (operators_are_few and sample.state == sampler.NATIVE)
+
+
+def judge(evidence: Evidence) -> Finding | None:
+    totals, samples = evidence.budget, evidence.profile
+    if evidence.on_device or not totals or not totals.step_time or not samples.steps:
+        return None  # With a device's trace, host_bound knows how much of this time the device hides.
+    host_share = typical(evidence.usable, lambda each: each.split.share("host"))
+    outside_loader = [each for each in samples.steps if each.activity != frames.LOADER]
+    work = [each for each in samples.behind_waits(outside_loader) if _is_host_work(each, host_share >= MOSTLY_HOST)]
+    function = next(iter(profile.by_function(work)), [])
+    share = profile.total(function) / profile.total(samples.steps)
+    where = profile.hottest(function)
+    if where is None or share < FUNCTION_SHARE or profile.total(function) < LEAST_SECONDS:
+        return None
+    kind = max(_FIXES, key=lambda activity: profile.total(each for each in function if each.activity == activity))
+    on_device = bool(evidence.facts.accelerator) or evidence.lacks_device_data
+    return Finding(
+        cause=kind or "host",
+        ranks=all_ranks(evidence),
+        step_share=share,
+        confidence="low" if on_device else "high",
+        where=where,
+        title=f"Each step spends {share:.0%} of its time in {where.function}, outside the model",
+        message=f"That is {duration(share * totals.step_time)} of {duration(totals.step_time)}, over the whole run."
+        + " The device may have been working meanwhile; no trace shows it." * on_device,
+        fix=_FIXES[kind],
+    )

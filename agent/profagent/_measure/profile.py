@@ -1,0 +1,133 @@
+"""Stack samples: which of the user's lines the time goes to. Times are in seconds."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import msgspec
+
+from .._archive.records import StackSamples
+from .._probe import frames, sampler
+from .._probe.step_samples import STEPS
+from .._spool.samples import WORKERS
+from . import places
+from .places import Place
+
+HELPERS = (WORKERS, sampler.OTHER_THREADS)
+
+
+@dataclass
+class Sample:
+    """The sum of all samples of one stack."""
+
+    phase: str
+    first_step: int
+    state: int
+    seconds: float
+    stack: frames.Stack
+    activity: str
+    place: Place | None
+
+    @property
+    def functions(self) -> set[tuple[str, str]]:
+        return {(frame[0], frames.function_at(self.stack, at)) for at, frame in enumerate(self.stack)}
+
+    @property
+    def waits_for_helpers(self) -> bool:
+        """On a queue, a lock or a child, also inside a loader. A launcher has no frame of the user's at all."""
+        return frames.activity(self.stack[:1]) == frames.WAITING or (self.place is None and self.state == sampler.IDLE)
+
+
+class Line(Place, kw_only=True):
+    share: float  # Of the job's time.
+    seconds: float
+
+
+def total(samples: Iterable[Sample]) -> float:
+    return sum(each.seconds for each in samples)
+
+
+def grouped(samples: Iterable[Sample], key: Callable[[Place], Hashable]) -> list[list[Sample]]:
+    """Those with a place, heaviest group first."""
+    groups: dict[Hashable, list[Sample]] = defaultdict(list)
+    for sample in samples:
+        if sample.place:
+            groups[key(sample.place)].append(sample)
+    return sorted(groups.values(), key=total, reverse=True)
+
+
+def by_function(samples: Iterable[Sample]) -> list[list[Sample]]:
+    return grouped(samples, lambda place: (place.path, place.function))
+
+
+def by_line(samples: Iterable[Sample]) -> list[list[Sample]]:
+    return grouped(samples, lambda place: (place.path, place.line))
+
+
+def place_of(line: list[Sample]) -> Place:
+    """Of samples of one line. It names a library's function only if most of the time is in that one."""
+    usual = grouped(line, lambda place: place.inside)[0]
+    assert usual[0].place
+    return msgspec.structs.replace(usual[0].place, inside=usual[0].place.inside * (total(usual) > total(line) / 2))
+
+
+def hottest(samples: Iterable[Sample]) -> Place | None:
+    """The hottest line of the hottest function."""
+    functions = by_function(samples)
+    return place_of(by_line(functions[0])[0]) if functions else None
+
+
+class Profile:
+    """The mean of some ranks."""
+
+    def __init__(self, records: list[StackSamples]) -> None:
+        self.samples = []
+        for record in records:
+            for each in record.stacks:
+                if each.state != sampler.SUSPENDED and all(0 <= at < len(record.frames) for at in each.frames):
+                    stack = [record.frames[at] for at in each.frames]
+                    known = stack, frames.activity(stack), places.of(stack)
+                    self.samples.append(
+                        Sample(each.phase, each.first_step, each.state, each.seconds / len(records), *known)
+                    )
+
+    def during(self, *phases: str) -> list[Sample]:
+        return [each for each in self.samples if each.phase in phases]
+
+    @cached_property
+    def steps(self) -> list[Sample]:
+        return self.during(STEPS)
+
+    def _working(self, phase: str) -> list[Sample]:
+        return [each for each in self.during(phase) if each.place and not each.waits_for_helpers]
+
+    def behind_waits(self, samples: list[Sample]) -> list[Sample]:
+        """The same time, with a wait for loader workers, threads or child processes given to what those do."""
+        found = [each for each in samples if not each.waits_for_helpers]
+        for for_loader in (True, False):
+            waits = [
+                each for each in samples if each.waits_for_helpers and (each.activity == frames.LOADER) == for_loader
+            ]
+            work = (
+                self._working(WORKERS) if for_loader else self._working(sampler.OTHER_THREADS) or self._working(WORKERS)
+            )
+            # A thread that hardly ever works is not what the wait is for.
+            if waits and total(work) >= total(waits) / 4:
+                scale = total(waits) / total(work)
+                found += [replace(each, seconds=each.seconds * scale) for each in work]
+            else:
+                found += waits
+        return found
+
+    @cached_property
+    def whole(self) -> list[Sample]:
+        return self.behind_waits([each for each in self.samples if each.phase not in HELPERS])
+
+    def lines(self, most: int) -> list[Line]:
+        seconds, found = total(self.whole), []
+        for line in by_line(self.whole)[:most]:
+            place = place_of(line)
+            known = place.file, place.line, place.function, place.path, place.inside
+            found.append(Line(*known, share=round(total(line) / seconds, 4), seconds=round(total(line), 3)))
+        return found

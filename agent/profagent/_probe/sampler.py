@@ -1,0 +1,157 @@
+"""Samples the stacks of any Python of the job, from a thread, and keeps their sums in a file of the spool.
+
+This runs beside the job's own imports, and adding to sys.modules could break code that is walking it. So the module is
+not listed there, and uses only modules that every Python has loaded already. That also rules out json.
+"""
+
+import os
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import FrameType
+    from typing import Any, Callable, Dict, Tuple
+
+    Stack = Tuple[Tuple[str, int, str], ...]
+    Table = Dict[Tuple[Stack, int], float]
+
+# What the thread was doing: running Python code, running native code without the GIL, or nothing. In the last state
+# the whole process was stopped, as by `scontrol suspend`.
+PYTHON, NATIVE, IDLE, SUSPENDED = range(4)
+MAIN, OTHER_THREADS = "start-up", "others"
+
+FIRST_INTERVAL, LATER_INTERVAL, LATER_AFTER = 0.03, 0.1, 120
+WRITE_SECONDS = 1.0
+REST_PER_SAMPLE, REST_PER_WRITE = 500, 2000  # Times what each took, so deep stacks and large tables cost no more.
+MAX_STACKS, MAX_THREADS = 1000, 8
+INNER_FRAMES, OUTER_FRAMES, MAX_DEPTH = 56, 24, 400
+_HERE = os.path.dirname(__file__)
+_QUALIFIED = sys.version_info >= (3, 11)
+
+
+def add(table: "Table", key: "tuple[Stack, int]", seconds: float) -> None:
+    """A full table gives up its lighter half, whose time stays under an empty stack."""
+    table[key] = table.get(key, 0.0) + seconds
+    if len(table) > MAX_STACKS:
+        lightest = sorted(table, key=table.__getitem__)[: MAX_STACKS // 2]
+        unknown = sum([table.pop(each) for each in lightest])
+        table[(), NATIVE] = table.get(((), NATIVE), 0.0) + unknown
+
+
+def top_frames(gc: "Any") -> "dict[int, FrameType]":
+    # Before 3.11.9, a collection inside _current_frames can deadlock the interpreter.
+    collecting = sys.version_info[:2] == (3, 11) and gc.isenabled()
+    if collecting:
+        gc.disable()
+    try:
+        return sys._current_frames()
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _stack(frame: "FrameType | None") -> "Stack | None":
+    """Innermost first, without the probe's frames. None while the thread does the probe's own work."""
+    stack: "list[tuple[str, int, str]]" = []  # noqa: UP037
+    while frame is not None and len(stack) < MAX_DEPTH:
+        code = frame.f_code
+        path = code.co_filename
+        if not path.startswith(_HERE):
+            stack.append((path, frame.f_lineno or 0, code.co_qualname if _QUALIFIED else code.co_name))
+        elif code.co_name in ("catching", "run"):
+            return None
+        frame = frame.f_back
+    if len(stack) > INNER_FRAMES + OUTER_FRAMES:
+        del stack[INNER_FRAMES:-OUTER_FRAMES]
+    return tuple(stack) or None
+
+
+class Sampler:
+    def __init__(self, spool: str, thread: int, gc: "Any") -> None:
+        self.path = f"{spool}/samples/{time.time_ns()}-{os.getpid()}"
+        self.task, self.parent, self.folder = os.environ["PROFAGENT_TASK"], os.getppid(), os.getcwd()
+        self.thread, self.gc = thread, gc
+        self.started = self.written_at = time.monotonic()
+        self.write_seconds = WRITE_SECONDS
+        self.main: Table = {}
+        self.others: Table = {}
+        # In a process that counts steps, this takes the training thread's samples and gives their tables back.
+        self.steps: Any = None
+
+    def run(self, stop_requested: "Callable[[float], bool]") -> None:
+        """`stop_requested` sleeps for so long, unless the thread must end."""
+        last, cpu, jitter, cost = time.monotonic(), time.process_time(), os.getpid(), 0.0
+        while True:
+            jitter = (jitter * 1103515245 + 12345) % 2**31  # A steady beat could keep meeting one line of a loop.
+            usual = FIRST_INTERVAL if last - self.started < LATER_AFTER else LATER_INTERVAL
+            waits, own_cpu = self._waits(), time.thread_time()
+            if stop_requested(max(usual, min(cost * REST_PER_SAMPLE, 1)) * (0.5 + jitter / 2**31)):
+                return
+            now, woken_cpu, cpu_before, cpu = time.monotonic(), time.thread_time(), cpu, time.process_time()
+            seconds, last = now - last, now
+            # A thread that waits for the GIL wakes every 5 ms. In a stopped process, no thread runs at all.
+            if seconds > 2 and woken_cpu - own_cpu < seconds * 2e-4:
+                state = SUSPENDED
+            elif self._waits() > waits + 1:
+                state = PYTHON
+            else:
+                state = IDLE if cpu - cpu_before < 0.1 * seconds else NATIVE
+            self._sample(seconds, state)
+            cost = time.thread_time() - woken_cpu
+            if now - self.written_at > self.write_seconds:
+                self.write()
+
+    @staticmethod
+    def _waits() -> int:
+        """A thread waits once to sleep, and again if it then finds the GIL in use. torch loads `resource`."""
+        resource = sys.modules.get("resource")
+        return int(resource.getrusage(1).ru_nvcsw) if hasattr(resource, "getrusage") and resource else 0
+
+    def _sample(self, seconds: float, state: int) -> None:
+        """Each stands for the time since the last. Counting them would miss native code that keeps the GIL for long."""
+        tops, steps = top_frames(self.gc), self.steps
+        try:
+            main = _stack(tops.pop(steps.thread if steps else self.thread, None))
+            others = [_stack(tops.popitem()[1]) for _ in range(min(len(tops), MAX_THREADS))]
+        finally:
+            tops.clear()  # It holds this very frame, and a cycle would keep the job's locals alive.
+        if main and steps:
+            steps.add((main, state), seconds)
+        elif main:
+            add(self.main, (main, state), seconds)
+        for stack in others:
+            if stack and state != SUSPENDED:
+                add(self.others, (stack, IDLE if state == IDLE else NATIVE), seconds)
+
+    def write(self) -> None:
+        """A line of JSON with only numbers in it, and then the texts that they refer to, with zero bytes between."""
+        began = time.thread_time()
+        tables = [(MAIN, 0, self.main), (OTHER_THREADS, 0, self.others), *(self.steps.tables() if self.steps else ())]
+        texts: dict[str, int] = {}
+        frames: dict[tuple[str, int, str], int] = {}
+
+        def text(words: str) -> int:
+            return texts.setdefault(words, len(texts))
+
+        stacks = [
+            [text(phase), first_step, state, round(seconds, 4), [frames.setdefault(f, len(frames)) for f in stack]]
+            for phase, first_step, table in tables
+            for (stack, state), seconds in table.items()
+        ]
+        places = [
+            [text(path if path.startswith("<") else os.path.join(self.folder, path)), line, text(function)]
+            for path, line, function in frames
+        ]
+        process = text(self.steps.process if self.steps else "")
+        numbers = repr([os.getpid(), self.parent, text(self.task), process, places, stacks])
+        draft = f"{os.path.dirname(self.path)}/.{os.getpid()}"
+        try:
+            if stacks:
+                with open(draft, "wb") as file:
+                    file.write(f"{numbers}\n{chr(0).join(texts)}".encode("utf-8", "replace"))
+                os.replace(draft, self.path)
+        except OSError:
+            pass  # The spool is full, or gone.
+        self.written_at = time.monotonic()
+        self.write_seconds = max(WRITE_SECONDS, (time.thread_time() - began) * REST_PER_WRITE)

@@ -1,0 +1,76 @@
+"""Stores each rank's stack samples, and privately the text of the user's lines in them."""
+
+import re
+import time
+from collections import defaultdict
+
+from .. import _layout
+from .._archive import writer
+from .._archive.records import PrivateTexts, safe_name
+from .._files import names_in, try_json, write_json
+from .._probe import frames, source
+from .._spool import samples
+from .._spool.records import TASK_NAME
+from .node_manifest import NodeManifestWriter
+
+FIRST_SECONDS, LATER_SECONDS = 5, 60
+MOST_FILES, MOST_LINES = 200, 5000
+
+
+class StackSampleShipper:
+    def __init__(self, node: NodeManifestWriter) -> None:
+        self.node, self.contents = node, node.contents
+        self.name = f"lines.{safe_name(node.record.part)}"
+        self.texts = try_json(node.folder / _layout.PRIVATE_TEXTS / f"{self.name}.json", PrivateTexts) or PrivateTexts()
+        self.interval, self.shipped_at = FIRST_SECONDS, time.monotonic()
+        self.stored: dict[str, int] = {}
+
+    def ship(self, now: bool) -> None:
+        if not now and time.monotonic() - self.shipped_at < self.interval:
+            return
+        self.interval, self.shipped_at = min(2 * self.interval, LATER_SECONDS), time.monotonic()
+        folder, known = self.contents.spool.samples, self.contents.processes
+        try:
+            processes = samples.read_all(folder, names_in(folder, self.contents.most))
+        except OSError:
+            return
+        processes = [each for each in processes if re.fullmatch(TASK_NAME, each.task)]
+        labels = {
+            holder: label
+            for (holder, _, timed), label in self.node.labels.items()
+            if not timed and holder in known and known[holder].steps
+        }
+        of_ranks, of_tasks = samples.by_rank(processes, set(labels))
+        for process, sums in of_ranks.items():
+            self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums)
+        for task, sums in of_tasks.items():
+            job_step, _, number = task.partition(".")
+            self._store(_layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS), sums)
+        self._store_texts(processes)
+
+    def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
+        if self.stored.get(relative) != (mark := hash(tuple(sums))):
+            writer.make_folder((self.node.folder / relative).parent)
+            write_json(self.node.folder / relative, samples.as_record(sums))
+            self.stored[relative] = mark
+
+    def _store_texts(self, processes: list[samples.ProcessSamples]) -> None:
+        lines, wanted = self.texts.lines, defaultdict[str, set[int]](set)
+        readers: dict[str, tuple[int, float]] = {}
+        for each in processes:
+            known = self.contents.processes.get(each.process)
+            for (_, _, _, stack), _ in each.sums:
+                for path, number, _ in (stack[at] for at in frames.users_frames(stack)):
+                    if number not in lines.get(path, ()):
+                        wanted[path].add(number)
+                        readers[path] = known.pid if known else each.pid, each.started or time.time()
+        before = sum(map(len, lines.values()))
+        for path, numbers in list(wanted.items())[: MOST_FILES if before < MOST_LINES else 0]:
+            # As the process sees it, since a container has files of its own.
+            pid, started = readers[path]
+            for name in (f"/proc/{pid}/root{path}", path) if path.startswith("/") else ():
+                if found := source.read_lines(name, sorted(numbers), started):
+                    lines.setdefault(path, {}).update(found)
+                    break
+        if sum(map(len, lines.values())) > before:
+            self.node.store_private(self.name, self.texts)

@@ -1,0 +1,142 @@
+"""Reads the files of stack samples that the job's Pythons keep, and folds them into one record for each rank."""
+
+import os
+from collections import defaultdict
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from .._archive.records import SampledStack, StackSamples
+from .._errors import Unreadable
+from .._files import PRIVATE, read_small, try_json, write_json
+from .._probe.frames import Frame
+from .._probe.sampler import MAIN, OTHER_THREADS
+
+WORKERS = "workers"
+MOST_STACKS = 4000
+MOST_ENDED_FILES = 64
+_WORKER_LOOP = "torch/utils/data/_utils/worker.py"
+
+Key = tuple[str, int, int, tuple[Frame, ...]]  # Phase, first step, state and stack.
+Sums = list[tuple[Key, float]]
+
+
+class _Numbers(Struct, array_like=True):
+    """The first line of a file that `_probe.sampler` wrote. Texts are given by their positions."""
+
+    pid: int
+    parent: int
+    task: int
+    process: int
+    frames: list[tuple[int, int, int]]
+    stacks: list[tuple[int, int, int, float, list[int]]]
+
+
+@dataclass
+class ProcessSamples:
+    pid: int
+    parent: int
+    task: str
+    process: str = ""  # Its folder among the spool's processes, if it imported torch.
+    sums: Sums = field(default_factory=list)
+    started: float = 0.0
+
+    def as_helper(self) -> Sums:
+        """For a process that works for another: what matters is only whether it is a loader's worker."""
+        loads = any(path.endswith(_WORKER_LOOP) for key, _ in self.sums for path, _, _ in key[3])
+        return self._relabelled(WORKERS if loads else OTHER_THREADS)
+
+    def without_steps(self) -> Sums:
+        return self._relabelled(MAIN)
+
+    def _relabelled(self, main_phase: str) -> Sums:
+        return [
+            ((phase if phase in (WORKERS, OTHER_THREADS) else main_phase, 0, state, stack), seconds)
+            for (phase, _, state, stack), seconds in self.sums
+        ]
+
+
+def decode(data: bytes) -> ProcessSamples:
+    line, _, rest = data.partition(b"\n")
+    texts = rest.decode(errors="replace").split("\0")
+    try:
+        numbers = msgspec.json.decode(line, type=_Numbers)
+        frames = [(texts[path], number, texts[function]) for path, number, function in numbers.frames]
+        sums = [
+            ((texts[phase], first_step, state, _from_its_own_start([frames[at] for at in stack])), seconds)
+            for phase, first_step, state, seconds, stack in numbers.stacks
+            if seconds > 0
+        ]
+        return ProcessSamples(numbers.pid, numbers.parent, texts[numbers.task], texts[numbers.process], sums)
+    except (msgspec.DecodeError, IndexError, RecursionError, UnicodeDecodeError) as error:
+        raise Unreadable(f"the stack samples are damaged: {error}") from None
+
+
+def _from_its_own_start(stack: list[Frame]) -> tuple[Frame, ...]:
+    """A forked worker's stack goes on into its parent's, as that was at the fork."""
+    forks = (at for at, (path, _, _) in enumerate(stack) if path.endswith("/popen_fork.py"))
+    at = next(forks, 0)
+    return tuple(stack[:at] if any(name.endswith("_bootstrap") for _, _, name in stack[:at]) else stack)
+
+
+def _summed(sums: Sums) -> Sums:
+    """Past the limit, the lightest keep only their time."""
+    totals: dict[Key, float] = defaultdict(float)
+    for key, seconds in sums:
+        totals[key] += seconds
+    for key in sorted(totals, key=totals.__getitem__, reverse=True)[MOST_STACKS:]:
+        seconds = totals.pop(key)
+        totals[key[0], 0, key[2], ()] += seconds
+    return list(totals.items())
+
+
+def read_all(folder: Path, names: list[str]) -> list[ProcessSamples]:
+    """A job can start new loader workers for weeks, so the files of those that have ended are folded into one."""
+    found: dict[str, ProcessSamples] = {}
+    for name in names:
+        with suppress(OSError, Unreadable, ValueError, OverflowError):
+            found[name] = decode(read_small(folder / name))
+            found[name].started = int(name.partition("-")[0]) / 1e9
+    folded = try_json(folder / ".folded", list[ProcessSamples]) or []
+    parents = {(each.task, each.pid) for each in found.values()}
+    ended = {name: each for name, each in found.items() if not each.process and not os.path.exists(f"/proc/{each.pid}")}
+    if len(ended) <= MOST_ENDED_FILES:
+        return [*found.values(), *folded]
+    by_parent: dict[tuple[str, int], Sums] = defaultdict(list)
+    for each in (*folded, *ended.values()):
+        is_helper = (each.task, each.parent) in parents
+        by_parent[each.task, each.parent if is_helper else 0] += each.as_helper() if is_helper else each.sums
+    folded = [ProcessSamples(0, parent, task, sums=_summed(sums)) for (task, parent), sums in by_parent.items()]
+    with suppress(OSError):
+        write_json(folder / ".folded", folded, PRIVATE)
+        for name in ended:
+            (folder / name).unlink()
+    return [*(each for name, each in found.items() if name not in ended), *folded]
+
+
+def by_rank(processes: list[ProcessSamples], ranks: set[str]) -> tuple[dict[str, Sums], dict[str, Sums]]:
+    """The sums of each rank with its helpers, by the rank's process; and by task, those of programs without steps."""
+    of_ranks: dict[str, Sums] = defaultdict(list)
+    of_tasks: dict[str, Sums] = defaultdict(list)
+    by_pid = {(each.task, each.pid): each for each in processes if each.pid}
+    for each in processes:
+        line = [each]  # With its ancestors, up to a rank.
+        while line[-1].process not in ranks and (parent := by_pid.get((each.task, line[-1].parent))) and len(line) < 16:
+            line.append(parent)
+        if line[-1].process in ranks:
+            of_ranks[line[-1].process] += each.sums if len(line) == 1 else each.as_helper()
+        else:
+            of_tasks[each.task] += each.without_steps() if len(line) == 1 else each.as_helper()
+    return of_ranks, of_tasks
+
+
+def as_record(sums: Sums) -> StackSamples:
+    numbers: dict[Frame, int] = {}
+    stacks = [
+        SampledStack(phase, first_step, state, round(seconds, 4), [numbers.setdefault(f, len(numbers)) for f in stack])
+        for (phase, first_step, state, stack), seconds in _summed(sums)
+    ]
+    return StackSamples(frames=list(numbers), stacks=stacks)

@@ -1,0 +1,38 @@
+import pytest
+from pytest import approx
+
+from profagent._probe.sampler import IDLE, NATIVE, PYTHON
+from sampled import SampledJob, library, own
+
+DECODE = own("<module>:50", "train:19", "decode:4", "<listcomp>:5")
+
+
+@pytest.mark.parametrize(
+    ("stack", "state", "cause"),
+    [
+        (DECODE, PYTHON, "host"),
+        (library("PIL/Image.py", "resize") + DECODE, NATIVE, "host"),
+        (library("torch/utils/tensorboard/writer.py", "add_image") + DECODE, IDLE, "logging"),
+    ],
+)
+def test_the_user_s_function_that_takes_much_of_a_step_is_named(stack, state, cause):
+    job = SampledJob().train(100, also=(0.02, stack, state))
+    assert job.findings() == [("host_code", cause, "decode:5")]
+    report = job.report()
+    assert report["findings"][0]["step_share"] == approx(0.4, abs=0.01)
+    assert [(each["line"], round(each["share"], 2)) for each in report["lines"]] in (
+        [(5, 0.4), (21, 0.4), (20, 0.2)],
+        [(21, 0.4), (5, 0.4), (20, 0.2)],
+    )
+
+
+@pytest.mark.parametrize(
+    ("seconds", "state"), [(0.005, PYTHON), (0.02, NATIVE), (0.02, IDLE)], ids=["little", "an operator", "a sleep"]
+)
+def test_what_may_be_the_job_s_real_work_is_not(seconds, state):
+    assert SampledJob().train(100, also=(seconds, DECODE, state)).findings() == []
+
+
+def test_a_job_that_a_logger_s_sweep_runs_is_not_all_logging():
+    sweep = own("trial:7") + library("wandb/agents/pyagent.py", "run") + own("<module>:50")
+    assert SampledJob().train(100, also=(0.02, sweep, PYTHON)).findings() == [("host_code", "host", "trial:7")]

@@ -1,0 +1,130 @@
+"""The report names the user's own line, in real jobs."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from support import BIN, ask, profagent, until
+
+BUSY = """
+def busy(seconds):
+    end = time.monotonic() + seconds
+    while time.monotonic() < end: pass
+"""
+
+
+def line_of(command, text):
+    return 1 + next(number for number, line in enumerate(Path(command[1]).read_text().splitlines()) if text in line)
+
+
+def test_what_the_loader_s_workers_do_is_named_and_its_text_stays_private(profiled, script):
+    command = script("""
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self): return 12
+            def decode(self):
+                end = time.monotonic() + 0.05
+                while time.monotonic() < end: token = "hunter2"
+            def __getitem__(self, index): return self.decode() or torch.ones(4)
+        optimizer = train(1)
+        for epoch in range(3):
+            for batch in torch.utils.data.DataLoader(Rows(), num_workers=1):
+                train(1, optimizer)
+        """)
+    folder = Path(profiled(command, "armed", compare=False).status["path"])
+    report = ask("report", "last")
+    finding, number = report["findings"][0], line_of(command, "hunter2")
+    assert (finding["rule"], finding["where"]["file"], finding["where"]["function"]) == (
+        "loader_starvation",
+        "job.py",
+        "decode",
+    )
+    assert finding["where"]["line"] == number and number in [each["line"] for each in report["lines"][:2]]
+    assert f"job.py:{number} in decode" in (shown := profagent("report", "last").stdout) and "hunter2" in "".join(
+        shown.splitlines()[:5]
+    )
+    holding = [path for path in folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
+    assert [path.stat().st_mode & 0o777 for path in holding] == [0o600]
+    assert f"job.py:{number} in decode" in (folder / "report.html").read_text()
+
+
+def test_an_evaluation_at_step_100_is_named_and_its_window_is_recorded_again(profiled, script, site):
+    site("share_source: yes")
+    command = script(
+        BUSY
+        + """
+class Slow(torch.nn.Linear):
+    def forward(self, x): return busy(0.004) or super().forward(x)
+def estimate_loss():
+    with torch.no_grad():
+        return sum(model(torch.ones(4)) for _ in range(200))
+def maybe_save(step): step % 50 or estimate_loss()
+model = Slow(4, 4)
+optimizer = torch.optim.SGD(model.parameters(), lr=0.01)
+for step in range(1, 131):
+    model(torch.ones(4)).sum().backward()
+    busy(0.003)
+    optimizer.step()
+    maybe_save(step)
+optimizer = train(3, model=torch.nn.Linear(4, 4))
+train(12, optimizer, torch.nn.Linear(4, 4))
+"""
+    )
+    outcome = profiled(command, compare=False)
+    report = ask("report", "last")
+    finding = next(each for each in report["findings"] if each["rule"] == "pauses")
+    assert (finding["cause"], finding["where"]["function"], "2 pauses" in finding["message"]) == (
+        "evaluation",
+        "estimate_loss",
+        True,
+    )
+    assert (report["windows"], report["window"]) == (["steps5-9", "steps101-105", "steps107-111"], "steps107-111")
+    folder = Path(outcome.status["path"])
+    assert json.loads((folder / "steplogs/0.rank0.json").read_text())["log"]["trials"] == [131]
+    assert "for _ in range(200)" in (folder / "report.html").read_text()
+
+
+def test_a_python_without_torch_gets_its_lines_and_its_forks_notice_nothing(profiled, script):
+    body = f"""import multiprocessing, os, sys, time
+{BUSY}
+def threads(): return len(os.listdir("/proc/self/task"))
+if __name__ == "__main__":
+    modules = len(sys.modules)
+    time.sleep(1)
+    print(len(sys.modules) - modules, flush=True)
+    if not os.fork():
+        os._exit(threads())
+    print(os.wait()[1] >> 8)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        pool.map(busy, [3])
+"""
+    command = script(body, prelude="")
+    profiled(command, "armed")
+    report = ask("report", "last")
+    assert [(each["function"], each["line"]) for each in report["lines"][:2]] == [("busy", 5), ("<module>", 10)]
+    assert 0.6 < report["lines"][0]["share"] < 0.9 and "job.py:5 in busy" in report["headline"]
+
+
+def test_a_suspended_job_and_an_idle_server_have_not_hung(script, site):
+    site("timing: {stall: 2}")
+    body = """
+        def serve(requests):
+            for _ in range(requests):
+                model(torch.ones(4))
+        model.register_forward_hook(lambda *_: time.sleep(0.02))
+        serve(20), print(os.getpid(), flush=True), serve(100), time.sleep(5), os.kill(os.getpid(), 9)
+        """
+    with subprocess.Popen([BIN / "profagent", "run", "--profile=armed", *script(body)], stdout=subprocess.PIPE) as job:
+        pid = int(job.stdout.readline())
+        folder = Path(until(lambda: ask("status")["runs"])[0]["path"])
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            time.sleep(6)
+            assert not (folder / "stacks").exists()
+        finally:
+            os.kill(pid, signal.SIGCONT)
+    report = ask("report", "last")
+    assert not {"hang", "pauses"} & {each["rule"] for each in report["findings"]}
+    assert report["phases"]["suspended"] > 5 and not json.loads(next(folder.glob("stacks/*")).read_text())["stalled"]

@@ -1,0 +1,89 @@
+"""The sampler's files, from the probe to one record for each rank."""
+
+import contextlib
+import gc
+import os
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from profagent._errors import Unreadable
+from profagent._measure import places
+from profagent._probe import sampler
+from profagent._spool import samples
+from sampled import MODEL, library, own
+
+texts = st.text().filter(lambda text: "\0" not in text)
+stacks = st.lists(st.tuples(texts.map("/{}".format), st.integers(0, 10**6), texts), min_size=1, max_size=4).map(tuple)
+
+
+@pytest.fixture
+def written(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROFAGENT_TASK", "0.3")
+    (tmp_path / "samples").mkdir()
+
+    def write(table, pid=None, parent=1):
+        own = sampler.Sampler(str(tmp_path), 0, gc)
+        own.main, own.parent = table, parent
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "getpid", lambda: pid or 1)
+            own.write()
+        return tmp_path / "samples" / os.path.basename(own.path)
+
+    return write
+
+
+@given(stacks, st.integers(0, 400), st.binary(max_size=3))
+def test_any_stack_comes_back_and_any_damage_is_named(written, stack, at, noise):
+    data = written({(stack, sampler.PYTHON): 1.5}).read_bytes()
+    decoded = samples.decode(data)
+    assert (decoded.task, decoded.sums) == ("0.3", [(("start-up", 0, sampler.PYTHON, stack), 1.5)])
+    with contextlib.suppress(Unreadable):
+        assert len(samples.decode(data[:at] + noise + data[at + 1 :]).sums) <= 1
+
+
+def test_a_week_of_ever_new_stacks_keeps_the_hot_one_and_all_the_time():
+    table = {}
+    for number in range(20_000):
+        sampler.add(table, (own(f"f:{number}"), 0), 1)
+        sampler.add(table, (own("hot:1"), 0), 0.25)
+    assert len(table) <= sampler.MAX_STACKS and (table[own("hot:1"), 0], sum(table.values())) == (5000, 25_000)
+
+
+def test_the_files_of_ended_workers_are_folded_and_still_count_for_their_rank(written, tmp_path):
+    stack = own("decode:3") + library("torch/utils/data/_utils/worker.py", "_worker_loop")
+    written({(own("train:9"), 0): 7}, pid=os.getpid())
+    for _ in range(2):
+        for number in range(100):
+            written({(stack, 0): 1}, pid=5_000_000 + number, parent=os.getpid())
+        names = [name for name in os.listdir(tmp_path / "samples") if name[0] != "."]
+        processes = samples.read_all(tmp_path / "samples", names)
+    processes[0].process = "rank"
+    record = samples.as_record(samples.by_rank(processes, {"rank"})[0]["rank"])
+    assert [(each.phase, each.seconds) for each in record.stacks] == [("start-up", 7), ("workers", 200)]
+    assert len(os.listdir(tmp_path / "samples")) == 2
+
+
+@pytest.mark.parametrize(
+    ("stack", "expected"),
+    [
+        (MODEL + own("<module>:9", "run:3", "<lambda>:4"), ("train.py", 4, "run")),
+        (own("outer.<locals>.<genexpr>:4") + own("consume:8"), ("train.py", 4, "outer")),
+        (
+            (("/tmp/torchinductor_ada/c7.py", 1, "call"), ("<eval_with_key>.3", 2, "forward"), *own("run:3")),
+            ("train.py", 3, "run"),
+        ),
+        (
+            MODEL
+            + library("nanoapp/loop.py", "fit")
+            + library("click/core.py", "main")
+            + (("/env/bin/nanoapp", 8, "<module>"),),
+            ("loop.py", 1, "fit"),
+        ),
+    ],
+    ids=["a lambda", "a generator that another consumes", "generated code", "an installed program"],
+)
+def test_the_user_s_own_frame_is_found(stack, expected):
+    place = places.of(stack)
+    assert (place.file, place.line, place.function) == expected
