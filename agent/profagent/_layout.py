@@ -78,6 +78,7 @@ class Spool:
         self.failures = path / "failures"
         self.end_signs = path / "end-signs.json"
         self.exit_status = path / "status"  # Without hooks; the epilog writes the node spool's.
+        self.samples = path / "samples"
 
     @property
     def unshipped(self) -> list[str]:
@@ -116,6 +117,7 @@ class RunFolder:
 # Folders of a run, as manifests name them.
 NODES, SUMMARIES, TIMELINES, LOGS, SAMPLES = "nodes", "summaries", "timelines", "steplogs", "samples"
 STACKS, REQUESTS, CLAIMS, FINISHED, DRAFTS = "stacks", "requests", "claims", "finished", ".drafts"
+PROFILES, WITHOUT_STEPS = "profiles", "stepless"
 ORIGINALS, TOOL_OUTPUT, PRIVATE_TEXTS = "originals", "tools", "private"
 
 

@@ -34,3 +34,11 @@ def test_a_job_close_to_its_limit_survives_and_is_told_why_little_was_recorded(s
     print(rank)
     assert site.output(job).startswith("loss")
     assert "memory" in rank["reason"]
+
+
+def test_a_job_that_its_cgroup_kills_is_told_that_it_ran_out_of_memory(site):
+    hoard = "import time; kept = [(b'x' * size, time.sleep(0.2)) for size in [20_000_000] * 100]"
+    job = site.submit(f'srun python -c "{hoard}"', "--mem=200M --comment=profile:armed")
+    site.wait(job)
+    ending = site.archived(job)["ending"]
+    assert (ending["how"], ending["memory"]) == ("out_of_memory", "host"), site.output(job, "err")

@@ -1,0 +1,82 @@
+import math
+from types import SimpleNamespace
+
+import pytest
+
+from profagent._analysis import verdict
+from profagent._archive.records import Sample, Samples
+from profagent._probe import memory_log
+from profagent._probe.schema import MemoryLog, MemoryPoint
+from synthetic import run_evidence
+
+GB, MB = 10**9, 10**6
+
+
+def logged(tmp_path, host=lambda step: 0, device=lambda step: 0):
+    """Rank 1 makes ten steps a second."""
+    found = run_evidence(tmp_path)
+    for log in found.logs:
+        own = log.rank == 1
+        points = [MemoryPoint(n / 10, n, GB + own * int(host(n)), own * int(device(n))) for n in range(1, 900, 10)]
+        log.memory, log.facts.device_bytes = MemoryLog(points, 12 * GB, log.last_step_at), 80 * GB
+    return found
+
+
+def growths(found):
+    return [each for each in verdict.judge(found).findings if each.rule == "memory_growth"]
+
+
+@pytest.mark.parametrize(
+    ("held", "grows"),
+    [
+        (lambda n: n * 10 * MB, True),
+        (lambda n: n // 60 * 600 * MB, True),
+        (lambda n: n * 10 * MB + n % 70 * 50 * MB, True),
+        (lambda n: min(n, 100) * 10 * MB, False),
+        (lambda n: min(n, 700) * 10 * MB, False),
+        (lambda n: 5 * GB * (1 - math.exp(-n / 200)), False),
+        (lambda n: n % 300 * 10 * MB, False),
+        (lambda n: (n > 500) * 5 * GB, False),
+        (lambda n: n * 20_000, False),
+    ],
+    ids=["leak", "each epoch", "under a sawtooth", "warm-up", "full cache", "levels off", "sawtooth", "jump", "tiny"],
+)
+def test_only_steady_growth_counts(tmp_path, held, grows):
+    assert [each.ranks for each in growths(logged(tmp_path, host=held))] == [[1]] * grows
+
+
+def test_a_running_job_is_told_the_rate_and_when_it_reaches_the_limit(tmp_path, monkeypatch):
+    found = logged(tmp_path, host=lambda n: n * 10 * MB)
+    monkeypatch.setattr(type(found), "still_running", True)
+    judged = verdict.judge(found)
+    assert judged.headline == "Host memory grows by 10 MB a step, and will reach the limit in about 2 min."
+    assert "360 GB an hour" in judged.findings[0].message and "1,200 steps" in judged.findings[0].message
+
+
+def test_device_memory_is_held_against_the_device_s_size(tmp_path):
+    (finding,) = growths(logged(tmp_path, device=lambda n: n * 50 * MB))
+    assert finding.title == "Device memory grew by 50 MB a step" and "(719 steps)" in finding.message
+
+
+def test_growth_outside_the_ranks_is_put_down_to_workers(tmp_path):
+    found = logged(tmp_path)
+    log = found.logs[0]
+    pace = (log.last_step_at - log.first_step_at) / 40
+    points = [Sample(log.first_step_at + n * pace, 1, 0, 0, 0, [], GB + n * 100 * MB) for n in range(40)]
+    found.samples = [Samples(node=log.host, points=points)]
+    (finding,) = growths(found)
+    assert "loader workers" in finding.message and finding.hosts == [log.host]
+
+
+def test_a_week_s_log_is_bounded_and_leaves_out_a_window_s_memory(monkeypatch):
+    now, log = SimpleNamespace(step=0), MemoryLog()
+    monkeypatch.setattr(
+        memory_log, "time", SimpleNamespace(time=lambda: now.step * 60, monotonic=lambda: now.step * 60)
+    )
+    monkeypatch.setattr(memory_log, "_held_on_host", lambda: GB + (now.step > 5000) * GB)
+    monkeypatch.setattr(memory_log, "ROOM_SECONDS", 1e9)
+    logger = memory_log.MemoryLogger(None, log)
+    for now.step in range(1, 10_000):
+        logger.look(now.step, near_a_window=4995 < now.step < 5005, stalled=0.0)
+    assert memory_log.MAX_POINTS / 2 <= len(log.points) <= memory_log.MAX_POINTS
+    assert {point.host for point in log.points} == {GB} and log.points[-1].step > 9500
