@@ -44,6 +44,7 @@ EARLIER_CHECK = death(0, 5, type="ImportError", exit_code=1, is_rank=False, step
         ({"exit_code": -15, "stopped_by": "time limit", "stopped_at": 900, "deaths": [RAISED]}, "exception", 2),
         ({"exit_code": -15, "planned_end": 90, "deaths": [KILLED]}, "time_limit", None),
         ({"exit_code": 0, "stopped_by": "pre-emption", "stopped_at": 100}, "cancelled", None),
+        ({"exit_code": 0, "oom_killed": True}, "out_of_memory", None),
         ({"exit_code": 3, "deaths": [EARLIER_CHECK]}, "unknown", None),
     ],
 )
@@ -55,6 +56,8 @@ def test_the_first_cause_is_blamed_and_leads_the_report(tmp_path, account, how, 
 
 
 def test_a_job_that_finished_or_that_an_older_release_archived_has_no_finding(tmp_path):
+    for name in "ab":
+        (tmp_path / name).mkdir()
     finished, older = ended(tmp_path / "a", exit_code=0, deaths=[EARLIER_CHECK]), run_evidence(tmp_path / "b")
     assert (finished.ending.how, older.ending.how) == ("finished", "unknown")
     assert verdict.judge(finished).findings == verdict.judge(older).findings == []

@@ -151,14 +151,15 @@ def of(runs: list[Run], private: Callable[[], Iterable[PrivateTexts]] = list) ->
     deaths = [(death, host) for host, node in accounts for death in node.deaths if not death.survived]
     stop = _stop(nodes, code, [death for death, _ in deaths])
     killed_for_memory = any(node.oom_killed for node in nodes)
+    in_order = any(node.ended_in_order for node in nodes)
     if stop:
         earlier = [
             (d, host) for d, host in deaths if (d.gone_at or d.at) < stop[1] - SAME_MOMENT and (d.type or d.gone_at)
         ]
         deaths = [(d, host) for d, host in earlier if d.fails_job or (d.is_rank and d.type)]
-    elif not code and not any(death.fails_job for death, _ in deaths):
+    elif not code and not any(death.fails_job for death, _ in deaths) and (in_order or not killed_for_memory):
         lost = any("lost" in run.nodes.values() for run in runs)
-        finished = code == 0 or (not lost and any(node.ended_in_order for node in nodes))
+        finished = code == 0 or (in_order and not lost)
         return Ending("finished" if finished else "unknown", code)
     elif (ended_by := _killing_signal(code)) and not any(death.fails_job and death.type for death, _ in deaths):
         deaths = [(death, host) for death, host in deaths if death.is_rank]  # A helper's failure sends no signal.
