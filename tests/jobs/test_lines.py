@@ -114,13 +114,13 @@ def test_a_suspended_job_and_an_idle_server_have_not_hung(script, site):
             for _ in range(requests):
                 model(torch.ones(4))
         model.register_forward_hook(lambda *_: time.sleep(0.02))
-        serve(20), print(os.getpid(), flush=True), serve(100), time.sleep(5), os.kill(os.getpid(), 9)
+        serve(70), print(os.getpid(), flush=True), serve(100), time.sleep(5), os.kill(os.getpid(), 9)
         """
     with subprocess.Popen([BIN / "profagent", "run", "--profile=armed", *script(body)], stdout=subprocess.PIPE) as job:
         pid = int(job.stdout.readline())
-        folder = Path(until(lambda: ask("status")["runs"])[0]["path"])
         os.kill(pid, signal.SIGSTOP)
         try:
+            folder = Path(until(lambda: ask("status")["runs"])[0]["path"])
             time.sleep(6)
             assert not (folder / "stacks").exists()
         finally:

@@ -92,6 +92,8 @@ class SamplingThread:
             self._resume()
 
     def finish(self) -> None:
+        if self.sampler is None and time.monotonic() < (self.due or 0) - FIRST_WAIT / 2:
+            return  # A short-lived Python is gone before the thread wakes.
         if self._pause() and self.sampler is not None:
             try:
                 self.sampler.write()

@@ -5,6 +5,12 @@ import pytest
 from sites.in_guest.site import Site
 
 
+def pytest_runtest_logreport(report):
+    """Under emulation the summary can be half an hour away."""
+    if report.failed:
+        print(f"\n{report.longreprtext}\n{report.capstdout}", flush=True)
+
+
 @pytest.fixture(scope="session")
 def cluster():
     if "PROFAGENT_TEST_WHEEL" not in os.environ:
