@@ -75,6 +75,7 @@ HANDLERS = {
 
 
 def trial(seed, handler, number, send_signal):
+    os.environ["RANK"] = str(seed)  # Of forked children that are no ranks, only a few would record windows.
     dice, seen = random.Random(seed), []
     send_at = dice.choice([2, 3, 4, 5, 6, 8, 9])
     install_at = dice.randint(1, send_at)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 from . import frames, sampler
@@ -62,13 +62,18 @@ class StepSamples:
         self.trains = False
         self.by_step: dict[int, Table] = {}  # Until it is known whether the step was a pause.
         self.seem_paused: set[int] = set()  # Among those.
+        # Matched to steps by their lengths: the job can make further steps before the sampler wakes.
+        self.suspensions: deque[float] = deque(maxlen=8)
         self.start_up: Table = {}
         self.pauses: Table = {}
         self.ordinary: dict[int, Table] = {}  # By the first step of a stretch. Each is twice as long as the one before.
 
     def add(self, key: tuple[Stack, int], seconds: float) -> None:
         with self.lock:
-            sampler.add(self.by_step.setdefault(self.current_step(), {}), key, seconds)
+            if key[1] == sampler.SUSPENDED:
+                self.suspensions.append(seconds)
+            else:
+                sampler.add(self.by_step.setdefault(self.current_step(), {}), key, seconds)
 
     def count_anew(self) -> None:
         """All that came before a better marker of steps was start-up."""
@@ -97,11 +102,13 @@ class StepSamples:
                 found.append((START_UP if step == 1 else later, step, table))
             return [(phase, first, dict(table)) for phase, first, table in found]
 
-    def explain(self, step: int) -> list[Part]:
+    def explain(self, step: int, excess: float) -> list[Part]:
+        if any(abs(excess - seconds) < 0.25 * seconds for seconds in self.suspensions):
+            return [Part(SUSPENDED, [], 1.0)]
         groups: dict[str, Table] = defaultdict(dict)
         for (stack, state), seconds in self.by_step.get(step, {}).items():
-            activity = SUSPENDED if state == sampler.SUSPENDED else frames.activity(stack)
-            groups[activity if activity in (*_OWN_CAUSE, SUSPENDED) else ""][stack, state] = seconds
+            activity = frames.activity(stack)
+            groups[activity if activity in _OWN_CAUSE else ""][stack, state] = seconds
         seconds_of = {cause: sum(table.values()) for cause, table in groups.items()}
         notable = [cause for cause in groups if seconds_of[cause] >= LEAST_PART * max(seconds_of.values())]
         total = sum(seconds_of[cause] for cause in notable)

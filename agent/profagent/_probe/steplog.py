@@ -66,9 +66,9 @@ class StepLog:
     def last_step_was_a_pause(self) -> bool:
         """For a step under the profiler, which is slow anyway."""
         *earlier, last = self.before + [wall - loader for wall, loader in self.tail[-2 * NEIGHBOURS :]] or [0.0]
-        if not earlier or not _excess(last, sorted(earlier)[len(earlier) // 2]):
-            return False
-        return any(map(self.samples.is_unlike_a_step, self.samples.explain(self.folded + len(self.tail))))
+        excess = _excess(last, sorted(earlier)[len(earlier) // 2]) if earlier else 0.0
+        parts = self.samples.explain(self.folded + len(self.tail), excess) if excess else []
+        return any(map(self.samples.is_unlike_a_step, parts))
 
     def begin_trial(self, step: int) -> None:
         self.trials = [*self.trials[-MAX_TRIALS:], step]
@@ -79,7 +79,7 @@ class StepLog:
 
     def _add(self, step: int, wall: float, loader: float, excess: float) -> None:
         disturbed = self._is_disturbed(step, step)
-        parts = self.samples.explain(step) if excess else []
+        parts = self.samples.explain(step, excess) if excess else []
         if disturbed and not any(map(self.samples.is_unlike_a_step, parts)):
             parts, excess = [], 0.0
         warming_up = any(first <= step < first + WARM_UP_STEPS for first in (1, *self.trials[-2:]))

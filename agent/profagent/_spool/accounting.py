@@ -269,7 +269,7 @@ class Accountant:
         if self.request.armed and process.steps:
             return (
                 "skipped",
-                "armed: only the step log was kept",
+                "armed: only the step log and stack samples were kept",
                 "`profagent capture JOB` records a window while it runs",
             )
         if wrap and (process.windows or wrap.by_time):
