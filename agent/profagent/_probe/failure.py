@@ -8,10 +8,13 @@ import os
 import re
 import sys
 import time
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import STARTED, facts, first_to_create, frames, source
 from .schema import ALL_CHILDREN, Failed
+
+if TYPE_CHECKING:
+    from .session import Session
 
 MAX_FRAMES = 200
 MAX_MESSAGE = 1000
@@ -85,7 +88,7 @@ def _describe_error(error: BaseException, failed: Failed) -> None:
         failed.children = [(ALL_CHILDREN, -int(launched.sigval))]
 
 
-def describe(error: BaseException | None, caller: Any, status: object, session: Any) -> Failed:
+def describe(error: BaseException | None, caller: Any, status: object, session: Session | None) -> Failed:
     """`caller` is the frame that asked to exit with `status`, if one did. A thread's end has no status."""
     failed = Failed(os.getpid(), os.environ["PROFAGENT_TASK"], time.time(), in_thread=status is None)
     failed.exit_code = status & 0xFF if isinstance(status, int) else 1
@@ -107,7 +110,7 @@ def describe(error: BaseException | None, caller: Any, status: object, session: 
         facts.note_identity(session.torch, session.state)
         failed.process, failed.steps = os.path.basename(session.file.folder), session.steps
         failed.rank = session.state.rank if session.state.declared else failed.rank
-        failed.trained = bool(session.steps) and session.thread == _thread.get_ident()
+        failed.trained = bool(session.steps) and session.samples.thread == _thread.get_ident()
     return failed
 
 

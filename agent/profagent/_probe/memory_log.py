@@ -28,7 +28,7 @@ class MemoryLogger:
         self.torch, self.log = torch, log
         self.limits: MemoryLimits | None = None
         self.interval = FIRST_INTERVAL
-        self.step = 0
+        self.step = self.disturbed_step = 0
         self.due = self.room_due = self.point_due = 0.0
         self.has_statistics = True
         self.stalled, self.disturbed = 0.0, False
@@ -60,9 +60,10 @@ class MemoryLogger:
         A change of `stalled` shows a window that came and went between two looks.
         """
         now, log = time.monotonic(), self.log
-        self.disturbed |= near_a_window or stalled != self.stalled
-        self.stalled = stalled
-        if near_a_window or step == self.step or now < self.due:
+        if near_a_window or stalled != self.stalled:
+            # Until the next step, a window that has closed may still be giving back its memory.
+            self.disturbed, self.disturbed_step, self.stalled = True, step, stalled
+        if step in (self.step, self.disturbed_step) or now < self.due:
             return
         if step < self.step:  # A better marker of steps has started the count again.
             log.points, self.interval = [], FIRST_INTERVAL
