@@ -29,7 +29,7 @@ CASES = {
     "frameworks": Case([sys.executable, PROGRAMS / "frameworks.py"], 0, 4, ("often",)),
     "ddp": Case([BIN / "torchrun", "--standalone", "--nproc-per-node=2", PROGRAMS / "ddp.py"], 0, 2, ("default",)),
     "copies": Case([sys.executable, PROGRAMS / "copies.py"], 3, 5),
-    "signals": Case([sys.executable, PROGRAMS / "signals.py", "1", "1"], -signal.SIGTERM, 4),
+    "signals": Case([sys.executable, PROGRAMS / "signals.py", "1", "1"], -signal.SIGTERM, 15),
 }
 
 

@@ -77,6 +77,6 @@ class Site(Lab):
             node,
         )
 
-    def on_server(self, path):
-        """The file as the NFS server has it, past every client's cache."""
-        return self.path(path.replace(MOUNTS, EXPORTS, 1))
+    def path(self, path, node="login"):
+        """A file on NFS is as the server has it. Through a client, root could not open it."""
+        return super().path(path.replace(MOUNTS, EXPORTS, 1), node)

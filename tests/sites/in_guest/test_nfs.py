@@ -26,7 +26,7 @@ def test_prune_works_where_root_is_squashed(site):
         site.sh(f"umask 077; cp -r {HOME}/tests/fixtures/archive-1/ada {AGED_ARCHIVE}/{user}", user=user)
     site.configure("retention: {trace_days: 0, report_days: null}", archive=AGED_ARCHIVE)
     assert len(json.loads(site.sh("profagent prune --json", "n1").stdout)["removed"]) == 2
-    archive = site.on_server(AGED_ARCHIVE)
+    archive = site.path(AGED_ARCHIVE)
     assert not list(archive.glob("*/*/*/step-*")) and len(list(archive.glob("*/*/*/report.html"))) == 2
     assert [path.stat().st_uid for path in sorted(archive.glob("*/*/*/pruned"))] == [61001, 61002]
 
@@ -93,7 +93,7 @@ def test_a_server_that_gives_every_file_one_owner_gets_few_folders_and_the_user_
     assert (site.wait(job), site.output(job, user="eve")) == (("COMPLETED", "0:0"), "fine\nfine\n")
 
     def archived_or_explained():
-        assert len(os.listdir(site.on_server(ONE_OWNER_ARCHIVE))) <= 5
+        assert len(os.listdir(site.path(ONE_OWNER_ARCHIVE))) <= 5
         done = site.sh(f"profagent status {job} --json", user="eve", check=False)
         status = json.loads(done.stdout or "{}")
         doctor = site.sh("profagent doctor --user eve", "n1", check=False).stdout
@@ -104,4 +104,4 @@ def test_a_server_that_gives_every_file_one_owner_gets_few_folders_and_the_user_
     site.until(archived_or_explained, 15)
     site.configure()  # The admin's cure. What could not be shipped then has to leave the spool.
     site.until(lambda: not site.leftovers(), 30, "the run to leave the spool")
-    assert len(os.listdir(site.on_server(ONE_OWNER_ARCHIVE))) <= 5
+    assert len(os.listdir(site.path(ONE_OWNER_ARCHIVE))) <= 5
