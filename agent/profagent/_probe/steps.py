@@ -9,6 +9,7 @@ import weakref
 from typing import Any, Callable
 
 from . import after_import, facts
+from .graphs import GraphSteps
 from .patches import Bypass, Patcher
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
 
@@ -32,7 +33,9 @@ class StepMarkers:
         self.optimizer_classes: weakref.WeakSet[type] = weakref.WeakSet()
         self.stepped_in_backward: Any = None
         self.loader_waits = _LoaderWaits()
+        self.graphs = GraphSteps()
         shield = patcher.shield
+        self.capture_begins, self.graph_replayed = shield(self.graphs.capture_begins), shield(self._graph_replayed)
         self.call_begins, self.tick = shield(self._call_begins), shield(self._tick)
         self.optimizer_made, self.optimizer_stepped = shield(self._optimizer_made), shield(self._optimizer_stepped)
         self.backward_begins, self.backward_ended = shield(self._backward_begins), shield(self._backward_ended)
@@ -49,7 +52,10 @@ class StepMarkers:
         loaders = torch.utils.data.dataloader
         replace(loaders._BaseDataLoaderIter, "__next__", self._loader_wait, self.in_call)
         replace(loaders.DataLoader, "__iter__", self._loader_start, self.in_call)
-        replace(getattr(torch.cuda, "CUDAGraph", None), "replay", self._graph_replay)
+        graph = getattr(torch.cuda, "CUDAGraph", None)
+        replace(graph, "capture_begin", self._graph_capture)
+        self.patcher.before(graph, "capture_end", self.graphs.capture_ends)
+        replace(graph, "replay", self._graph_replay)
         after_import(
             "habana_frameworks.torch.core",
             shield(lambda core: replace(core, "mark_step", self._mark_step, self.in_call)),
@@ -170,9 +176,22 @@ class StepMarkers:
             self._optimizer_stepped(optimizer)
         session.windows.after_backward()
 
+    def _graph_capture(self, original: Original, graph: Any, *args: Any, **kwargs: Any) -> Any:
+        result = original(graph, *args, **kwargs)
+        self.capture_begins(graph)
+        return result
+
     def _graph_replay(self, original: Original, graph: Any) -> Any:
         self.clock_at_step = -1  # A replayed forward pass is one that autograd does not see.
-        return original(graph)
+        result = original(graph)
+        self.graph_replayed(graph)
+        return result
+
+    def _graph_replayed(self, graph: Any) -> None:
+        session = self.session()
+        is_inside_a_step = self.in_call.active or self.in_optimizer.active
+        if session is not None and not is_inside_a_step and self.graphs.is_step(session, graph):
+            self._step_ended(session)
 
     def _mark_step(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
@@ -200,6 +219,8 @@ class StepMarkers:
             facts.note_loader(loader, session.state.facts)
 
     def _step_ended(self, session: Session) -> None:
+        if self.graphs.takes_step(session):
+            return
         waited, self.loader_waits.seconds = self.loader_waits.seconds, 0.0
         session.tick(waited)
 
