@@ -12,6 +12,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from jobs.conftest import PRELUDE, QUICK_TORCH
 from support import BIN, SCRIPTS, STAND_INS, TOOLS, ask, build_nvml, need, nsys, profagent, until
 
 LOOP = [sys.executable, str(SCRIPTS / "loop.py")]
@@ -137,7 +138,19 @@ def test_nsys_around_torchrun_tells_the_ranks_apart(profiled, tools):
 
 def test_nsys_for_seconds_neither_kills_the_program_nor_loses_its_exit_code(profiled, tools):
     outcome = profiled(["sh", "-c", "sleep 5; echo survived; exit 6"], "nsys,seconds=1")
-    assert outcome.ranks == [(0, "captured")] and list(Path(outcome.status["path"]).glob("tools/0/rank0/*.nsys-rep"))
+    assert (outcome.ranks, outcome.reason) == ([(0, "missing")], "nsys recorded no CUDA or NVTX events")
+    assert list(Path(outcome.status["path"]).glob("tools/0/rank0/*.nsys-rep"))
+
+
+@pytest.mark.parametrize(("then", "windows"), [("", ["whole1"]), (QUICK_TORCH + PRELUDE + "train(10)", ["steps5-9"])])
+def test_nsys_records_a_python_without_torch_whole_and_one_that_imports_it_later_by_steps(
+    profiled, script, tools, then, windows
+):
+    body = then or "for _ in range(3):\n    with nvtx.annotate('solve'):\n        sum(range(10**5))\nprint('done')"
+    outcome = profiled(script(body, prelude="", before="import nvtx\n"), "nsys", compare=not then)
+    report = ask("report", "last")
+    assert (outcome.ranks, report["windows"]) == ([(0, "captured")], windows)
+    assert then or [(each["name"], each["calls"]) for each in report["ranks"][0]["operators"]] == [("solve", 3)]
 
 
 def test_a_qdstrm_that_nsys_leaves_is_kept(profiled, site, tmp_path):

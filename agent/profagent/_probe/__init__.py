@@ -13,6 +13,11 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 STARTED = time.time()
+CAPTURE_TICKET = "may_capture_whole"  # In the wrapper's folder. The process that removes it may open nsys's range.
+_GPU_LIBRARIES = (
+    "cuda.bindings cuda.cuda cudf cuml cupy jax mxnet numba.cuda nvtx onnxruntime openmm paddle pycuda taichi "
+    "tensorflow tensorrt warp xgboost"
+)
 
 
 class _AfterImport:
@@ -68,6 +73,20 @@ def _attach(torch: "Any") -> None:
     probe.shield(probe.install)()
 
 
+def _capture_without_torch(ticket: str) -> None:
+    from .without_torch import WholeCapture
+
+    capture = WholeCapture(ticket)
+
+    def attach(torch: "Any") -> None:
+        capture.give_way()
+        _attach(torch)
+
+    for name in _GPU_LIBRARIES.split():
+        after_import(name, capture.open)
+    after_import("torch", attach)
+
+
 def first_to_create(path: str) -> bool:
     try:
         os.close(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600))
@@ -89,4 +108,8 @@ def start() -> None:
 
         restart.under_wrapper()
     sys.meta_path.insert(0, _finder)
-    after_import("torch", _attach)
+    wrap = os.environ.get("PROFAGENT_WRAP")
+    if wrap and os.path.exists(f"{spool}/wraps/{wrap}/{CAPTURE_TICKET}"):
+        _capture_without_torch(f"{spool}/wraps/{wrap}/{CAPTURE_TICKET}")
+    else:
+        after_import("torch", _attach)

@@ -20,7 +20,7 @@ from .._layout import RunFolder
 from .._measure import timeline
 from .._traces import copies, kineto
 from .._traces.stream import EventStream
-from .._traces.table import Trace
+from .._traces.table import ACTIVITY, Trace
 from . import advice
 from .orders import ShippingOrder, ShippingResult
 
@@ -146,7 +146,7 @@ def ship_tool_output(
     ]
     home = f"{_layout.TOOL_OUTPUT}/{order.job_step}/rank{order.rank}"
     own = order.job_step, order.rank
-    unmarked = count(1)
+    unmarked, has_events = count(1), False
     for path in files:
         if read and path.match(tool.readable):
             try:
@@ -156,7 +156,8 @@ def ship_tool_output(
             except Unreadable as error:
                 traces = []
                 problems.append(f"{path.name}: {error}")
-            for trace in traces:
+            for trace in (each for each in traces if len(each.rows(*ACTIVITY))):
+                has_events = True
                 order.rank = own[1] if trace.rank is None else trace.rank
                 order.job_step, facts = ranks.get(order.rank, (own[0], Facts()))
                 order.window = safe_name(trace.window or f"whole{next(unmarked)}")
@@ -174,6 +175,8 @@ def ship_tool_output(
         problems.append(
             "the tool was stopped before it made a report; QdstrmImporter converts the .qdstrm that was kept"
         )
+    elif read and not has_events and not problems and any(path.match(tool.readable) for path in files):
+        result.shipment = Shipment("empty", f"{tool_name} recorded no CUDA or NVTX events")
     result.shipment.detail = result.shipment.detail or "; ".join(problems[:2])
     return result
 

@@ -32,7 +32,10 @@ _NO_PROBE = {
         "PYTHONPATH was overwritten in the container, so the probe never loaded",
         "inside the container, set PYTHONPATH=$PROFAGENT_SPOOL/probe:$PYTHONPATH before Python starts",
     ),
-    "no-torch": ("Python ran, but never imported torch", "for other programs, use profile:nsys,seconds=30"),
+    "no-torch": (
+        "Python ran, but never imported torch",
+        "for other programs, use profile:nsys, with seconds=30 if it records nothing",
+    ),
     "unknown": (
         "no Python loaded the probe: the task ran no Python, or PYTHONPATH was overwritten",
         _KEEP_PYTHONPATH + "; for other programs, use profile:nsys",
@@ -60,8 +63,8 @@ _STOOD_DOWN = {
     "not-wrapped": _NO_PROBE["not-wrapped"],
 }
 _DUE_IN_GRAPH = (
-    "its window was due while a CUDA graph was being captured, and steps that a graph replays are not counted",
-    "use profile:nsys,seconds=30, or skip=1,steps=1 for a step from before the capture",
+    "its window was due while a CUDA graph was being captured",
+    "ask for a window after the capture, with skip=N",
 )
 _CUT_BY = {
     schema.EXIT: "the job ended",
@@ -179,7 +182,9 @@ class Accountant:
         account = self._tool_trouble(wrap)
         if account is None and self.shipped[wrap.id].outcome == "empty":
             why = self.sightings.get(task.name) or ("no-torch" if task.name in self.contents.seen else "unknown")
-            account = self._no_output() if wrap.by_time else ("missing", *_NO_PROBE[why])
+            account = (
+                self._no_output(wrap) if wrap.by_time or self.shipped[wrap.id].detail else ("missing", *_NO_PROBE[why])
+            )
         entry = self._entry(
             task, wrap.id, wrap.rank, account or ("captured", self.shipped[wrap.id].detail or None, None)
         )
@@ -195,8 +200,12 @@ class Accountant:
             return "pending", None, None
         return ("missing", shipment.detail, "ask for a shorter window") if shipment.outcome == "refused" else None
 
-    @staticmethod
-    def _no_output() -> Account:
+    def _no_output(self, wrap: Wrap) -> Account:
+        if (shipment := self.shipped[wrap.id]).outcome == "empty" and shipment.detail:
+            longer = "raise seconds=, which counts from the program's start, or leave it out; " * bool(
+                self.request.seconds
+            )
+            return "missing", shipment.detail, longer + "check that the program uses a GPU"
         return (
             "missing",
             "{tool} wrote no output: it found no usable GPU, or was killed",
@@ -273,7 +282,7 @@ class Accountant:
                 "`profagent capture JOB` records a window while it runs",
             )
         if wrap and (process.windows or wrap.by_time):
-            return ("missing", *_TOOL_IN_CONTAINER) if process.in_container else self._no_output()
+            return ("missing", *_TOOL_IN_CONTAINER) if process.in_container else self._no_output(wrap)
         if not process.ended:
             how = "it outlived the job" if process.alive else "killed"
             where = f", at {process.where}" if process.where else ""

@@ -14,6 +14,7 @@ from .. import _tools
 from .._config import Site
 from .._files import write_json
 from .._layout import Spool
+from .._probe import CAPTURE_TICKET
 from .._probe.state_file import has_room
 from .._request import Request, within
 from .._spool import accounting, contents, leftovers, plan
@@ -72,6 +73,8 @@ class Wrapped:
         command = tool.command(
             Launch(program, settings.args, output, f"rank{record.rank}", request, not record.by_time)
         )
+        if tool.recorder == "nvtx" and not record.by_time and not request.armed:
+            (self.folder / CAPTURE_TICKET).touch()
         scratch = environment.get("PROFAGENT_SCRATCH", "")
         record.temporary = tempfile.mkdtemp(prefix="tool-", dir=scratch if os.path.isdir(scratch) else None)
         write_json(self.folder / "wrap.json", record)
