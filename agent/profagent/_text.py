@@ -3,6 +3,10 @@
 import difflib
 from collections.abc import Iterable
 
+LATE_COMMENT = (
+    "its comment was added after the job began. A request counts only at the start: submit the job again with it"
+)
+
 
 def plain(text: str) -> str:
     """Spells out control characters, so that users' text cannot drive a terminal or forge a log line."""

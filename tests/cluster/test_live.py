@@ -66,6 +66,7 @@ def test_a_hung_job_says_which_rank_never_reached_the_collective_even_after_it_i
     lab.archived(job)
     finding = next(each for each in lab.ask(f"report {job}")["findings"] if each["rule"] == "hang")
     assert finding["ranks"] == [2] and f"never reached the collective: at loop.py:{line}" in finding["message"]
+    assert "no dump of rank 2: native code holds the GIL" in finding["message"] and finding["where"]["line"] == line
 
 
 def test_two_runs_are_compared_and_the_fleet_counts_both(lab):

@@ -14,13 +14,14 @@ from itertools import count
 from pathlib import Path
 
 from .. import _findings, _traces
+from .._archive.dumps import Dump
 from .._errors import Failure, NotATrace, Unreadable
 from .._measure.evidence import Evidence
 from .._measure.summary import Summary, Timeline
 from .._measure.timeline import typical_step
 from .._traces.stream import OnProgress
 from .._traces.table import Trace
-from . import nsys_reports
+from . import dump_files, nsys_reports
 from .reduce import summarise
 
 MAX_FILES = 100_000
@@ -108,19 +109,29 @@ def read_all(
         pool.shutdown(cancel_futures=True)  # Waits: a pool still closing at exit races with Python's own clean-up.
 
 
-def gather(path: Path, on_progress: OnProgress | None = None) -> tuple[dict[str, list[Reading]], list[str]]:
-    """The readings by window, each with a rank of its own, and notes on what was left out."""
+def gather(
+    path: Path, on_progress: OnProgress | None = None, dumps: dict[int, list[Dump]] | None = None
+) -> tuple[dict[str, list[Reading]], list[str]]:
+    """The readings by window, each with a rank of its own, and notes on what was left out.
+
+    Flight recorders' dumps go into `dumps`, if that is given.
+    """
     paths = candidates(path)
     readings: list[Reading] = []
     notes = []
     for file, result in zip(paths, read_all(paths, on_progress), strict=True):
+        try:
+            if isinstance(result, NotATrace) and dumps is not None and dump_files.add(file, dumps):
+                continue
+        except Unreadable as error:
+            result = error
         if isinstance(result, list):
             readings += result
         elif file == path:
             raise type(result)(f"cannot read {file}: {result}")
         elif not isinstance(result, NotATrace) or ".trace." in file.name:
             notes.append(f"Left out {file.name}: {result}.")
-    if not readings:
+    if not readings and not dumps:
         raise NotATrace(f"{path} holds no trace that profagent reads. " + " ".join(notes[:3]))
     # A server profiles the capture of its graphs apart from its work. Those traces are neither more ranks nor the
     # first window of the ranks that have one.
@@ -162,10 +173,12 @@ def _timeline(readings: list[Reading], summary: Summary) -> Timeline | None:
 
 
 def from_path(path: Path, window: str | None = None, on_progress: OnProgress | None = None) -> Evidence:
-    windows, notes = gather(path, on_progress)
+    dumps: dict[int, list[Dump]] = {}
+    windows, notes = gather(path, on_progress, dumps)
     evidence = Evidence(
         os.fsencode(path.resolve().name).decode(errors="replace"),
         {name: [each.summary for each in group] for name, group in windows.items()},
+        dumps=dumps,
         notes=notes,
         timeline=partial(_timeline, [each for group in windows.values() for each in group]),
     )

@@ -40,6 +40,7 @@ def summarise(trace: Trace) -> Summary:
         summary.began = (trace.epoch_us + trace.extent[0]) / 1e6
         summary.operators, summary.kernels = totals.operators(trace), totals.kernels(trace)
         summary.device_operators, summary.collectives = totals.device_operators(trace), totals.collectives(trace)
+        summary.functions = window.callers.functions() if window.callers else []
         if 0 < counts[Kind.LOADER] == len(trace.rows(Kind.LOADER, named="SingleProcess")):
             summary.facts.loader_workers = 0
     _findings.measure_all(window, summary)

@@ -79,6 +79,10 @@ def _without_findings(evidence: Evidence) -> tuple[Literal["nothing to fix", "ca
     ranks, device = evidence.usable, device_word(evidence)
     if evidence.lacks_device_data:
         return _without_device_data(evidence)
+    if not ranks and evidence.dumps:
+        return "cannot tell", "Cannot tell: these flight recorder dumps show no rank that holds up a collective."
+    if not ranks and evidence.runs and (why := evidence.runs[0].why_no_prolog_saw_it):
+        return "cannot tell", f"Cannot tell: {why}."
     if not ranks:
         why = "the step log shows no fault, and no window was recorded" if evidence.logs else "nothing was recorded"
         return "cannot tell", f"Cannot tell: {why}."

@@ -9,6 +9,7 @@ from msgspec import Meta, Struct, field
 from .._errors import Unreadable
 from .._files import read_json
 from .._probe import schema
+from .dumps import Dump
 
 FORMAT = 1
 MAX_RANKS = 1 << 20
@@ -163,6 +164,8 @@ class RankStacks(Struct, rename=_AS_STORED):
     threads: list[list[Frame]]  # The training thread first; in each, the innermost frame first.
     where: str
     stale: bool = False
+    holds_gil: bool = False  # Or is stopped: the probe's thread did not run.
+    dumps: list[Dump] | None = None  # Of torch's flight recorders. None where the rank gave none.
 
 
 class Stacks(Versioned):

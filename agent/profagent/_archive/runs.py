@@ -9,6 +9,7 @@ from .. import _layout, _slurm
 from .._errors import Unreadable
 from .._files import modified_at, names_in, status_of_a_new_file
 from .._layout import RunFolder
+from .._text import LATE_COMMENT
 from . import owners
 from .records import Manifest, RankEntry, RunInfo, load
 
@@ -165,14 +166,18 @@ class Run:
         return "lost" if "lost" in nodes or self.damaged else "empty"
 
     @property
+    def why_no_prolog_saw_it(self) -> str:
+        """Empty unless only epilogs saw the request."""
+        if not self.manifests or any(manifest.state != "unused" for manifest in self.manifests):
+            return ""
+        other = "Slurm skips the prolog on a quick requeue" if self.info.attempt else "an allocation starts no step"
+        return f"no node's prolog saw the request, most likely because {LATE_COMMENT}. It also happens where {other}"
+
+    @property
     def notes(self) -> list[str]:
         notes = [note for manifest in self.manifests for note in manifest.notes] + self.damaged
         notes += [f"step {job_step} is not listed: {reason}" for job_step, reason in self.other_job_steps.items()][:8]
-        if self.manifests and all(manifest.state == "unused" for manifest in self.manifests):
-            notes.append(
-                "no node's prolog saw the request: the job started no step, its comment was set after it began, "
-                "or Slurm skipped the prolog on a quick requeue"
-            )
+        notes += filter(None, [self.why_no_prolog_saw_it])
         if self.folder.pruned.exists():
             notes.append("the traces were removed by the site's retention; the summaries and the report remain")
         return list(dict.fromkeys(notes))

@@ -10,6 +10,7 @@ from .._text import count, duration, name_ranks
 from . import common, running
 
 FRAMES = 6
+STUCK_SECONDS = 2  # In a healthy job too, some ranks enter a collective before others.
 
 
 @click.command("stacks")
@@ -29,16 +30,18 @@ def command(job: str, everything: bool, as_json: bool) -> None:
         runs, silent = running.look(runs)
     folders = [run.folder / _layout.STACKS for run in runs]
     taken = [load(folder / name, Stacks) for folder in folders for name in names_in(folder)]
-    groups = hangs.group([rank for each in taken for rank in each.ranks])
+    ranks = [rank for each in taken for rank in each.ranks]
+    blockage = hangs.blockage(ranks, min((each.taken for each in taken), default=0) - STUCK_SECONDS)
+    groups = hangs.group(ranks, blockage)
     if not groups:
         raise Failure(f"job {job} has no stacks: no rank is running Python with torch, and it never stalled")
     when = max(each.taken for each in taken)
+    headline = hangs.describe(groups, blockage)
     if as_json:
-        common.print_json(
-            {"schema": 1, "taken": when, "headline": hangs.describe(groups), "groups": groups, "silent_nodes": silent}
-        )
+        answer = {"schema": 1, "taken": when, "headline": headline, "groups": groups, "silent_nodes": silent}
+        common.print_json(answer | {"collective": blockage})
         return
-    line(hangs.describe(groups), style="bold red" if groups[0].odd else "bold")
+    line(headline, style="bold red" if groups[0].odd else "bold")
     for group in groups if everything else groups[:8]:
         line()
         age = duration(max(group.step_age, 0.1))

@@ -7,7 +7,9 @@ from numpy.typing import NDArray
 
 from .._measure.division import LAUNCH_LATENCY_US, Division
 from .._measure.evidence import Evidence
+from .._measure.functions import hottest
 from .._measure.intervals import Spans
+from .._measure.places import Place
 from .._measure.summary import Cost
 from .._measure.window import Window
 from .._traces.links import Indices
@@ -23,6 +25,7 @@ class Measured(Cost):
     PART: ClassVar[str] = "host"
 
     call: str  # The operator in which the host waits most.
+    where: Place | None = None
 
 
 def _blocking_calls(device: Division) -> Indices:
@@ -65,7 +68,8 @@ def measure(window: Window) -> Measured | None:
     waits, reads = Spans.of(trace, calls), trace.rows(Kind.OPERATOR, named=_READS)
     waited = np.bincount(trace.label[reads], waits.between(trace.start[reads], trace.end[reads]))
     call = trace.names[int(waited.argmax())] if waited.sum() > 0.5 * waits.total else "synchronize"
-    return Measured(window.per_step(lambda device: _idle_from_waits(device, calls)), call)
+    where = window.callers.maker_of(calls) if window.callers else None
+    return Measured(window.per_step(lambda device: _idle_from_waits(device, calls)), call, where)
 
 
 def judge(evidence: Evidence) -> Finding | None:
@@ -81,4 +85,5 @@ def judge(evidence: Evidence) -> Finding | None:
         message=f"Because the host waits in {call}, the {device} has no work for {of_step(evidence, share)}.",
         fix="Take .item(), .cpu(), print(tensor) and synchronize() out of the step: sum on the device, "
         "and read rarely.",
+        where=hottest(evidence, by=Measured),
     )

@@ -4,7 +4,9 @@ import numpy as np
 
 from .._measure.division import Division
 from .._measure.evidence import Evidence
+from .._measure.functions import hottest
 from .._measure.intervals import Spans
+from .._measure.places import Place
 from .._measure.summary import Cost
 from .._measure.window import Window
 from .._traces.names import matrix_precision
@@ -16,7 +18,7 @@ TENSOR_CORE_SPEED_UP = 3
 
 
 class Measured(Cost):
-    pass
+    where: Place | None = None
 
 
 def measure(window: Window) -> Measured | None:
@@ -30,7 +32,8 @@ def measure(window: Window) -> Measured | None:
         rows = device.rows(Kind.KERNEL)
         return Spans.of(trace, rows[is_fp32[trace.label[rows]]])
 
-    return Measured(window.per_step(fp32_kernels))
+    where = window.callers.maker_of(np.flatnonzero(is_fp32[trace.label])) if window.callers else None
+    return Measured(window.per_step(fp32_kernels), where)
 
 
 def judge(evidence: Evidence) -> Finding | None:
@@ -50,4 +53,5 @@ def judge(evidence: Evidence) -> Finding | None:
         message=f"They take {of_step(evidence, share)} on the {evidence.facts.device or 'GPU'}; "
         f"the saving assumes that they become {TENSOR_CORE_SPEED_UP} times as fast.",
         fix=fix,
+        where=hottest(evidence, by=Measured),
     )

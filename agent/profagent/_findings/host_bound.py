@@ -3,6 +3,8 @@
 from statistics import median_low
 
 from .._measure.evidence import Evidence
+from .._measure.functions import hottest
+from .._measure.places import Place
 from .._measure.summary import Cost, Section, Summary
 from .._measure.window import Window
 from . import rules
@@ -16,12 +18,14 @@ LEAST_KERNELS = 10
 
 class Measured(Section):
     long_waits_ms: float  # Host time in stretches too long to be the cost of launching.
+    where: Place | None = None
 
 
 def measure(window: Window) -> Measured | None:
     if not window.has_device:
         return None
-    return Measured(window.per_step(lambda device: device.host.longer_than(LONG_WAIT_US)))
+    where = window.callers.running_during(window.divisions[0].host) if window.callers else None
+    return Measured(window.per_step(lambda device: device.host.longer_than(LONG_WAIT_US)), where)
 
 
 def _named_by_others(evidence: Evidence) -> float:
@@ -47,12 +51,13 @@ def judge(evidence: Evidence) -> Finding | None:
     elif any(each.inflated for each in ranks):
         saving = None
         message += " Recording stacks or shapes slows the host, and there is no unprofiled step to compare."
+    where = hottest(evidence, by=Measured)
     long_waits = [section.long_waits_ms / summary.split.total for summary, section in evidence.sections(Measured)]
     if long_waits and median_low(long_waits) > share / 2:
         title = f"The {device} waits for host code"
         message += " Most of it is in long stretches without a launch."
         fix = "Move what the loop does between launches (preparing data, metrics, logging) into loader workers, or do "
-        fix += "it less often. Adding `stack` to the request shows the Python lines."
+        fix += "it less often." + " Adding `stack` to the request shows the Python lines." * (where is None)
     else:
         title = f"The host cannot launch work as fast as the {device} finishes it"
         mean = typical(ranks, _mean_kernel_ms)
@@ -60,7 +65,7 @@ def judge(evidence: Evidence) -> Finding | None:
         fix = "Use a larger batch, or launch less: torch.compile(mode='reduce-overhead'), or a fused optimizer."
         if is_gaudi(evidence):
             fix = "Use a larger batch; in lazy mode call htcore.mark_step() after backward and after the optimizer."
-    finding = in_every_step(evidence, saving, cause="host", title=title, message=message, fix=fix)
+    finding = in_every_step(evidence, saving, cause="host", title=title, message=message, fix=fix, where=where)
     if not evidence.distortion:
         finding.confidence = "low"
     return finding

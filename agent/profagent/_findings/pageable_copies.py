@@ -1,20 +1,25 @@
 """Uploads from pageable memory, which no kernel can hide."""
 
 from .._measure.evidence import Evidence
+from .._measure.functions import hottest
+from .._measure.places import Place
 from .._measure.summary import Cost
 from .._measure.window import Window
 from .._traces.table import Kind
 from ._finding import NOTABLE_SHARE, Finding, cost_share, in_every_step, of_step
 
+_PAGEABLE = r"HtoD \(Pageable"
+
 
 class Measured(Cost):
-    pass
+    where: Place | None = None
 
 
 def measure(window: Window) -> Measured | None:
     if not window.has_device:
         return None
-    return Measured(window.per_step(lambda device: device.spans(Kind.COPY, named=r"HtoD \(Pageable") & device.copies))
+    where = window.callers.maker_of(window.trace.rows(Kind.COPY, named=_PAGEABLE)) if window.callers else None
+    return Measured(window.per_step(lambda device: device.spans(Kind.COPY, named=_PAGEABLE) & device.copies), where)
 
 
 def judge(evidence: Evidence) -> Finding | None:
@@ -33,4 +38,5 @@ def judge(evidence: Evidence) -> Finding | None:
         title="Copies to the device come from pageable memory",
         message=f"They take {of_step(evidence, share)}, and cannot overlap with compute.",
         fix=f"{pinned}, and copy with .to(device, non_blocking=True).",
+        where=hottest(evidence, by=Measured),
     )

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from .._archive.dumps import Dump
 from .._archive.records import Facts, PrivateTexts, RankLog, Samples, Stacks
 from .._archive.runs import Run
 from .._errors import Failure
@@ -29,6 +30,7 @@ class Evidence:
     logs: list[RankLog] = field(default_factory=list)
     samples: list[Samples] = field(default_factory=list)
     stacks: list[Stacks] = field(default_factory=list)
+    dumps: dict[int, list[Dump]] = field(default_factory=dict)  # Flight recorders' files among the traces, by rank.
     runs: list[Run] = field(default_factory=list)
     job_step: str = ""
     notes: list[str] = field(default_factory=list)
@@ -114,7 +116,8 @@ class Evidence:
 
     @cached_property
     def hosts(self) -> dict[int, str]:
-        return {each.rank: each.host for each in self.ranks} | {each.rank: each.host for each in self.logs}
+        traced = dict.fromkeys(self.dumps, "") | {each.rank: each.host for each in self.ranks}
+        return traced | {each.rank: each.host for each in self.logs}
 
     def add_texts(self, places: Iterable[Place | None]) -> None:
         wanted = [place for place in places if place and not place.text]

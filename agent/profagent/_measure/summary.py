@@ -59,6 +59,18 @@ class Total(Struct, array_like=True):
     ms: float
 
 
+class Function(Struct, array_like=True):
+    """All calls of one of the user's own functions. Its times leave out the user's other functions that it calls."""
+
+    path: str
+    line: int
+    function: str
+    calls: int
+    host_ms: float
+    python_ms: float  # The part of `host_ms` outside operators.
+    device_ms: float  # Of what it launched.
+
+
 class Collective(Struct):
     name: str
     calls: int
@@ -113,6 +125,7 @@ class Summary(Versioned):
     kernels: list[Total] = []
     device_operators: list[Total] | None = None  # By the time of what they launched. None is "not measured".
     collectives: list[Collective] = []
+    functions: list[Function] = []  # Where the trace has Python frames.
     sections: dict[str, StoredSection] = {}  # By rule. A rule that is absent was not measured.
     facts: Facts = field(default_factory=Facts)
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from .._traces.table import ACTIVITY, HOST, Trace
 from . import cold_start, division, steps
+from .callers import Callers
 from .division import Division
 from .intervals import Spans
 from .launches import Launches, LostKernels
@@ -24,6 +25,7 @@ class Window:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
         self.launches = Launches.of(trace)
+        self.callers = Callers.of(trace)
         self.steps = steps.find(trace, self.launches)
         self.lost = LostKernels.of(trace, self.launches)
         self.start_up_us, self.spoiled_by = 0.0, ""

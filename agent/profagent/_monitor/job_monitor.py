@@ -22,7 +22,7 @@ from .._probe.stacks import users_line
 from .._request import Request, parse
 from .._spool import plan
 from .._spool.contents import Process, SpoolContents
-from . import requests
+from . import flight_records, requests
 
 STALE_SECONDS = 3
 STALL_STEPS = 10
@@ -96,6 +96,7 @@ class JobMonitor:
 
     def _save_stacks(self, ranks: list[Process], stalled: bool) -> None:
         now, found = time.time(), []
+        dumps = flight_records.collect(self.contents.spool.processes, ranks)
         for each in ranks:
             threads, stale = each.stacks, now - each.updated > STALE_SECONDS
             if stale and (outside := _stacks_from_outside(each.pid)):
@@ -105,6 +106,8 @@ class JobMonitor:
             found.append(
                 RankStacks(each.job_step, each.rank, self.manifest.node, each.steps, age, threads, where, stale)
             )
+            found[-1].dumps = dumps.get(each.id)
+            found[-1].holds_gil = each.id not in dumps and now - each.updated > STALE_SECONDS
         writer.make_folder(self.stacks_file.parent)
         write_json(self.stacks_file, Stacks(taken=now, stalled=stalled, ranks=found), sync=stalled)
 

@@ -10,7 +10,7 @@ import shutil
 import time
 from typing import Any, Callable
 
-from . import STARTED, facts, schema
+from . import STARTED, facts, flight_recorder, schema
 from .patches import Bypass, Patcher
 from .schema import Plan, Window
 from .session import Session
@@ -58,6 +58,7 @@ class Probe:
         if self.plan.recorder == "kineto" and importlib.util.find_spec("habana_frameworks"):
             os.environ.setdefault("HABANA_PROFILE", "1")
         StepMarkers(torch, self.begin, patcher).install()
+        flight_recorder.install(torch, self.begin, patcher)
 
     def begin(self) -> Session | None:
         """A forked child gets its session at its first step, since most are loader workers."""

@@ -144,6 +144,15 @@ class Log:
     pauses: list[Pause] = field(default_factory=list)
 
 
+DUMP_WANTED, DUMP_FILE = "dump_wanted", "flight_record.json"  # Beside state.json. The collector makes the first.
+
+
+@dataclass
+class FlightRecord:
+    dumps: list[str]  # torch's own JSON, from each of its flight recorders.
+    members: dict[str, list[int]]  # The ranks of each process group, by its name.
+
+
 @dataclass
 class ProcessState:
     """state.json, in a folder of each process that imported torch."""
@@ -158,6 +167,7 @@ class ProcessState:
     rank: int = 0
     world: int = 0
     declared: bool = False  # A launcher gave it its rank. Otherwise `rank` is only its Slurm task's number.
+    can_dump: bool = False  # It has made a process group, with a torch that dumps its flight recorder as JSON.
     steps: int = 0
     first_step_at: float = 0.0
     last_step_at: float = 0.0

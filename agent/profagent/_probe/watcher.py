@@ -10,7 +10,7 @@ import threading
 import time
 from typing import Any
 
-from . import facts, schema, stacks
+from . import facts, flight_recorder, schema, stacks
 from .python_calls import PythonCalls
 from .schema import PlannedWindow
 from .session import OPTIMIZER, Session
@@ -82,6 +82,7 @@ class Watcher:
         if session.finished:
             return
         windows.restore_environment(at_once=False)
+        flight_recorder.dump_if_wanted(session)
         if not windows.switching and (windows.current is not None or (session.window_is_near and session.steps)):
             windows.allowance.watch_memory()
         if session.window_is_near and session.thread == threading.main_thread().ident:

@@ -12,6 +12,7 @@ import msgspec
 from .. import _request, _tools
 from .._analysis.verdict import Verdict
 from .._findings._finding import Finding
+from .._measure import functions
 from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.summary import PARTS, Split, Summary, Total
@@ -30,6 +31,7 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         "ranks": [_rank(each) for each in evidence.ranks]
         or [_logged_rank(each.rank, each.host) for each in evidence.logs],
         "device_operators": _device_operators(evidence),
+        "functions": functions.as_json(evidence),
         "step": evidence.job_step,
         "window": evidence.window,
         "windows": list(evidence.windows),

@@ -14,7 +14,7 @@ from .._analysis.fleet import Fleet
 from .._analysis.verdict import Verdict
 from .._measure.evidence import Evidence
 from .._measure.summary import PARTS, Summary
-from . import data, wording
+from . import data, function_rows, wording
 
 MAX_TIMELINES = 3
 MAX_TABLE_ROWS = 30
@@ -85,6 +85,7 @@ def report(evidence: Evidence, verdict: Verdict) -> str:
             "Kernels": data.mean_totals([each.kernels for each in ranks])[:MAX_TABLE_ROWS],
             "Operators": data.mean_totals([each.operators for each in ranks])[:MAX_TABLE_ROWS],
         },
+        functions=function_rows.tables(evidence),
         collectives=ranks[0].collectives[:MAX_TABLE_ROWS] if ranks else [],
         setup=data.setup(evidence),
         viewers=data.viewers(evidence),

@@ -5,8 +5,8 @@ from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.summary import PARTS, Split
 from .._text import duration, name_ranks
-from . import data
-from .console import Text, hanging, line, text
+from . import data, function_rows
+from .console import Text, hanging, line, table, text
 
 FINDINGS_IN_FULL = 2
 MOST_DEVICES = 4
@@ -75,9 +75,13 @@ def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None
             f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds >= 0.005 * sum(parts.values())
         ]
         rows["whole job"] = [text(", ".join(notable))]
+    if not everything and (hottest := function_rows.brief(evidence)):
+        rows["host time"] = [text(hottest)]
     width = max(map(len, rows), default=0) + 2
     for label, row in rows.items():
         line(text(label.ljust(width), "dim"), *row)
+    for _, headers, cells in function_rows.tables(evidence) if everything else ():
+        table(headers, cells)
     for note in verdict.notes if everything else verdict.notes[:5]:
         line(note, style="dim")
     for viewer in data.viewers(evidence):

@@ -1,0 +1,48 @@
+"""The user's own functions in a window that was recorded with Python frames, over all ranks."""
+
+import os
+from collections import Counter, defaultdict
+from typing import Literal
+
+import msgspec
+
+from .evidence import Evidence
+from .places import Place
+from .summary import Function, Section
+
+
+def table(evidence: Evidence) -> list[Function]:
+    """Means over the ranks that have frames, sorted by host time."""
+    ranks = [each for each in evidence.ranks if each.functions]
+    same: dict[tuple[str, int, str], list[Function]] = defaultdict(list)
+    for function in (function for each in ranks for function in each.functions):
+        same[function.path, function.line, function.function].append(function)
+
+    def mean(rows: list[Function], name: str) -> float:
+        return round(float(sum(getattr(row, name) for row in rows)) / len(ranks), 4)
+
+    means = [
+        Function(
+            *key, max(1, round(mean(rows, "calls"))), *(mean(rows, f"{by}_ms") for by in ("host", "python", "device"))
+        )
+        for key, rows in same.items()
+    ]
+    return sorted(means, key=lambda each: -each.host_ms)
+
+
+def place_of(function: Function) -> Place:
+    return Place(os.path.basename(function.path), function.line, function.function, function.path)
+
+
+def as_json(evidence: Evidence) -> list[dict[str, object]]:
+    return [{"file": os.path.basename(each.path), **msgspec.structs.asdict(each)} for each in table(evidence)]
+
+
+def hottest(evidence: Evidence, by: Literal["host", "python", "device"] | type[Section] = "host") -> Place | None:
+    """The function with the most time of that kind. For a finding's section, the `where` that most ranks measured."""
+    if isinstance(by, str):
+        timed = [each for each in table(evidence) if getattr(each, f"{by}_ms")]
+        return place_of(max(timed, key=lambda each: getattr(each, f"{by}_ms"))) if timed else None
+    places: list[Place] = [place for _, section in evidence.sections(by) if (place := getattr(section, "where", None))]
+    votes = Counter(map(str, places))
+    return max(places, key=lambda place: votes[str(place)], default=None)
