@@ -75,6 +75,12 @@ def job_from_commands(job_id: str) -> Job | None:
     return max(jobs, key=lambda each: (each.active, each.waiting), default=None)  # An array has a line per task.
 
 
+def stderr_of(job_id: str) -> str | None:
+    """The file of a batch job."""
+    paths = re.findall(r"^ +StdErr=(/.*)$", _output("scontrol", "show", "job", job_id) or "", re.MULTILINE)
+    return paths[-1] if paths else None
+
+
 def own_jobs() -> list[tuple[int, str, str]]:
     """The submit time, id and comment of each of the caller's jobs that Slurm remembers."""
     answer = _output("squeue", "--noheader", "--states=all", f"--user={os.getuid()}", "--format=%V %F %k")

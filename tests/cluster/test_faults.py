@@ -126,10 +126,18 @@ def test_a_node_whose_prolog_was_skipped_runs_its_rank_and_status_says_so(lab, l
 
 def test_a_comment_changed_mid_run_loses_nothing_and_one_added_then_is_named(lab, loss):
     change = "scontrol update job=$SLURM_JOB_ID Comment="
-    removed, added = lab.submit(f"{change}other; {LOOP}", ON_N1), lab.submit(f"{change}profile:torch; srun true", "")
+    wait = "echo added; until [ -e seen$SLURM_JOB_ID ]; do sleep 0.2; done; srun true"
+    removed, added = lab.submit(f"{change}other; {LOOP}", ON_N1), lab.submit(f"{change}profile:torch; {wait}", "")
+    until(lambda: "added" in lab.output(added))
+    for command in ("status", "report"):
+        done = lab.sh(f"profagent {command} {added}", user="ada", check=False)
+        said = " ".join((done.stdout + done.stderr).split())
+        assert "comment was added after the job began" in said and "agent is down" not in said
+    lab.sh(f"touch seen{added}", user="ada")
     assert is_whole(lab, removed, loss)
     status = lab.finish(added)
     assert status["state"] == "empty" and "no node's prolog saw the request" in status["notes"][0]
+    assert "comment was added after the job began" in lab.ask(f"report {added}")["headline"]
 
 
 def test_a_site_epilog_that_wipes_scratch_and_kills_the_user_s_processes(lab, reconfigure, loss):

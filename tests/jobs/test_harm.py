@@ -119,7 +119,7 @@ train(93, optimizer)
     outcome = profiled(script(DEVICE + body), compare=False)
     assert json.loads(outcome.done.stdout.splitlines()[-1]) == ["1", "1", None]
     assert sorted(outcome.steps) == [[5, 6, 7, 8, 9], [101, 102, 103, 104]]
-    assert len(outcome.done.stderr.splitlines()) == 1
+    assert all(line.startswith("profagent: ") for line in outcome.done.stderr.splitlines())
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,11 @@ def test_the_default_is_two_windows_and_a_log_of_every_step(profiled, script):
     outcome = profiled(script("train(110)", compiler=True))
     assert sorted(outcome.steps) == [FIRST_WINDOW, [101, 102, 103, 104, 105]]
     assert all(read_trace(path)["distributedInfo"]["rank"] == 0 for path in outcome.traces)
-    assert outcome.done.stderr.splitlines() == [f"profagent: see profagent report {outcome.status['job']}"]
-    report = ask("report", "last")
+    report, said = ask("report", "last"), outcome.done.stderr.splitlines()
+    assert (said[0], said[-1]) == (
+        f"profagent: {report['headline']}",
+        f"profagent: see profagent report {outcome.status['job']}",
+    )
     assert (report["budget"]["step_count"], report["window"]) == (110, "steps101-105")
     assert report["ranks"][0]["facts"]["dtype"] == "float32"
 
@@ -32,6 +35,8 @@ def test_options_choose_windows_ranks_and_detail(profiled):
     trace = read_trace(outcome.traces[0])
     assert trace["record_shapes"] and trace["with_stack"] and trace["profile_memory"]
     assert (trace["distributedInfo"]["backend"], outcome.status["state"]) == ("gloo", "complete")
+    functions = {(each["file"], each["function"]) for each in ask("report", "last")["functions"]}
+    assert functions == {("loop.py", "<module>"), ("loop.py", "__iter__")}
 
 
 @pytest.mark.parametrize("method", ["spawn", "fork"])

@@ -5,7 +5,7 @@ import click
 from .._archive.runs import Run
 from .._files import refuse_to_overwrite
 from .._text import duration
-from . import common
+from . import absence, common
 
 
 @click.command("report")
@@ -30,7 +30,8 @@ def command(
     PATH is any trace file or folder: torch.profiler's JSON, plain or gzip, an nsys SQLite export, or nvprof's .nvvp.
     """
     target = common.last_submitted() if wait and target == "last" else target
-    runs = common.wait_for_runs(target) if wait else common.open_runs(target)
+    with absence.explained(target):
+        runs = common.wait_for_runs(target) if wait else common.open_runs(target)
     refuse_to_overwrite(page, common.inputs(target, runs))
     if runs and common.is_array(runs, target):
         if page:

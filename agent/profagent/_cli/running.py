@@ -8,13 +8,14 @@ from .._archive.records import JobRequest
 from .._archive.runs import Run
 from .._errors import Failure
 from .._monitor import requests
-from . import common
+from . import absence, common
 
 ANSWER_SECONDS = 15
 
 
 def runs_of(job: str) -> list[Run]:
-    runs = common.open_runs(job)
+    with absence.explained(job):
+        runs = common.open_runs(job)
     if runs is None:
         raise Failure(f"{job} is not a job")
     if len(runs) > 1 and common.is_array(runs, job):

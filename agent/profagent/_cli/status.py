@@ -13,14 +13,11 @@ from .._errors import BadRequest, Failure, NoSuchRun, Unreadable
 from .._node import health
 from .._report.console import STATE_STYLES, hanging, line, table, text
 from .._text import count, duration, name_ranks, size
+from .absence import explain
 from .common import is_array, json_option, open_runs, print_json
 
 RANKS_IN_FULL = 32
 ARRIVAL_SECONDS = 60
-_NOTHING_ARRIVED = (
-    "nothing has reached the archive: the node's agent is down, it cannot write the archive, or the prolog failed. "
-    "An agent ships what it holds once that is mended; your admin can run `profagent doctor` on the node"
-)
 
 
 @click.command("status")
@@ -120,11 +117,11 @@ def _from_slurm(job: str, absence: NoSuchRun) -> dict[str, Any]:
     if _config.kill_switch().exists():
         return status | {"state": "rejected", "reason": "the site has switched profiling off"}
     if known.active:
-        status["notes"] = [_NOTHING_ARRIVED if spec is not None else "its comment asks for no profile"]
+        status["notes"] = [explain(job) if spec is not None else "its comment asks for no profile"]
     elif not queued and not known.state.startswith("COMPLETING"):
         status |= {
             "state": "collecting" if time.time() - known.end < ARRIVAL_SECONDS else "lost",
-            "notes": [_NOTHING_ARRIVED],
+            "notes": [explain(job)],
         }
     return status
 

@@ -12,7 +12,6 @@ import msgspec
 from .. import _layout
 from .._archive import homes
 from .._archive.records import safe_name
-from .._archive.runs import Run
 from .._collect.collector import collect
 from .._config import Site
 from .._files import write_whole
@@ -22,6 +21,7 @@ from .._spool import prepare
 from .._spool.assignment import Assignment, JobRecord
 from .._spool.records import TaskNote
 from .._text import plain
+from . import last_words
 
 
 def say(text: str) -> None:
@@ -82,6 +82,7 @@ class StandaloneRun:
             "visible_gpus": get("CUDA_VISIBLE_DEVICES", ""),
         }
         note = TaskNote.from_texts(texts)
+        self.several_tasks = note.tasks > 1
         note.watched = {name: get(name, "") for name in prepare.watched_variables(site)}
         write_whole(self.spool.tasks / self.task, note.encode())
 
@@ -113,9 +114,8 @@ class StandaloneRun:
         with suppress(OSError):
             self.spool.path.rmdir()
         if self.task.endswith(".0"):
-            run = Run.open(folder)
-            advice = "nothing was captured; see profagent status" if run.state == "empty" else "see profagent report"
-            say(f"{advice} {run.job}")
+            for line in last_words.about(folder, self.record.token, self.several_tasks):
+                say(line)
 
     def finish(self) -> None:
         os.close(self.running)

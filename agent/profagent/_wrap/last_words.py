@@ -1,0 +1,47 @@
+"""What `profagent run` says when its command has ended: the first lines of the report."""
+
+import time
+from contextlib import suppress
+
+from .._archive.runs import Run
+from .._errors import Failure
+from .._layout import RunFolder
+
+OTHER_TASKS_SECONDS = 5
+
+
+def _verdict(run: Run, token: str) -> list[str]:
+    from .._analysis import evidence, verdict  # Only here, since NumPy is large.
+    from .._report import data
+
+    # A job's earlier commands are in the same run.
+    own = [entry for manifest in run.manifests if manifest.token == token for entry in manifest.ranks]
+    try:
+        found = evidence.from_runs([run], max(own, key=lambda entry: entry.steps).job_step if own else None)
+    except Failure:
+        if any(manifest.token != token for manifest in run.manifests):
+            return []
+        found = evidence.from_runs([run])
+    judged = verdict.judge(found)
+    lines = [judged.headline] if judged.findings or run.state != "empty" else []
+    for finding in judged.findings[:1]:
+        if finding.where:
+            lines += [f"Where  {data.describe(finding.where)}"] + [f"       {finding.where.text}"] * bool(
+                finding.where.text
+            )
+        lines.append(f"Cost   {data.cost(finding, found)}")
+    return lines
+
+
+def about(folder: RunFolder, token: str, several_tasks: bool) -> list[str]:
+    run, deadline = Run.open(folder), time.monotonic() + OTHER_TASKS_SECONDS
+    while several_tasks and run.is_open and time.monotonic() < deadline:
+        time.sleep(0.25)
+        run = Run.open(folder)
+    lines: list[str] = []
+    with suppress(Exception):  # The run is archived, and `report` says what is wrong with it.
+        lines = _verdict(run, token)
+    advice = (
+        "nothing was captured; see profagent status" if run.state == "empty" and not lines else "see profagent report"
+    )
+    return [*lines, f"{advice} {run.job}"]
