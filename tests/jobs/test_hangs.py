@@ -3,7 +3,6 @@
 import os
 import signal
 import subprocess
-from pathlib import Path
 
 from support import BIN, ask, until
 
@@ -37,7 +36,8 @@ dist.all_reduce(torch.ones(4))
 def test_a_late_rank_is_found_through_two_groups_and_then_one_in_another_collective(script, site, tmp_path):
     site("timing: {stall: 4}")
     command = [BIN / "profagent", "run", "--profile=armed", "--", *script(RANKS)]
-    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True, start_new_session=True) as job:
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as job:
         try:
             assert job.stdout.readline().startswith("0.")
             until(lambda: "2000" in job.stdout.readline())
@@ -54,8 +54,9 @@ def test_a_late_rank_is_found_through_two_groups_and_then_one_in_another_collect
             until(lambda: any(each["rule"] == "hang" for each in ask("report", "last")["findings"]))
         finally:
             os.killpg(job.pid, signal.SIGKILL)
-    until(lambda: ask("status", "last")["state"] not in ("running", "collecting"))
+        said = [line.removeprefix("profagent: ").strip() for line in job.stderr if line.startswith("profagent: ")]
     finding = next(each for each in ask("report", "last")["findings"] if each["rule"] == "hang")
     assert finding["ranks"] == [1]
     assert "rank 1 entered broadcast of 4 Float, and ranks 0, 2 entered all_reduce of 4 Float" in finding["message"]
-    assert "dist.broadcast" in Path(command[-1]).read_text().splitlines()[finding["where"]["line"] - 1]
+    assert said[1].startswith(f"Where  job.py:{finding['where']['line']} in <module>")
+    assert said[2] == "dist.broadcast(torch.ones(4), 0)" and said[3].startswith("Cost")

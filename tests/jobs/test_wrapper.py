@@ -191,8 +191,13 @@ def test_dlprof_ranks_share_nothing_and_the_probe_makes_its_calls(tools, tmp_pat
     job = {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "0", "SLURM_NTASKS": "2"}
     command = [BIN / "profagent", "run", "--profile=dlprof", "--", *LOOP]
     ranks = [
-        subprocess.Popen(command, cwd=tmp_path, env=os.environ | job | {"SLURM_PROCID": n, "RANK": n}) for n in "01"
+        subprocess.Popen(
+            command, cwd=tmp_path, env=os.environ | job | {"SLURM_PROCID": n, "RANK": n}, stderr=subprocess.PIPE
+        )
+        for n in "01"
     ]
+    first, second = (rank.communicate()[1].count(b"profagent: ") for rank in ranks)
+    assert first >= 2 and second == 0
     assert [rank.wait() for rank in ranks] == [0, 0]
     assert (tmp_path / "dlprof-calls.1").read_text() == "init\nemit_nvtx\nend\n"
     status, report = ask("status", "77"), ask("report", "77")

@@ -40,6 +40,7 @@ class _Nvtx:
         self.give_export = ctypes.CFUNCTYPE(pointer, ctypes.c_uint32)(
             lambda which: ctypes.addressof(self.callbacks) if which == _CALLBACKS_TABLE else None
         )
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # The tool may use the tables until the process is gone.
         ctypes.CDLL(library).InitializeInjectionNvtx2(self.give_export)
         core = self.slots[_CORE_MODULE]
         start, end = core[_RANGE_START], core[_RANGE_END]
@@ -60,7 +61,7 @@ class WholeCapture:
         with contextlib.suppress(Exception):
             if "torch" not in sys.modules:
                 os.unlink(self.ticket)
-                nvtx = self.kept_alive = _Nvtx(os.environ["NVTX_INJECTION64_PATH"])
+                nvtx = _Nvtx(os.environ["NVTX_INJECTION64_PATH"])
                 self.opened = nvtx, nvtx.start(CAPTURE_RANGE.encode()), os.getpid()
 
     def give_way(self) -> None:
