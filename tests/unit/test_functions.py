@@ -3,7 +3,10 @@
 import pytest
 
 from profagent._analysis import files, verdict
+from profagent._archive.records import SampledStack, StackSamples
 from profagent._measure.functions import hottest
+from profagent._probe.sampler import PYTHON
+from profagent._probe.step_samples import STEPS
 from profagent._report import html
 from support import profagent, public
 from synthetic import DOWNLOAD, UPLOAD, GpuTrace, healthy, report_on
@@ -77,3 +80,11 @@ def test_libraries_are_told_from_the_user_s_code_in_a_real_trace():
     assert report["findings"][0]["where"]["function"] == "run_on_input"
     assert all(each["path"].startswith("moca/") for each in report["functions"])
     assert report_on(public("mi250"))["functions"] == []
+
+
+def test_stack_samples_give_the_line_inside_the_trace_s_function(tmp_path):
+    found = files.from_path(trace_with(CULPRITS["host_bound"]).save(tmp_path / "trace.json"))
+    frames = [("/home/net/util.py", 12, "culprit"), ("/home/net/other_util.py", 3, "culprit")]
+    stacks = [SampledStack(phase=STEPS, first_step=0, state=PYTHON, seconds=1.0 + at, frames=[at]) for at in (0, 1)]
+    found.stack_samples = {0: lambda: StackSamples(frames=frames, stacks=stacks)}
+    assert (hottest(found).path, hottest(found).line) == ("/home/net/util.py", 12)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import msgspec
 
+from . import profile
 from .evidence import Evidence
 from .places import Place
 from .summary import Function, Section
@@ -38,11 +39,25 @@ def as_json(evidence: Evidence) -> list[dict[str, object]]:
     return [{"file": os.path.basename(each.path), **msgspec.structs.asdict(each)} for each in table(evidence)]
 
 
+def _with_its_line(evidence: Evidence, function: Place | None) -> Place | None:
+    """A trace knows only the function, and the end of its path. Stack samples, if there are any, know its lines."""
+    if function is None:
+        return None
+    ending = "/" + function.path.lstrip("/")
+    inside = [
+        each
+        for each in evidence.profile.steps
+        if each.place and each.place.function == function.function and f"/{each.place.path}".endswith(ending)
+    ]
+    return profile.hottest(inside) or function
+
+
 def hottest(evidence: Evidence, by: Literal["host", "python", "device"] | type[Section] = "host") -> Place | None:
     """The function with the most time of that kind. For a finding's section, the `where` that most ranks measured."""
     if isinstance(by, str):
         timed = [each for each in table(evidence) if getattr(each, f"{by}_ms")]
-        return place_of(max(timed, key=lambda each: getattr(each, f"{by}_ms"))) if timed else None
+        most = max(timed, key=lambda each: getattr(each, f"{by}_ms"), default=None)
+        return _with_its_line(evidence, place_of(most) if most else None)
     places: list[Place] = [place for _, section in evidence.sections(by) if (place := getattr(section, "where", None))]
     votes = Counter(map(str, places))
-    return max(places, key=lambda place: votes[str(place)], default=None)
+    return _with_its_line(evidence, max(places, key=lambda place: votes[str(place)], default=None))
