@@ -82,6 +82,10 @@ def _without_findings(evidence: Evidence) -> tuple[Literal["nothing to fix", "ca
     ranks, device = evidence.usable, device_word(evidence)
     if evidence.lacks_device_data:
         return _without_device_data(evidence)
+    if not ranks and evidence.dumps:
+        return "cannot tell", "Cannot tell: these flight recorder dumps show no rank that holds up a collective."
+    if not ranks and evidence.runs and (why := evidence.runs[0].why_no_prolog_saw_it):
+        return "cannot tell", f"Cannot tell: {why}."
     if not ranks and not evidence.logs and (lines := evidence.profile.lines(1)):
         return "cannot tell", f"No training steps were seen. {lines[0].share:.0%} of the time is at {lines[0]}."
     if not ranks:

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 import msgspec
 
+from .._archive.dumps import Dump
 from .._archive.records import Facts, PrivateTexts, RankLog, Samples, Stacks, StackSamples
 from .._archive.runs import Run
 from .._errors import Failure
@@ -33,6 +34,7 @@ class Evidence:
     logs: list[RankLog] = field(default_factory=list)
     samples: list[Samples] = field(default_factory=list)
     stacks: list[Stacks] = field(default_factory=list)
+    dumps: dict[int, list[Dump]] = field(default_factory=dict)  # Flight recorders' files among the traces, by rank.
     runs: list[Run] = field(default_factory=list)
     job_step: str = ""
     notes: list[str] = field(default_factory=list)
@@ -128,7 +130,8 @@ class Evidence:
 
     @cached_property
     def hosts(self) -> dict[int, str]:
-        return {each.rank: each.host for each in self.ranks} | {each.rank: each.host for each in self.logs}
+        traced = dict.fromkeys(self.dumps, "") | {each.rank: each.host for each in self.ranks}
+        return traced | {each.rank: each.host for each in self.logs}
 
     def profile_of(self, ranks: Iterable[int]) -> Profile:
         """The mean of a few of them, so that a report on a thousand ranks stays quick."""
