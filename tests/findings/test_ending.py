@@ -1,5 +1,6 @@
 import time
 
+import msgspec
 import pytest
 
 from profagent._analysis import verdict
@@ -69,6 +70,13 @@ def test_a_crash_that_the_job_recovered_from_is_still_told(tmp_path):
         "finished",
         "Rank 2 died of KeyError, and the job went on.",
     )
+
+
+def test_without_hooks_a_command_that_failed_before_the_training_began_does_not_fail_the_job(tmp_path):
+    found = ended(tmp_path, exit_code=0, trained_from=50, ended_at=200)
+    manifests = found.runs[0].manifests
+    manifests.append(msgspec.structs.replace(manifests[0], ending=NodeEnding(exit_code=1, ended_at=40)))
+    assert found.ending.how == "finished"
 
 
 def test_a_time_limit_costs_the_work_since_any_rank_last_saved(tmp_path):

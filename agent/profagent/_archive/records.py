@@ -120,6 +120,9 @@ class NodeEnding(Struct, omit_defaults=True):
     oom_killed: bool = False
     ended_in_order: bool = False  # It had ranks, and each ran its exit handlers.
     deaths: list[Death] = []
+    # Only without hooks, where each command of a job gives an account of its own.
+    trained_from: float = 0.0
+    ended_at: float = 0.0
 
 
 class Manifest(Versioned):

@@ -141,7 +141,8 @@ def of(runs: list[Run], private: Callable[[], Iterable[PrivateTexts]] = list) ->
     """None while the job runs, and without a run."""
     if not runs or is_running(runs):
         return None
-    accounts = _accounts(runs)
+    trained_from = max((node.trained_from for _, node in _accounts(runs)), default=0.0)
+    accounts = [(host, node) for host, node in _accounts(runs) if not 0 < node.ended_at < trained_from]
     nodes = [node for _, node in accounts]
     if not nodes:
         return Ending("unknown")

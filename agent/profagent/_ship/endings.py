@@ -2,6 +2,7 @@
 
 import signal
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -170,6 +171,8 @@ def gather(node: NodeManifestWriter, signs: EndSigns) -> NodeEnding:
             for at in frames.users_frames(death.stack)[:1] if failed.line_text else ():
                 texts.lines.setdefault(death.stack[at][0], {})[death.stack[at][1]] = failed.line_text[:300]
     ending.ended_in_order = bool(found.ranks) and all(each.ended == schema.EXIT for each in found.ranks.values())
+    if node.inside_job:
+        ending.trained_from, ending.ended_at = node.record.started if found.trained else 0.0, time.time()
     slurm_notices.read_status(
         spool.exit_status if node.inside_job else _layout.NodeSpool(spool.path.parent).exit_status, ending
     )
