@@ -1,4 +1,4 @@
 from cluster.conftest import cluster, lab, reconfigure
-from jobs.conftest import profiled, script
+from jobs.conftest import plain_run, profiled, script
 
-__all__ = ["cluster", "lab", "profiled", "reconfigure", "script"]
+__all__ = ["cluster", "lab", "plain_run", "profiled", "reconfigure", "script"]

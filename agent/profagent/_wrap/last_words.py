@@ -26,9 +26,9 @@ def _verdict(run: Run, token: str) -> list[str]:
     lines = [judged.headline] if judged.findings or run.state != "empty" else []
     for finding in judged.findings[:1]:
         if finding.where:
-            lines += [f"Where  {data.describe(finding.where)}"] + [f"       {finding.where.text}"] * bool(
-                finding.where.text
-            )
+            lines.append(f"Where  {data.describe(finding.where)}")
+            if finding.where.text:
+                lines.append(f"       {finding.where.text}")
         lines.append(f"Cost   {data.cost(finding, found)}")
     return lines
 

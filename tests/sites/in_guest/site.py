@@ -29,7 +29,8 @@ class Site(Lab):
         return "CgroupPlugin=cgroup/v2\nIgnoreSystemd=yes\nConstrainRAMSpace=yes\nConstrainSwapSpace=yes\n"
 
     def configure(self, extra="", archive=ARCHIVE):
-        super().configure(extra, archive)
+        # Emulated, closing even a small window takes longer than the usual limit allows.
+        super().configure(f"limits: {{window_stall_seconds: {5 * self.patience**2}}}\n{extra}", archive)
 
     def wheel(self):
         return os.environ["PROFAGENT_TEST_WHEEL"]

@@ -22,9 +22,9 @@ def test_a_job_with_huge_steps_that_stages_a_file_ends_as_it_does_unprofiled(sit
     assert site.output(profiled) == site.output(plain)
     assert site.output(plain).count(digest) == site.output(plain).count("loss") == 2
     assert report["title"].split()[1] == profiled and report["headline"]
-    assert [rank["rank"] for rank in report["ranks"]] == [0, 1]
     status = site.archived(profiled)
     print(report["headline"], status["ranks"])
+    assert [rank["rank"] for rank in report["ranks"]] == [0, 1]
     assert status["path"].startswith(ARCHIVE) and len(check_archive(site, status)) == 2
 
 
