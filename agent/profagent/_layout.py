@@ -18,7 +18,7 @@ HOOK_FAULT = RUNTIME / "last-hook-output"
 TMPDIR_LINKS = RUNTIME / "tmp"
 
 
-def pointer(job: str, node: str) -> Path:
+def live_link(job: str, node: str) -> Path:
     """A run is live while this link leads to its spool. It lies in /run, so a reboot ends the run too."""
     return RUNTIME / f"{job}@{node}"
 

@@ -193,9 +193,9 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 		return 0;
 
 	const char *node = find(environment, "SLURMD_NODENAME=");
-	char pointer[512], job_text[16], step_text[16], task_text[16];
-	snprintf(pointer, sizeof pointer, "/run/profagent/%" PRIu32 "@%s", job, node ? node : "");
-	if (access(pointer, F_OK) != 0) {
+	char live_link[512], job_text[16], step_text[16], task_text[16];
+	snprintf(live_link, sizeof live_link, "/run/profagent/%" PRIu32 "@%s", job, node ? node : "");
+	if (access(live_link, F_OK) != 0) {
 		if (spec && task == 0 && strcmp(spec, "off") != 0)
 			dprintf(STDERR_FILENO, "profagent: this step runs unprofiled: --profagent counts only where a job is "
 					       "allocated, or profiling is off on this node\n");

@@ -29,11 +29,11 @@ def _collect(assignment: Assignment) -> None:
 
     from .collector import collect
 
-    pointer = _layout.pointer(assignment.record.job, assignment.record.node)
+    live_link = _layout.live_link(assignment.record.job, assignment.record.node)
 
     def wait_for_end(seconds: float) -> bool:
         deadline = time.monotonic() + seconds
-        while _layout.points_at(pointer, Path(assignment.spool).parent):
+        while _layout.points_at(live_link, Path(assignment.spool).parent):
             if time.monotonic() >= deadline:
                 return False
             time.sleep(POLL_SECONDS)

@@ -145,10 +145,10 @@ def record_job(site: Site, environment: dict[str, str], wrapper: str, *, unused:
     try:
         _give(spool.owned, record)
         if not unused:
-            # The pointer comes before the record: the agent takes a run without one as ended.
-            pointer = _layout.pointer(record.job, record.node)
-            pointer.unlink(missing_ok=True)
-            pointer.symlink_to(spool.path)
+            # The link is made before the record, because the agent treats a recorded run without a link as ended.
+            live_link = _layout.live_link(record.job, record.node)
+            live_link.unlink(missing_ok=True)
+            live_link.symlink_to(spool.path)
             record.scratch = "" if record.refusal else _make_scratch(site, record)
             _link_tmpdir(record)
             if site.timing.epilog_wait:

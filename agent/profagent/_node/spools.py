@@ -1,4 +1,4 @@
-"""The runs in a node's spool, as root knows them: by folder names, pointers and its own records."""
+"""The runs in a node's spool, as root knows them: by folder names, live links and its own records."""
 
 import os
 import re
@@ -44,7 +44,7 @@ def running() -> set[str]:
     """The paths of the runs whose jobs have not ended."""
     paths = set()
     for name in names_in(_layout.RUNTIME):
-        with suppress(OSError):  # Not a pointer, or removed just now.
+        with suppress(OSError):  # Not a link, or removed just now.
             paths.add(os.readlink(f"{_layout.RUNTIME}/{name}"))
     return paths
 

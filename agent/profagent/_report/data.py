@@ -115,6 +115,7 @@ def describe(place: Place, with_call: bool = True) -> str:
 
 
 def cost(finding: Finding, evidence: Evidence) -> str:
+    """Empty where the cost is not known."""
     parts = []
     if finding.lost_share is not None:
         totals = evidence.budget
@@ -126,13 +127,14 @@ def cost(finding: Finding, evidence: Evidence) -> str:
         parts.append(
             f"{finding.gpu_hours:.3g} GPU-hours" if finding.gpu_hours < 1000 else f"{finding.gpu_hours:,.0f} GPU-hours"
         )
-    return ", ".join(parts) or "cost unknown"
+    return ", ".join(parts)
 
 
 def overview(evidence: Evidence) -> list[str]:
     ranks, totals = evidence.ranks, evidence.budget
     hosts = set(evidence.hosts.values()) - {""}
-    facts = [count(len(evidence.hosts), "rank") + (f" on {count(len(hosts), 'node')}" if hosts else "")]
+    on_nodes = f" on {count(len(hosts), 'node')}" if hosts else ""
+    facts = [count(len(evidence.hosts), "rank") + on_nodes if evidence.hosts else "no trace"]
     if ranks and ranks[0].devices:
         facts.append(f"{count(len(ranks[0].devices), 'device')} in a rank")
     facts += filter(None, [evidence.facts.device])

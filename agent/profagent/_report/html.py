@@ -78,7 +78,7 @@ def report(evidence: Evidence, verdict: Verdict) -> str:
         lines=data.lines(evidence, 12),
         title=evidence.title,
         verdict=verdict,
-        costs=[data.cost(finding, evidence) for finding in verdict.findings],
+        costs=[data.cost(finding, evidence) or "cost unknown" for finding in verdict.findings],
         overview=data.overview(evidence),
         budget=data.budget_parts(evidence),
         charts=msgspec.to_builtins(_charts(evidence, verdict), str_keys=True),

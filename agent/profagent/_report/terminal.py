@@ -45,13 +45,15 @@ def _where(place: Place | None) -> list[tuple[object, object]]:
 
 def _findings(evidence: Evidence, verdict: Verdict, in_full: int) -> None:
     for number, finding in enumerate(verdict.findings, 1):
-        cost = data.cost(finding, evidence) + ("; low confidence" if finding.confidence == "low" else "")
+        doubt = "low confidence" if finding.confidence == "low" else ""
+        cost = "; ".join(filter(None, [data.cost(finding, evidence), doubt]))
         if number > in_full:
-            line(f"{number}. {finding.title}: {cost}.")
+            line(f"{number}. {finding.title}: {cost or 'cost unknown'}.")
             continue
         if number > 1:
             line(f"{number}. {finding.title}.", style="bold")
-        hanging([*_where(finding.where), ("Cost", cost), ("Why", finding.message), ("Fix", text(finding.fix, "green"))])
+        rows = _where(finding.where) + ([("Cost", cost)] if cost else [])
+        hanging([*rows, ("Why", finding.message), ("Fix", text(finding.fix, "green"))])
         line()
     if not 0 < len(verdict.findings) <= in_full:
         line()

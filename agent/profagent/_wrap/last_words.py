@@ -29,7 +29,8 @@ def _verdict(run: Run, token: str) -> list[str]:
             lines.append(f"Where  {data.describe(finding.where)}")
             if finding.where.text:
                 lines.append(f"       {finding.where.text}")
-        lines.append(f"Cost   {data.cost(finding, found)}")
+        if cost := data.cost(finding, found):
+            lines.append(f"Cost   {cost}")
     return lines
 
 
