@@ -80,3 +80,17 @@ def test_two_runs_are_compared_and_the_fleet_counts_both(lab):
     assert lab.sh(f"profagent compare {fast} {slow} --fail-above 20", user="ada", check=False).returncode == 1
     fleet = lab.ask("fleet")
     assert (fleet["runs"], fleet["causes"][0]["rule"], fleet["jobs"][0]["job"]) == (2, "loader_starvation", slow)
+
+
+def test_a_job_under_scontrol_suspend_has_not_hung(lab):
+    lab.configure("timing: {stall: 2}")
+    lab.sh("rm -f go", user="ada")
+    job = lab.submit(f"srun {LOOP} --until go --sleep 0.02", "--comment=profile:armed")
+    running = lab.status_when(job, lambda status: any(rank["steps"] > 20 for rank in status["ranks"]))
+    lab.sh(f"scontrol suspend {job}; sleep 9; scontrol resume {job}; sleep 3")
+    assert not list(lab.path(running["path"]).glob("stacks/*"))
+    lab.sh("touch go", user="ada")
+    lab.finish(job)
+    report = lab.ask(f"report {job}")
+    assert not {"hang", "pauses"} & {each["rule"] for each in report["findings"]}
+    assert report["phases"]["suspended"] > 5 and report["ending"]["how"] == "finished"

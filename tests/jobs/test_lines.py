@@ -100,9 +100,9 @@ if __name__ == "__main__":
     with multiprocessing.get_context("fork").Pool(1) as pool:
         pool.map(busy, [3])
 """
-    command = script(body, prelude="")
-    profiled(command, "armed")
+    outcome = profiled(script(body, prelude=""), "armed")
     report = ask("report", "last")
+    assert f"profagent: {report['headline']}" in outcome.done.stderr
     assert [(each["function"], each["line"]) for each in report["lines"][:2]] == [("busy", 5), ("<module>", 10)]
     assert 0.6 < report["lines"][0]["share"] < 0.9 and "job.py:5 in busy" in report["headline"]
 

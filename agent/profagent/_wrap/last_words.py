@@ -23,7 +23,8 @@ def _verdict(run: Run, token: str) -> list[str]:
             return []
         found = evidence.from_runs([run])
     judged = verdict.judge(found)
-    lines = [judged.headline] if judged.findings or run.state != "empty" else []
+    has_news = judged.findings or run.state != "empty" or found.profile.lines(1)
+    lines = [judged.headline] if has_news else []
     for finding in judged.findings[:1]:
         if finding.where:
             lines.append(f"Where  {data.describe(finding.where)}")
