@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 
 from profagent._analysis import verdict
-from profagent._archive.records import Sample, Samples
+from profagent._archive.records import Samples
 from profagent._probe import memory_log
 from profagent._probe.schema import MemoryLog, MemoryPoint
 from synthetic import run_evidence
@@ -62,8 +62,8 @@ def test_growth_outside_the_ranks_is_put_down_to_workers(tmp_path):
     found = logged(tmp_path)
     log = found.logs[0]
     pace = (log.last_step_at - log.first_step_at) / 40
-    points = [Sample(log.first_step_at + n * pace, 1, 0, 0, 0, [], GB + n * 100 * MB) for n in range(40)]
-    found.samples = [Samples(node=log.host, points=points)]
+    held = [(log.first_step_at + n * pace, GB + n * 100 * MB) for n in range(40)]
+    found.samples = [Samples(node=log.host, held=held)]
     (finding,) = growths(found)
     assert "loader workers" in finding.message and finding.hosts == [log.host]
 

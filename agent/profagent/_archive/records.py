@@ -200,7 +200,6 @@ class Sample(Struct, array_like=True):
     read_rate: float
     write_rate: float
     gpus: list[GpuSample]
-    held: int = 0  # `memory` without mapped files and shared pages.
 
 
 class Samples(Versioned):
@@ -208,6 +207,8 @@ class Samples(Versioned):
     cpus: int = 0
     gpus: list[str] = []
     points: list[Sample] = []
+    # Times, with `memory` less mapped files and shared pages. Apart, since programs unpack a point's six columns.
+    held: list[tuple[float, int]] = []
 
 
 class RankStacks(Struct, rename=_AS_STORED):

@@ -66,16 +66,16 @@ def _of_rank(log: RankLog, kind: str) -> Growth | None:
 
 def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     log = next((each for each in evidence.logs if each.host == samples.node), None)
-    points = [each for each in samples.points if not log or log.first_step_at <= each.time <= log.last_step_at]
-    per_second = steady_rate([(each.time, each.held) for each in points])
+    points = [(at, held) for at, held in samples.held if not log or log.first_step_at <= at <= log.last_step_at]
+    per_second = steady_rate(points)
     if per_second is None:
         return None
-    seconds, ending = points[-1].time - points[0].time, evidence.ending
+    seconds, ending = points[-1][0] - points[0][0], evidence.ending
     was_killed = ending is not None and (ending.how == "out_of_memory" or ending.signal == 9)
     if not log and seconds < WITHOUT_STEPS_SECONDS and not was_killed:
         return None
     per_step = per_second * (log.last_step_at - log.first_step_at) / log.steps if log and log.steps else None
-    return Growth(samples.node, None, per_second, per_step, points[0].held, points[-2].held)
+    return Growth(samples.node, None, per_second, per_step, points[0][1], points[-2][1])
 
 
 def _seconds_left(evidence: Evidence, kind: str, growths: list[Growth]) -> float | None:

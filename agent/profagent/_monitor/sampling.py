@@ -75,14 +75,14 @@ class Sampler:
             more = moved - self.moved
             grown += [sum(more[task, way] for task in roots) for way in ("read", "written")]
             cores, read, written = (round(amount / (now - self.last), 2) for amount in grown)
-            self.samples.points.append(
-                Sample(round(now, 2), cores, memory, read, written, self._sample_gpus(allocated), held)
-            )
+            point = Sample(round(now, 2), cores, memory, read, written, self._sample_gpus(allocated))
+            self.samples.points.append(point)
+            self.samples.held.append((point.time, held))
         self.last, self.cpu_seconds, self.samples.cpus = now, cpu_seconds, len(self.cpus)
         self.moved |= moved  # The highest so far, since a child that is not yet reaped counts nowhere.
         if len(self.samples.points) > MAX_POINTS:
             self.interval *= 2
-            del self.samples.points[1::2]
+            del self.samples.points[1::2], self.samples.held[1::2]
 
     def _sample_gpus(self, slurm_numbers: str) -> list[GpuSample]:
         processes = self.contents.processes.values()
