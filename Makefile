@@ -17,7 +17,7 @@ demo: .venv/demo
 demo-slurm: tools
 	PYTHONPATH=tests $(BIN)/python -m cluster.demo
 
-# The quick loop. `slow` marks tests that start many large programs, such as a framework or a browser.
+# The quick loop. `slow` marks the test files that start the most jobs, or a browser.
 check: lint
 	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet and not slow" --ignore tests/cluster
 

@@ -45,7 +45,9 @@ def test_nsys_covers_a_batch_script_s_python_and_programs_that_are_not_python(wi
     job = lab.submit(script, "--comment=profile:nsys")
     status = lab.finish(job)
     assert lab.output(job).startswith("hello stdin\nloss") and lab.output(job).count("\n") == 2
-    assert [(rank["step"], rank["state"]) for rank in status["ranks"]] == [("0", "captured"), ("batch", "captured")]
+    assert [(rank["step"], rank["state"]) for rank in status["ranks"]] == [("batch", "captured")]
+    assert "step 0 is not listed: nsys recorded no CUDA or NVTX events" in status["notes"]
+    assert list(lab.path(status["path"]).glob("tools/0/rank0/*.nsys-rep"))
 
 
 def test_a_missing_tool_and_a_rank_that_cannot_be_wrapped_run_once_and_say_why(lab):

@@ -6,6 +6,8 @@ import pytest
 
 from support import ask
 
+pytestmark = pytest.mark.slow
+
 LIMIT_MB = 80
 PEAK = """
 import pathlib, resource

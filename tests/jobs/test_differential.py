@@ -13,6 +13,8 @@ import pytest
 
 from support import BIN, ROOT, profagent, traces_in
 
+pytestmark = pytest.mark.slow
+
 PROGRAMS = ROOT / "tests/programs"
 SPECS = {"plain": None, "armed": "armed", "default": "torch", "often": "skip=1,steps=2,repeat=10"}
 

@@ -2,6 +2,8 @@
 
 import pytest
 
+pytestmark = pytest.mark.slow
+
 STAND_IN = """
 native = torch.cuda.CUDAGraph.__mro__[1]
 native.__new__ = lambda kind, *args: object.__new__(kind)

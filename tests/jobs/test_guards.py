@@ -7,6 +7,8 @@ import pytest
 
 from support import ask, read_trace
 
+pytestmark = pytest.mark.slow
+
 OWN = "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]"
 
 

@@ -11,6 +11,8 @@ import pytest
 
 from support import BIN, SCRIPTS, ask, profagent, read_trace
 
+pytestmark = pytest.mark.slow
+
 FIRST_WINDOW = [5, 6, 7, 8, 9]
 LOOP = str(SCRIPTS / "loop.py")
 

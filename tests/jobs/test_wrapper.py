@@ -15,6 +15,8 @@ import pytest
 from jobs.conftest import PRELUDE, QUICK_TORCH
 from support import BIN, SCRIPTS, STAND_INS, TOOLS, ask, build_nvml, need, nsys, profagent, until
 
+pytestmark = pytest.mark.slow
+
 LOOP = [sys.executable, str(SCRIPTS / "loop.py")]
 COUNT_SIGNALS = """
 import os, signal, sys
@@ -64,7 +66,8 @@ def test_the_command_keeps_its_input_output_files_arguments_and_exit_code(profil
             ["bash", "-c", shell, "-", "a 'b' %p $c"], tool, input="in\n", pass_fds=[extra.fileno()], env=environment
         )
     assert (outcome.done.returncode, (tmp_path / "extra").read_text()) == (7, "more\nmore\n")
-    assert len(outcome.done.stderr.splitlines()) == 1
+    ending, advice = outcome.done.stderr.splitlines()
+    assert ending == "profagent: The job failed with exit code 7." and advice.startswith("profagent: see profagent")
 
 
 def test_the_wrapper_dies_by_the_command_s_signal(profiled, tool):

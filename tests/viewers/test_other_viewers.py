@@ -13,6 +13,8 @@ from profagent import _layout
 from support import BIN, ROOT, SCRIPTS, ask, profagent, public, read_trace, until
 from unit.test_archive import ended_run, finish
 
+pytestmark = pytest.mark.slow
+
 RUN = next(ROOT.glob("tests/fixtures/archive-1/*/*/*"))
 
 

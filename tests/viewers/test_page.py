@@ -12,6 +12,8 @@ from playwright.sync_api import sync_playwright
 from support import BIN, ROOT, need, profagent
 from synthetic import GpuTrace, archived_run
 
+pytestmark = pytest.mark.slow
+
 MARKUP = "</script><img src=x onerror='document.title=1'><!-- {{7*7}} & \u2028"
 OFFLINE = [
     "--disable-gpu",

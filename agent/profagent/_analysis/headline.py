@@ -11,9 +11,12 @@ def put_first(findings: list[Finding], evidence: Evidence) -> str:
     ends = [each for each in findings if each.rule == "ending" and (crashed or stopped)]
     growths = [each for each in findings if each.rule == "memory_growth"]
     others = [each for each in findings if each not in ends and each not in growths]
+    hangs = [each for each in others if each.rule == "hang"][:1]
     if crashed:
-        findings[:] = ends + growths + others
-        causes = growths[:1] or [each for each in others if each.rule == "hang"][:1]
+        # Where one signal killed all ranks of a hung job, the hang has the line that matters.
+        leading = hangs if ending and ending.how == "signal" and ending.rank is None and not growths else []
+        findings[:] = leading + ends + growths + [each for each in others if each not in leading]
+        causes = growths[:1] or hangs
     else:  # Of a job that was stopped, there is most to learn from what held it up.
         findings[:] = growths + others[:1] + ends + others[1:]
         causes = (growths + others)[:1]

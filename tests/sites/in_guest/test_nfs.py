@@ -62,7 +62,7 @@ class TestAnArmedJob:
     @pytest.fixture(scope="class")
     def job(self, cluster):
         cluster.sh("rm -f go", user="ada")
-        job = cluster.submit(f"srun {LOOP} --ddp --until go --sleep 0.3", "-N2 --comment=profile:armed")
+        job = cluster.submit(f"srun {LOOP} --until go --sleep 0.3", "-N2 --comment=profile:armed")
         try:
             cluster.status_when(job, lambda status: [rank["steps"] > 0 for rank in status["ranks"]] == [True, True])
             yield job
