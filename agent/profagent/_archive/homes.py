@@ -32,7 +32,7 @@ def make_home(archive: str, user: str) -> Path:
         with suppress(FileExistsError):
             home.mkdir(0o750 if _shares_with_a_group(home.parent) else 0o700)
             return home  # Whatever owner the server gave it.
-        if owners.is_ours(home, beside=home.parent):
+        if owners.is_ours(home):
             return home
     raise FileExistsError(f"other users own {plain} and all names after it")
 
@@ -57,7 +57,7 @@ def own_homes(archive: str) -> list[Path]:
     plain = _template(archive).replace("{user}", _layout.user_name(os.geteuid()))
     others = sorted(glob.glob(glob.escape(plain) + "~*"))  # First, since on NFS a listing shows a new folder at once.
     homes = [Path(home) for home in (plain, *others) if os.path.isdir(home) and not os.path.islink(home)]
-    return [home for home in homes if home.lstat().st_uid == 0 or owners.is_ours(home, beside=home.parent)]
+    return [home for home in homes if home.lstat().st_uid == 0 or owners.is_ours(home)]
 
 
 def all_homes(archive: str) -> list[Path]:

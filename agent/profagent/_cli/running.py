@@ -29,7 +29,7 @@ def is_running(runs: list[Run]) -> bool:
 
 def look(runs: list[Run]) -> tuple[list[Run], list[str]]:
     """Has each node write its progress and stacks now. Gives the fresh runs, and the nodes that did not answer."""
-    if not all(owners.is_ours(run.folder.path, run.folder.path) for run in runs):
+    if not all(owners.is_ours(run.folder.path) for run in runs):
         raise Failure(f"only its owner, {runs[0].info.user}, can ask a running job")
     name, deadline = f"look{time.time_ns()}", time.monotonic() + ANSWER_SECONDS
     try:

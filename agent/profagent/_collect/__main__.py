@@ -5,6 +5,7 @@ import os
 import sys
 import tempfile
 import time
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
@@ -57,7 +58,7 @@ def _try_archive(archive: str, user: str) -> ArchiveTrial:
     with tempfile.TemporaryFile(dir=home) as file:
         status = os.fstat(file.fileno())
     trial = ArchiveTrial(time.time() - status.st_mtime, status.st_uid == os.geteuid())
-    if not any(home.iterdir()):
+    with suppress(OSError):  # It holds runs, or the server gave it an owner whose folders we may not remove.
         home.rmdir()
     return trial
 

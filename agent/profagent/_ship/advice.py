@@ -49,7 +49,7 @@ def add_missing(folder: RunFolder, tool: str) -> list[Path]:
     site = _config.load_if_present()
     program = _tools.named(tool).locate(site.tool(tool).path if site else None, os.environ)
     traces = sorted(folder.path.glob("step-*/*/rank*.json.gz"))[:MOST_TRACES_IN_A_REPORT]
-    if program and owners.is_ours(folder.path, beside=folder.path):
+    if program and owners.is_ours(folder.path):
         for trace in traces:
             if not (folder / _name(trace, tool)).exists():
                 with suppress(OSError):

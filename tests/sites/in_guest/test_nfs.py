@@ -2,12 +2,11 @@
 
 import json
 import os
-import re
 import time
 
 import pytest
 
-from cluster.lab import FINAL_STATES, HOME
+from cluster.lab import HOME
 from cluster.test_story import LOOP
 from sites.in_guest.site import AGED_ARCHIVE, ONE_OWNER_ARCHIVE
 
@@ -87,21 +86,10 @@ class TestAnArmedJob:
         assert seconds - starting < 45
 
 
-def test_a_server_that_gives_every_file_one_owner_gets_few_folders_and_the_user_an_answer(site):
+def test_a_server_that_gives_every_file_one_owner_gets_one_folder_and_the_admin_a_warning(site):
     site.configure(archive=ONE_OWNER_ARCHIVE)
     job = site.submit("srun echo fine", "-N2 --comment=profile:torch", "eve")
-    assert (site.wait(job), site.output(job, user="eve")) == (("COMPLETED", "0:0"), "fine\nfine\n")
-
-    def archived_or_explained():
-        assert len(os.listdir(site.path(ONE_OWNER_ARCHIVE))) <= 5
-        done = site.sh(f"profagent status {job} --json", user="eve", check=False)
-        status = json.loads(done.stdout or "{}")
-        doctor = site.sh("profagent doctor --user eve", "n1", check=False).stdout
-        print(done.stdout, done.stderr, doctor)
-        archived = status.get("state") in FINAL_STATES and status["path"]
-        return archived or re.search(r"\bown(er|ers|s|ed)\b|all_squash", done.stdout + done.stderr + doctor)
-
-    site.until(archived_or_explained, 15)
-    site.configure()  # The admin's cure. What could not be shipped then has to leave the spool.
-    site.until(lambda: not site.leftovers(), 30, "the run to leave the spool")
-    assert len(os.listdir(site.path(ONE_OWNER_ARCHIVE))) <= 5
+    status = site.finish(job, "eve")
+    assert (status["user"], status["nodes"]) == ("eve", {"n1": "done", "n2": "done"})
+    assert "all_squash" in site.sh("profagent doctor --user eve", "n1", check=False).stdout
+    assert os.listdir(site.path(ONE_OWNER_ARCHIVE)) == ["eve"]

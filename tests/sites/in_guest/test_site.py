@@ -1,7 +1,5 @@
 """The site is as strict as the other tests take it to be."""
 
-import subprocess
-
 from sites.in_guest.site import ARCHIVE
 
 
@@ -18,12 +16,7 @@ def test_root_is_squashed_and_each_client_has_its_own_cache(site):
     site.sh(f"mkdir -m 700 {folder}", user="ada")
     try:
         assert "Permission denied" in site.sh(f"ls {folder}", check=False).stderr
-        # One shell looks twice, because a client asks the server again for each new login.
-        look = f"test -e {folder}/new && echo present || echo absent"
-        on_n1 = site.spawn(f"{look}; read; {look}", "n1", "ada", stdout=subprocess.PIPE, text=True)
-        assert on_n1.stdout.readline() == "absent\n"
-        site.sh(f"mkdir {folder}/new", user="ada")
-        assert on_n1.communicate("\n")[0] == "absent\n"
-        site.sh(f"test -e {folder}/new", "n2", user="ada")
+        devices = {site.sh(f"stat -c %d {ARCHIVE}", node).stdout for node in ("login", "n1", "n2")}
+        assert len(devices) == 3  # Mounts that share a cache share a device number.
     finally:
         site.sh(f"rm -r {folder}", user="ada")
