@@ -106,6 +106,20 @@ class Facts:
     pin_memory: bool | None = None
     persistent_workers: bool | None = None
     batch_size: int | None = None
+    prefetch_factor: int | None = None
+    worker_cpus: list[int] = field(default_factory=list)  # The cores that the loader's workers may use.
+    autocast: str = ""  # "off", or the number format.
+    tf32_products: bool | None = None
+    tf32_convolutions: bool | None = None
+    cudnn_benchmark: bool | None = None
+    anomaly_detection: bool | None = None
+    optimizer: str = ""  # Its class.
+    optimizer_mode: str = ""  # "fused", "foreach" or "loop".
+    compiled: bool | None = None
+    wrapper: str = ""  # "none", "DDP", "FSDP", "DataParallel", "DeepSpeed" or "pipeline".
+    micro_batches: int = 0  # In a pipeline's step.
+    model_device: str = ""  # The kind of device that holds the parameters.
+    variables: dict[str, str] = field(default_factory=dict)  # Those of a fixed list that are set.
 
     def known(self) -> dict[str, Any]:
         unknown = vars(Facts())
@@ -129,6 +143,15 @@ class Bucket(NamedTuple):
         return (self.wall - self.paused) / self.steps
 
 
+class Items(NamedTuple):
+    """What the model was given in one step."""
+
+    step: int
+    samples: int
+    tokens: int  # Without padding. 0 where the input is not text.
+    padding: int
+
+
 @dataclass
 class Pause:
     cause: str
@@ -146,6 +169,7 @@ class Log:
     pauses: list[Pause] = field(default_factory=list)
     trials: list[int] = field(default_factory=list)  # The steps at which another model or optimizer took over.
     spoiled_windows: list[str] = field(default_factory=list)  # Those in which a pause fell.
+    items: list[Items] = field(default_factory=list)  # Of some steps, which lie ever further apart.
 
 
 class MemoryPoint(NamedTuple):
