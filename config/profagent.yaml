@@ -72,6 +72,11 @@ scratch: /var/tmp/profagent
 # Example. A file for node_exporter's textfile collector.
 # metrics: /var/lib/prometheus/node-exporter/profagent.prom
 
-# Example. Runs once per run, as its owner, when the report is ready. It gets PROFAGENT_JOB, PROFAGENT_PATH,
-# PROFAGENT_REPORT and PROFAGENT_HEADLINE, and has 30 s.
-# notify: [sh, -c, 'echo "$PROFAGENT_HEADLINE" | mail -s "profagent: job $PROFAGENT_JOB" "$USER"']
+# Example. Runs once per run, as its owner, when the report is ready, and has 30 s. docs/fleet.md lists its variables.
+# notify: [sh, -c, 'printf "%s\n" "$PROFAGENT_HEADLINE" "$PROFAGENT_FIX" | mail -s "profagent: job $PROFAGENT_JOB" "$USER"']
+
+# Example. Runs `notify` only for a run whose known loss reaches every figure that you set.
+# notify_above:
+#   percent: 20             # of the hours that it used
+#   gpu_hours: 10
+#   node_hours: null

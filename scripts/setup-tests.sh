@@ -17,8 +17,20 @@ if [ "$(id -u)" = 0 ] && command -v apt-get >/dev/null; then
         # shellcheck disable=SC2086
         DEBIAN_FRONTEND=noninteractive apt-get install -qy --no-install-recommends $missing
     fi
+    # Only unpacked, since installing Debian 12's prometheus would start its server. Debian 13 packs promtool apart.
+    if [ ! -x "$tools/promtool/usr/bin/promtool" ] && ! command -v promtool >/dev/null; then
+        apt-cache show prometheus >/dev/null 2>&1 || apt-get update -q
+        grep -q bookworm /etc/os-release && package=prometheus || package=promtool
+        mkdir -p "$tools/promtool"
+        (
+            cd "$tools/promtool"
+            apt-get download -q "$package" && dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool ||
+                echo "Could not unpack promtool."
+            rm -f ./*.deb
+        ) &
+    fi
 else
-    echo "Not root on Debian: installing no system packages. Tests that need Slurm or Chromium may skip."
+    echo "Not root on Debian: installing no system packages. Tests that need Slurm, Chromium or promtool may skip."
 fi
 
 if command -v micromamba >/dev/null; then

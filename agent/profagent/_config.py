@@ -75,6 +75,12 @@ class Retention(Struct):
     user_gb: NotNegative | None = None
 
 
+class NotifyAbove(Struct):
+    percent: Annotated[float, Meta(ge=0, le=100)] | None = None
+    gpu_hours: NotNegative | None = None
+    node_hours: NotNegative | None = None
+
+
 class Site(Struct):
     archive: str
     spool: str
@@ -90,6 +96,7 @@ class Site(Struct):
     share_source: bool = False
     metrics: str | None = None
     notify: list[str] = []
+    notify_above: NotifyAbove = field(default_factory=NotifyAbove)
 
     def tool(self, name: str) -> ToolSettings:
         return getattr(self.tools, name, ToolSettings())

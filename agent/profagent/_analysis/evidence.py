@@ -7,6 +7,7 @@ from functools import cache, partial
 from typing import TypeVar
 
 from .. import _findings, _layout
+from .._archive import packed
 from .._archive.records import PrivateTexts, RankLog, Samples, Stacks, StackSamples, Versioned, load
 from .._archive.runs import Run
 from .._errors import Failure, Unreadable
@@ -31,8 +32,8 @@ def _stack_samples(runs: list[Run]) -> tuple[dict[str, Readers], dict[str, Reade
     found: tuple[dict[str, Readers], dict[str, Readers]] = {}, {}
     for folder in (run.folder / _layout.PROFILES for run in runs):
         for name in names_in(folder):
-            if parts := re.fullmatch(rf"([^.]+)(\.{_layout.WITHOUT_STEPS})?\.rank(\d{{1,7}})\.json", name):
-                reader = cache(partial(try_json, folder / name, StackSamples))
+            if parts := re.fullmatch(rf"([^.]+)(\.{_layout.WITHOUT_STEPS})?\.rank(\d{{1,7}})\.json(\.gz)?", name):
+                reader = cache(partial(packed.try_read, folder / name, StackSamples))
                 found[bool(parts[2])].setdefault(parts[1], {})[int(parts[3])] = reader
     return found
 

@@ -1,75 +1,98 @@
-"""Many runs at once, from the small digest that each leaves beside its report."""
+"""Many runs at once: what they used and lost, by group, by cause, by job and by node. None stands for unknown."""
 
-from collections import defaultdict
+import math
+import time
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
 
 from msgspec import Struct
 
-from .._archive.records import Versioned
-from .._measure.evidence import Evidence
-from .verdict import Verdict
+from .digests import Cost
+from .digests import digest as digest
+from .ledger import Entry, Ledger
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+NAMELESS = "(none)"
+GROUPINGS: dict[str, Callable[[Entry], str]] = {
+    "user": lambda entry: entry.digest.user or NAMELESS,
+    "account": lambda entry: entry.info.account or NAMELESS,
+    "partition": lambda entry: entry.info.partition or NAMELESS,
+}
 
 
-class Cost(Struct):
-    rule: str
-    cause: str
-    title: str
-    lost_share: float | None
+class Period(NamedTuple):
+    """A run belongs to the period in which it began."""
+
+    since: float = -math.inf
+    until: float = math.inf
+
+    def holds(self, moment: float) -> bool:
+        return self.since <= moment < self.until
+
+    @property
+    def seconds(self) -> float:
+        return min(self.until, time.time()) - self.since
+
+    def before(self) -> "Period | None":
+        return Period(self.since - self.seconds, self.since) if math.isfinite(self.since) else None
+
+
+class Usage(Struct):
+    runs: int
+    node_hours: float | None
+    lost_node_hours: float | None
     gpu_hours: float | None
-    hosts: list[str]
+    lost_gpu_hours: float | None
+    # The runs whose loss is unknown. Their hours count as used.
+    unjudged_runs: int
+    unjudged_node_hours: float | None
+    unjudged_gpu_hours: float | None
 
 
-class Digest(Versioned):
-    cluster: str
-    job: str
-    user: str
+class GroupRow(Usage):
     name: str
-    started: float
-    hours: float
-    hosts: list[str]
-    gpus: int
-    verdict: str
-    step_ms: float | None
-    costs: list[Cost]
-
-
-def digest(evidence: Evidence, verdict: Verdict) -> Digest:
-    run, totals = evidence.runs[0], evidence.budget
-    step_ms = (
-        totals.step_time * 1000 if totals and totals.step_time else next((r.step_ms for r in evidence.ranks), None)
-    )
-    return Digest(
-        cluster=run.info.cluster,
-        job=run.job,
-        user=run.info.user,
-        name=run.name,
-        started=run.info.started,
-        hours=totals.total / 3600 if totals else 0.0,
-        hosts=sorted(set(evidence.hosts.values()) - {""}),
-        gpus=evidence.gpus,
-        verdict=verdict.verdict,
-        step_ms=step_ms,
-        costs=[Cost(f.rule, f.cause, f.title, f.lost_share, f.gpu_hours, f.hosts[:64]) for f in verdict.findings],
-    )
+    before: Usage | None
+    worst_job: str | None  # The run that lost most, and its report.
+    report: Path | None
 
 
 class CauseRow(Struct):
     rule: str
     cause: str
-    runs: int = 0
-    users: int = 0
-    gpu_hours: float = 0.0
-    node_hours: float = 0.0
+    runs: int
+    users: int
+    gpu_hours: float | None
+    node_hours: float | None
+    unpriced_runs: int
+    worst_job: str
+    report: Path | None
 
 
 class JobRow(Struct):
+    """The first hours are those of its costliest finding."""
+
     cluster: str
     job: str
     user: str
     name: str
     finding: str
     lost_share: float | None
-    gpu_hours: float
-    node_hours: float
+    gpu_hours: float | None
+    node_hours: float | None
+    attempt: int
+    date: str
+    account: str
+    partition: str
+    used_gpu_hours: float | None
+    used_node_hours: float | None
+    lost_gpu_hours: float | None
+    lost_node_hours: float | None
+    path: Path
+    report: Path | None
 
 
 class NodeRow(Struct):
@@ -86,52 +109,157 @@ class Fleet(Struct):
     causes: list[CauseRow]
     jobs: list[JobRow]
     nodes: list[NodeRow]
+    by: str
+    groups: list[GroupRow]
+    since: str | None
+    until: str | None
+    total: Usage
+    before: Usage | None
+    runs_with_findings: int
+    running: int
+    unreadable_runs: int
+    unreadable_folders: list[Path]
 
 
-def survey(digests: list[Digest], most_jobs: int) -> Fleet:
-    causes: dict[tuple[str, str], CauseRow] = {}
-    users: dict[tuple[str, str], set[str]] = defaultdict(set)
+def known_sum(figures: Iterable[float | None]) -> float | None:
+    """None where there are figures, and all are unknown."""
+    given = list(figures)
+    known = [each for each in given if each is not None]
+    return math.fsum(known) if known or not given else None
+
+
+def grouped(items: Iterable[V], key: Callable[[V], K]) -> dict[K, list[V]]:
+    groups: dict[K, list[V]] = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups
+
+
+def usage(entries: list[Entry]) -> Usage:
+    unjudged = [each for each in entries if each.lost[1] is None]
+    return Usage(
+        runs=len(entries),
+        node_hours=known_sum(each.node_hours for each in entries),
+        lost_node_hours=known_sum(each.lost[1] for each in entries),
+        gpu_hours=known_sum(each.gpu_hours for each in entries),
+        lost_gpu_hours=known_sum(each.lost[0] for each in entries),
+        unjudged_runs=len(unjudged),
+        unjudged_node_hours=known_sum(each.node_hours for each in unjudged),
+        unjudged_gpu_hours=known_sum(each.gpu_hours for each in unjudged),
+    )
+
+
+def worth(gpu_hours: float | None, node_hours: float | None) -> tuple[bool, float, float]:
+    """Sorts the largest first: by GPU-hours, then by node-hours, and the unknown last."""
+    return node_hours is None, -(gpu_hours or 0), -(node_hours or 0)
+
+
+def _date(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(max(0, moment)))
+
+
+def _job_id(entry: Entry) -> str:
+    return f"{entry.digest.job}.{entry.info.attempt}"
+
+
+def _group(name: str, entries: list[Entry], earlier: list[Entry] | None) -> GroupRow:
+    now = usage(entries)
+    worst = min((each for each in entries if each.digest.costs), key=lambda each: worth(*each.lost), default=None)
+    return GroupRow(
+        **{key: getattr(now, key) for key in Usage.__struct_fields__},
+        name=name,
+        before=None if earlier is None else usage(earlier),
+        worst_job=_job_id(worst) if worst else None,
+        report=worst.report if worst else None,
+    )
+
+
+def _cause(rule: str, cause: str, found: list[tuple[Entry, Cost]]) -> CauseRow:
+    prices = [entry.price(cost.lost_share) for entry, cost in found]
+    worst = found[min(range(len(found)), key=lambda at: worth(*prices[at]))][0]
+    return CauseRow(
+        rule,
+        cause,
+        runs=len({id(entry) for entry, _ in found}),
+        users=len({entry.digest.user for entry, _ in found}),
+        gpu_hours=known_sum(gpu_hours for gpu_hours, _ in prices),
+        node_hours=known_sum(node_hours for _, node_hours in prices),
+        unpriced_runs=sum(node_hours is None for _, node_hours in prices),
+        worst_job=_job_id(worst),
+        report=worst.report,
+    )
+
+
+def _job(entry: Entry) -> JobRow:
+    run, info = entry.digest, entry.info
+    cost = min(run.costs, key=lambda each: worth(*entry.price(each.lost_share)))
+    gpu_hours, node_hours = entry.price(cost.lost_share)
+    return JobRow(
+        cluster=run.cluster,
+        job=run.job,
+        user=run.user,
+        name=run.name,
+        finding=cost.title,
+        lost_share=cost.lost_share,
+        gpu_hours=gpu_hours,
+        node_hours=node_hours,
+        attempt=info.attempt,
+        date=_date(run.started),
+        account=info.account,
+        partition=info.partition,
+        used_gpu_hours=entry.gpu_hours,
+        used_node_hours=entry.node_hours,
+        lost_gpu_hours=entry.lost[0],
+        lost_node_hours=entry.lost[1],
+        path=entry.folder.path,
+        report=entry.report,
+    )
+
+
+def _nodes(entries: list[Entry]) -> list[NodeRow]:
+    runs_on = Counter((each.digest.cluster, host) for each in entries for host in each.digest.hosts)
     blamed: dict[tuple[str, str], list[str]] = defaultdict(list)
-    runs_on: dict[tuple[str, str], int] = defaultdict(int)
-    jobs = []
-    for run in digests:
-        for host in run.hosts:
-            runs_on[run.cluster, host] += 1
-        rows = []
-        for cost in run.costs:
-            key = cost.rule, cost.cause
-            node_hours = (cost.lost_share or 0) * run.hours * len(run.hosts)
-            row = causes.setdefault(key, CauseRow(*key))
-            users[key].add(run.user)
-            row.runs, row.users = row.runs + 1, len(users[key])
-            row.gpu_hours += cost.gpu_hours or 0
-            row.node_hours += node_hours
-            rows.append(
-                JobRow(
-                    run.cluster,
-                    run.job,
-                    run.user,
-                    run.name,
-                    cost.title,
-                    cost.lost_share,
-                    cost.gpu_hours or 0,
-                    node_hours,
-                )
-            )
-        jobs += sorted(rows, key=_worth)[:1]
+    for run in (each.digest for each in entries):
         # On a job's only node, a straggler says nothing of the node.
         slow = [c for c in run.costs if c.rule == "throttling" or (c.rule == "straggler" and len(run.hosts) > 1)]
         for host in {host for cost in slow for host in cost.hosts}:
             blamed[run.cluster, host].append(run.user)
     nodes = [NodeRow(*node, len(by), runs_on[node], len(set(by))) for node, by in blamed.items() if len(set(by)) > 1]
+    return sorted(nodes, key=lambda row: (-row.users, -row.slow_runs))
+
+
+def within(ledger: Ledger, period: Period) -> list[Entry]:
+    """Newest first."""
+    inside = (each for each in ledger.entries if period.holds(each.digest.started))
+    return sorted(inside, key=lambda each: -each.digest.started)
+
+
+def survey(ledger: Ledger, period: Period, by: str, most_jobs: int | None) -> Fleet:
+    entries, before = within(ledger, period), period.before()
+    earlier = within(ledger, before) if before else []
+    earlier_groups = grouped(earlier, GROUPINGS[by])
+    groups = [
+        _group(name, members, earlier_groups[name] if before else None)
+        for name, members in sorted(grouped(entries, GROUPINGS[by]).items())
+    ]
+    found = grouped(((each, cost) for each in entries for cost in each.digest.costs), lambda p: (p[1].rule, p[1].cause))
+    causes = [_cause(*key, pairs) for key, pairs in found.items()]
+    with_findings = sorted((each for each in entries if each.digest.costs), key=lambda each: worth(*each.lost))
     return Fleet(
-        len(digests),
-        len({run.user for run in digests}),
-        sorted(causes.values(), key=_worth),
-        sorted(jobs, key=_worth)[:most_jobs],
-        sorted(nodes, key=lambda row: (-row.users, -row.slow_runs)),
+        runs=len(entries),
+        users=len({each.digest.user for each in entries}),
+        causes=sorted(causes, key=lambda row: worth(row.gpu_hours, row.node_hours)),
+        jobs=[_job(each) for each in with_findings[:most_jobs]],
+        nodes=_nodes(entries),
+        by=by,
+        groups=sorted(groups, key=lambda row: worth(row.lost_gpu_hours, row.lost_node_hours)),
+        since=_date(period.since) if before else None,
+        until=_date(period.until) if math.isfinite(period.until) else None,
+        total=usage(entries),
+        before=usage(earlier) if before else None,
+        runs_with_findings=len(with_findings),
+        running=sum(map(period.holds, ledger.running)),
+        # One that cannot be opened is dated by its folder, which may be later than the period's end.
+        unreadable_runs=sum(began >= period.since for began in ledger.unreadable_runs),
+        unreadable_folders=ledger.unreadable_folders,
     )
-
-
-def _worth(row: CauseRow | JobRow) -> tuple[float, float]:
-    return -row.gpu_hours, -row.node_hours

@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import count
 from pathlib import Path
@@ -66,20 +66,38 @@ def all_homes(archive: str) -> list[Path]:
     return [Path(home) for home in sorted(found) if not os.path.islink(home) and os.path.isdir(home)]
 
 
-def _entries(homes: list[Path]) -> list[os.DirEntry[str]]:
-    """Runs, and the symlinks that give array tasks their second name."""
-    entries: list[os.DirEntry[str]] = []
+def top_folder(archive: str) -> Path:
+    """The folder that all users' folders lie below."""
+    return Path(os.path.dirname(_template(archive).partition("{user}")[0]))
+
+
+def out_of_reach(archive: str) -> list[Path]:
+    """For an archive such as /home/{user}/runs: the folders that we may not look into, so `all_homes` misses them."""
+    above, _, below = _template(archive).partition("{user}")
+    last_part, is_nested, _ = below.partition("/")
+    folders = glob.glob(glob.escape(above) + "*" + glob.escape(last_part)) if is_nested else []
+    return [Path(each) for each in sorted(folders) if os.path.isdir(each) and not os.access(each, os.X_OK)]
+
+
+def entries(homes: list[Path], refused: Callable[[Path], None] = lambda folder: None) -> list[os.DirEntry[str]]:
+    """Runs, and the symlinks that give array tasks their second name. `refused` is told what cannot be listed."""
+    found: list[os.DirEntry[str]] = []
     for home in homes:
-        for cluster in _listing(home):
+        for cluster in _listing(home, refused):
             with suppress(OSError):  # A user may leave anything here, such as a loop of links, or a link to another's.
                 if not cluster.is_symlink() or cluster.stat().st_uid == home.stat().st_uid:
-                    entries += _listing(cluster)
-    return entries
+                    found += _listing(cluster, refused)
+    return found
 
 
-def _listing(folder: Path | os.DirEntry[str]) -> list[os.DirEntry[str]]:
-    with suppress(OSError), os.scandir(folder) as listing:
-        return [entry for entry in listing if not entry.name.startswith(".")]
+def _listing(folder: Path | os.DirEntry[str], refused: Callable[[Path], None]) -> list[os.DirEntry[str]]:
+    try:
+        with os.scandir(folder) as listing:
+            return [entry for entry in listing if not entry.name.startswith(".")]
+    except (FileNotFoundError, NotADirectoryError):
+        pass
+    except OSError:
+        refused(Path(folder))
     return []
 
 
@@ -94,7 +112,7 @@ def _newest_first(paths: list[str]) -> list[str]:
 
 
 def runs_in(homes: list[Path], most: int | None = None) -> list[RunFolder]:
-    paths = [entry.path for entry in _entries(homes) if entry.is_dir(follow_symlinks=False)]
+    paths = [entry.path for entry in entries(homes) if entry.is_dir(follow_symlinks=False)]
     return [RunFolder(Path(path)) for path in _newest_first(paths)[:most]]
 
 
@@ -133,7 +151,7 @@ def _of_other_users(job: str) -> list[RunFolder]:
 
 def _find_in(homes: list[Path], wanted: str) -> list[RunFolder]:
     attempts: dict[str, list[str]] = {}
-    for entry in _entries(homes):
+    for entry in entries(homes):
         name = _RUN.fullmatch(entry.name) if entry.name.startswith(wanted) else None
         if name and wanted in (entry.name, name["job"], re.sub(r"[_+]\d+$", "", name["job"])):
             path = os.path.realpath(entry.path)

@@ -132,6 +132,7 @@ class Manifest(Versioned):
     token: str
     state: Literal["running", "collecting", "done", "unused"] = "running"
     heartbeat: Time = 0
+    ended: Time = 0  # When the job ended here. Shipping can go on long after that.
     interval: float = 10
     final: bool = False  # Ranks and files will not change any more.
     rejected: str | None = None

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,7 @@ from typing import BinaryIO
 
 from .. import _layout, _slurm
 from .._errors import Unreadable
-from .._files import SHARED, create, read_small, sync_folder, try_json, write_json, write_whole
+from .._files import SHARED, create, names_in, read_small, sync_folder, try_json, write_json, write_whole
 from .._layout import RunFolder
 from .homes import folder_names
 from .records import FileEntry, Manifest, RunInfo, safe_name
@@ -76,6 +77,14 @@ def holder_of(folder: RunFolder, name: str, claimant: str) -> str:
 
 def claim(folder: RunFolder, name: str, claimant: str) -> bool:
     return holder_of(folder, name, claimant) == claimant
+
+
+def release_rank_claims(folder: RunFolder, keep_up: Callable[[], None]) -> None:
+    """Once every node has finished, nobody needs these. They are a third of an armed run's files."""
+    for name in names_in(folder / _layout.CLAIMS):
+        if re.search(r"\.rank\d+(\.timed)?$", name):
+            keep_up()
+            (folder / _layout.CLAIMS / name).unlink(missing_ok=True)
 
 
 def checksum(file: BinaryIO) -> str:

@@ -1,66 +1,145 @@
 import csv
+import math
+import os
 import sys
 import time
-from contextlib import suppress
+from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
 
-from .._archive import homes, owners
-from .._archive.records import load
-from .._errors import Unreadable
-from .._files import refuse_to_overwrite
+from .. import _layout
+from .._archive import homes
+from .._errors import Failure
+from .._files import refuse_to_overwrite, write_whole
 from .._text import plain
 from . import common
 
+if TYPE_CHECKING:
+    from .._analysis.fleet import Fleet
+
+_DATE = click.DateTime(["%Y-%m-%d", "%Y-%m-%d %H:%M", "%Y-%m-%dT%H:%M"])
+_BEFORE = ("runs", "node_hours", "lost_node_hours", "gpu_hours", "lost_gpu_hours")
+
 
 @click.command("fleet")
+@click.option(
+    "--by", type=click.Choice(["user", "account", "partition"]), help="How to group runs; by default by user."
+)
 @click.option("--days", type=click.FloatRange(0), help="Only runs that started within this many days.")
+@click.option("--since", type=_DATE, metavar="DATE", help="Only runs that started on this date or later.")
+@click.option("--until", type=_DATE, metavar="DATE", help="Only runs that started before this date.")
 @click.option("--jobs", "most_jobs", default=20, type=click.IntRange(1), show_default=True, help="Jobs to list.")
 @click.option(
     "--csv",
     "table",
-    type=click.Choice(["jobs", "causes", "nodes"]),
+    type=click.Choice(["jobs", "groups", "causes", "nodes", "default"]),
+    metavar="[jobs|groups|causes|nodes]",
     is_flag=False,
-    flag_value="jobs",
-    help="Print one table as CSV; jobs by default.",
+    flag_value="default",
+    help="Print one table as CSV: by default jobs, or groups with --by.",
+)
+@click.option(
+    "--metrics", type=click.Path(dir_okay=False, path_type=Path), help="Also write a file of Prometheus metrics."
 )
 @common.html_option
 @common.json_option
-def command(days: float | None, most_jobs: int, table: str | None, page: Path | None, as_json: bool) -> None:
+def command(
+    by: str | None,
+    days: float | None,
+    since: datetime | None,
+    until: datetime | None,
+    most_jobs: int,
+    table: str | None,
+    metrics: Path | None,
+    page: Path | None,
+    as_json: bool,
+) -> None:
     """Sum up all runs that you may read.
 
-    Lists the causes that cost most, the jobs that would gain most, and the nodes that straggle.
+    Lists hours used and lost, the causes that cost most, the jobs that would gain most, and the nodes that straggle.
+    A period is set beside the one before it.
     """
-    from .._analysis import fleet
-    from .._report import console, html, wording
+    from .._analysis import fleet, ledger
+    from .._report import console, fleet_metrics, fleet_wording, html
 
-    digests = []
-    folders = homes.runs_in([home for archive in homes.archives() for home in homes.all_homes(archive)])
-    refuse_to_overwrite(page, (folder.path for folder in folders))
-    for folder in folders:
-        with suppress(OSError, Unreadable):  # Running, empty, or not ours to read.
-            digest = load(folder.digest, fleet.Digest)
-            digest.user = owners.user_of(folder.path, digest.user)
-            if days is None or time.time() - digest.started < days * 86400:
-                digests.append(digest)
-    result = fleet.survey(digests, len(digests) if table else most_jobs)
+    period = fleet.Period(*_limits(days, since, until))
+    runs = ledger.read(_archives(), (period.before() or period).since)
+    refuse_to_overwrite(page, (each.folder.path for each in runs.entries))
+    result = fleet.survey(runs, period, by or "user", None if table else most_jobs)
+    if metrics:
+        _write_metrics(metrics, fleet_metrics.text(fleet.within(runs, period), period, result))
     if page:
         common.write_page(page, html.fleet(result))
     if table:
-        kind = {"jobs": fleet.JobRow, "causes": fleet.CauseRow, "nodes": fleet.NodeRow}[table]
-        rows = [map(_cell, msgspec.structs.astuple(row)) for row in getattr(result, table)]
-        csv.writer(sys.stdout).writerows([kind.__struct_fields__, *rows])
+        _print_csv(result, table if table != "default" else "groups" if by else "jobs")
+        for omission in fleet_wording.omissions(result):
+            click.echo(f"profagent: {plain(omission)}", err=True)
     elif as_json:
         common.print_json({"schema": 1, **msgspec.structs.asdict(result)})
     else:
-        console.line(wording.fleet_headline(result), style="bold")
-        console.titled_tables(wording.fleet_tables(result))
+        console.line(fleet_wording.headline(result), style="bold")
+        for line in fleet_wording.summary(result):
+            console.line(line)
+        console.titled_tables(fleet_wording.tables(result))
+        if result.jobs:
+            console.line()
+            console.line("`profagent report JOB` shows a job's report. A ? is unknown.", style="dim")
+
+
+def _limits(days: float | None, since: datetime | None, until: datetime | None) -> tuple[float, float]:
+    if days is not None and (since or math.isnan(days)):
+        raise click.UsageError("give either a number of --days or --since")
+    if any(date and not 1970 < date.year < 3000 for date in (since, until)):
+        raise click.UsageError("give a date between 1971 and 2999")
+    end = until.timestamp() if until else math.inf
+    if days is not None:
+        return min(end, time.time()) - days * 86400, end
+    if since and since.timestamp() >= min(end, time.time()):
+        raise click.UsageError("--since must be in the past, and before --until")
+    return since.timestamp() if since else -math.inf, end
+
+
+def _archives() -> list[str]:
+    """An archive that is not mounted must not pass for one without findings."""
+    archives = homes.archives()
+    if archives != [str(_layout.data_home())]:
+        top = homes.top_folder(archives[0])
+        try:
+            os.scandir(top).close()
+        except OSError as error:
+            why = "it does not exist" if isinstance(error, FileNotFoundError) else error.strerror
+            raise Failure(f"cannot read the archive {top}: {why}") from None
+    return archives
+
+
+def _write_metrics(path: Path, text: str) -> None:
+    if path.exists() and not (path.is_file() and path.read_bytes()[:1] in (b"", b"#")):
+        raise Failure(f"{path} holds something other than metrics; choose another name")
+    try:
+        write_whole(path.resolve(), text.encode(), 0o644)
+    except OSError as error:
+        raise Failure(f"cannot write {path}: {error.strerror}") from None
+
+
+def _print_csv(result: "Fleet", table: str) -> None:
+    from .._analysis import fleet
+
+    kind = {"jobs": fleet.JobRow, "groups": fleet.GroupRow, "causes": fleet.CauseRow, "nodes": fleet.NodeRow}[table]
+    columns = list(kind.__struct_fields__)
+    rows = [msgspec.structs.asdict(row) for row in getattr(result, table)]
+    if table == "groups":
+        columns = ["name", *(key for key in columns if key not in ("name", "before"))]
+        columns += [f"{key}_before" for key in _BEFORE]
+        for row in rows:
+            row.update({f"{key}_before": getattr(row["before"], key, None) for key in _BEFORE})
+    csv.writer(sys.stdout).writerows([columns, *([_cell(row[key]) for key in columns] for row in rows)])
 
 
 def _cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
-    if isinstance(value, str):
-        return "'" * value.lstrip().startswith(("=", "+", "-", "@")) + plain(value)
-    return round(value, 4) if isinstance(value, float) else value
+    if isinstance(value, (str, Path)):
+        return "'" * str(value).lstrip().startswith(("=", "+", "-", "@")) + plain(str(value))
+    return round(value, 4) or float(f"{value:.2g}") if isinstance(value, float) else value

@@ -1,6 +1,5 @@
 """Follows one run on one node, from its prolog until its spool is empty. It can be killed at any point."""
 
-import os
 import subprocess
 import time
 from collections.abc import Callable
@@ -12,13 +11,14 @@ from .._archive import writer
 from .._archive.records import Samples
 from .._errors import Unreadable
 from .._files import names_in, try_json, write_json
-from .._layout import RunFolder, Spool
+from .._layout import NodeSpool, RunFolder, Spool
 from .._monitor.end_watch import EndWatch
 from .._monitor.job_monitor import JobMonitor
 from .._monitor.sampling import Sampler
-from .._ship import endings
+from .._ship import endings, notice
 from .._ship.dispatch import Dispatcher
 from .._ship.node_manifest import NodeManifestWriter
+from .._ship.notice import Notice
 from .._ship.worker import Worker
 from .._spool import leftovers, plan
 from .._spool.accounting import Accountant
@@ -30,7 +30,6 @@ CYCLE_SECONDS = 0.5
 PROGRESS_SECONDS = 5
 SAMPLES_SECONDS = 60
 MAX_BACK_OFF = 60
-NOTIFY_SECONDS = 30
 
 
 def collect(
@@ -101,11 +100,11 @@ class _Collector:
                 self._follow()
                 self._finish_shipping()
             if self.manifest.state not in ("done", "unused"):
-                headline = self._report()
+                news = self._report()
                 self._clean()
                 self.manifest.state = "unused" if self.record.unused else "done"
                 self.node.save(sync=True)
-                self._notify(headline)
+                self._notify(news)
             else:
                 self._clean()
             self._tell()
@@ -118,6 +117,7 @@ class _Collector:
         while True:
             if self.wait_for_end(0):
                 self.manifest.state = "collecting"
+                self.manifest.ended = self.manifest.ended or self._end_time()
                 deadline = deadline or time.time() + self.site.timing.linger
             self.contents.refresh()
             # The epilog can run while the job's processes still write.
@@ -130,6 +130,14 @@ class _Collector:
                 time.sleep(0.1)
             else:
                 self.wait_for_end(CYCLE_SECONDS)
+
+    def _end_time(self) -> float:
+        """When the job's exit status was written. After a reboot there is none, and the last heartbeat serves."""
+        spool = self.contents.spool
+        for status in (spool.exit_status, NodeSpool(spool.path.parent).exit_status):
+            with suppress(OSError):
+                return max(0.0, min(status.lstat().st_mtime, time.time()))
+        return self.manifest.heartbeat
 
     def _keep_up(self) -> None:
         """Everything that must go on during long work too. The agent kills a collector that falls silent."""
@@ -213,54 +221,42 @@ class _Collector:
         self.manifest.final = True
         self.node.save(sync=True)
 
-    def _report(self) -> str | None:
-        """Gives the headline on the node that finishes last.
+    def _report(self) -> Notice | None:
+        """Gives the verdict on the node that finishes last.
 
         On a large run only the 1st to 8th, 16th, 32nd... and last node write the report, since each reads all ranks.
         """
         finished = self.folder / _layout.FINISHED
         writer.make_folder(finished)
         (finished / self.node.path.stem).touch(0o640)
-        nodes, headline, done = len(_slurm.expand_hosts(self.record.nodelist)), None, 0
+        nodes, news, done = len(_slurm.expand_hosts(self.record.nodelist)), None, 0
         while done != (done := len(names_in(finished))):  # A slower node must not rename an older report over a newer.
             due = done <= 8 or done >= nodes or done.bit_count() == 1
-            if headline is None and not (due and writer.claim(self.folder, f"report{done}", self.record.token)):
+            if news is None and not (due and writer.claim(self.folder, f"report{done}", self.record.token)):
                 return None
-            headline = self.manifest.rejected or "Nothing was recorded."
+            news = Notice(self.manifest.rejected or "Nothing was recorded.")
             if (self.manifest.ending and self.manifest.ending.deaths) or any(
                 names_in(self.folder / kind, 8)
                 for kind in (_layout.SUMMARIES, _layout.LOGS, _layout.STACKS, _layout.PROFILES)
             ):
                 try:
-                    headline = str(self.worker.call("write_report", self.folder, self.site.share_source))
+                    news = self.worker.call("write_report", self.folder, self.site.share_source)
                 except Unreadable as error:
                     self.node.note(f"report.html could not be made: {error}")
-        return headline if done >= nodes else None
+        if 0 < nodes <= done:  # Without hooks there is no node list, and a later command may still join.
+            writer.release_rank_claims(self.folder, self._keep_up)
+        return news if done >= nodes else None
 
     def _clean(self) -> None:
         self.over = True
         for folder in filter(None, (self.record.scratch, str(self.contents.spool.path))):
             leftovers.empty(Path(folder), self._keep_up)
 
-    def _notify(self, headline: str | None) -> None:
-        if headline is None or not self.site.notify or not writer.claim(self.folder, "notified", self.record.token):
+    def _notify(self, news: Notice | None) -> None:
+        if not (news and self.site.notify and news.reaches(self.site.notify_above)):
             return
-        news = {
-            "PROFAGENT_JOB": self.manifest.alias or self.record.job,
-            "PROFAGENT_PATH": str(self.folder.path),
-            "PROFAGENT_REPORT": str(self.folder.report) if self.folder.report.exists() else "",
-            "PROFAGENT_HEADLINE": headline,
-        }
-        quiet = subprocess.DEVNULL
-        try:
-            subprocess.run(
-                self.site.notify,
-                env=os.environ | news,
-                stdin=quiet,
-                stdout=quiet,
-                stderr=quiet,
-                timeout=NOTIFY_SECONDS,
-                check=True,
-            )
-        except (OSError, subprocess.SubprocessError) as error:
-            self.tell(Progress(trouble=f"the notify command failed: {error}"))
+        if writer.claim(self.folder, "notified", self.record.token):
+            try:
+                notice.send(self.site.notify, news, self.record, self.manifest.alias or self.record.job, self.folder)
+            except (OSError, subprocess.SubprocessError) as error:
+                self.tell(Progress(trouble=f"the notify command failed: {error}"))

@@ -17,6 +17,7 @@ from .._errors import BadSiteFile, Failure
 from .._files import write_whole
 
 HOOKS = ("prolog", "epilog", "task-prolog")
+DASHBOARD = "grafana-dashboard.json"
 STUB = b"#!/bin/sh\n# profagent was removed. This stub stays, since Slurm drains a node whose hook is missing.\n"
 _WRAPPER = '''#!{python} -I
 """Put before each rank by profagent's plugin. Not a shell script, since sh would drop exported bash functions."""
@@ -103,6 +104,8 @@ class Installation:
             )
         mounts = (_layout.SHIPPED / "slurm/enroot.fstab").read_bytes()
         lines.files.append(self._write(self.folder / "enroot.fstab", mounts, 0o644))
+        dashboard = (_layout.SHIPPED / "config" / DASHBOARD).read_bytes()
+        lines.files.append(self._write(self.folder / DASHBOARD, dashboard, 0o644))
         if self.root == Path("/"):
             lines.notes += self._check()
         return lines
@@ -154,7 +157,7 @@ class Installation:
         # Without the hooks the plugin does nothing, while a missing one makes every srun print an error.
         stubs += map(str, self.staged(self.folder).glob("profagent.so"))
         units = [self.prefix / "lib/systemd/system" / unit.name for unit in (_layout.SHIPPED / "systemd").iterdir()]
-        others = [*units, *(self.folder / name for name in ("wrap", "enroot.fstab"))]
+        others = [*units, *(self.folder / name for name in ("wrap", "enroot.fstab", DASHBOARD))]
         for path in [] if hooks_only else others:
             self.staged(path).unlink(missing_ok=True)
         with suppress(BadSiteFile, OSError):

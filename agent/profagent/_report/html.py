@@ -14,7 +14,7 @@ from .._analysis.fleet import Fleet
 from .._analysis.verdict import Verdict
 from .._measure.evidence import Evidence
 from .._measure.summary import PARTS, Summary
-from . import data, function_rows, wording
+from . import data, fleet_wording, function_rows, wording
 
 MAX_TIMELINES = 3
 MAX_TABLE_ROWS = 30
@@ -98,4 +98,4 @@ def comparison(result: Comparison) -> str:
 
 
 def fleet(result: Fleet) -> str:
-    return _page("fleet.html", title="fleet", result=result)
+    return _page("fleet.html", title="fleet", result=result, words=fleet_wording)

@@ -1,8 +1,7 @@
-"""The sentences and table rows of `compare` and `fleet`, which the terminal and the page share."""
+"""The sentences and table rows of `compare`, which the terminal and the page share."""
 
 from .._analysis.compare import Change, Comparison
-from .._analysis.fleet import Fleet
-from .._text import count, duration
+from .._text import duration
 
 Table = tuple[str, list[str], list[list[object]]]
 
@@ -36,40 +35,5 @@ def comparison_tables(result: Comparison) -> list[Table]:
         ("What accounts for it", ["part", *times], _changes(result.parts)),
         ("Findings", ["finding", "fate"], [[each.title, fate] for fate, findings in fates for each in findings]),
         ("Kernels or operators that changed most", ["name", *times], _changes(result.operators[:5])),
-    ]
-    return [table for table in tables if table[2]]
-
-
-def fleet_headline(result: Fleet) -> str:
-    scope = f"{count(result.runs, 'run')} of {count(result.users, 'user')}"
-    if not result.causes:
-        return f"No findings in {scope}."
-    top = result.causes[0]
-    cost = f"{top.gpu_hours:,.1f} GPU-hours" if top.gpu_hours else f"{top.node_hours:,.2f} node-hours"
-    return f"In {scope}, {top.rule.replace('_', ' ')} ({top.cause}) costs most: up to {cost}."
-
-
-def fleet_tables(result: Fleet) -> list[Table]:
-    hours = ["GPU-hours>", "node-hours>"]
-    causes: list[list[object]] = [
-        [c.rule, c.cause, c.runs, c.users, f"{c.gpu_hours:.1f}", f"{c.node_hours:.2f}"] for c in result.causes
-    ]
-    jobs: list[list[object]] = [
-        [
-            j.job,
-            j.user,
-            j.name,
-            j.finding,
-            "?" if j.lost_share is None else f"{j.lost_share:.0%}",
-            f"{j.gpu_hours:.1f}",
-            f"{j.node_hours:.2f}",
-        ]
-        for j in result.jobs
-    ]
-    nodes: list[list[object]] = [[n.cluster, n.host, n.slow_runs, n.runs, n.users] for n in result.nodes]
-    tables: list[Table] = [
-        ("Causes that cost most", ["rule", "cause", "runs>", "users>", *hours], causes),
-        ("Jobs that would gain most", ["job", "user", "name", "finding", "share>", *hours], jobs),
-        ("Nodes that straggle for several users", ["cluster", "node", "slow runs>", "of runs>", "users>"], nodes),
     ]
     return [table for table in tables if table[2]]

@@ -10,7 +10,7 @@ from pathlib import Path
 import msgspec
 
 from .. import _layout, _tools, _traces
-from .._analysis import evidence, fleet, reduce, verdict
+from .._analysis import digests, evidence, ledger, reduce, verdict
 from .._archive import writer
 from .._archive.records import Facts, FileEntry, Shipment, safe_name
 from .._archive.runs import Run
@@ -22,6 +22,7 @@ from .._traces import copies, kineto
 from .._traces.stream import EventStream
 from .._traces.table import ACTIVITY, Trace
 from . import advice
+from .notice import Notice
 from .orders import ShippingOrder, ShippingResult
 
 MAX_TOOL_FILES = 200
@@ -181,11 +182,27 @@ def ship_tool_output(
     return result
 
 
-def write_report(folder: RunFolder, share_source: bool) -> str:
+def write_report(folder: RunFolder, share_source: bool) -> Notice:
     from .._report import html
 
-    found = evidence.from_runs([Run.open(folder)], for_staff=not share_source)
+    run = Run.open(folder)
+    found = evidence.from_runs([run], for_staff=True)
     judged = verdict.judge(found)
+    digest = digests.digest(found, judged)  # Never with private texts, since `fleet`'s output is passed around.
+    write_json(folder.digest, digest)
+    if share_source:
+        found = evidence.from_runs([run])
+        judged = verdict.judge(found)
     write_whole(folder.report, html.report(found, judged).encode(errors="replace"), SHARED, sync=True)
-    write_json(folder.digest, fleet.digest(found, judged))
-    return judged.headline
+    return _notice(judged, ledger.of_digest(folder, run.info, digest))
+
+
+def _notice(judged: verdict.Verdict, entry: ledger.Entry) -> Notice:
+    notice = Notice(judged.headline, judged.verdict, gpu_hours=entry.gpu_hours, node_hours=entry.node_hours)
+    notice.lost_gpu_hours, notice.lost_node_hours = entry.lost
+    if notice.lost_node_hours is not None and entry.node_hours:
+        notice.lost_share = notice.lost_node_hours / entry.node_hours
+    for first in judged.findings[:1]:
+        notice.rule, notice.cause, notice.message, notice.fix = first.rule, first.cause, first.message, first.fix
+        notice.where = str(first.where or "")
+    return notice

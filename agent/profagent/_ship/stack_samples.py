@@ -5,16 +5,30 @@ import time
 from collections import defaultdict
 
 from .. import _layout
-from .._archive import writer
+from .._archive import packed, writer
 from .._archive.records import PrivateTexts, safe_name
-from .._files import names_in, try_json, write_json
+from .._files import names_in, try_json, write_whole
 from .._probe import frames, source
 from .._spool import samples
 from .._spool.records import TASK_NAME
 from .node_manifest import NodeManifestWriter
 
-FIRST_SECONDS, LATER_SECONDS = 5, 60
+FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5, 60, 600
+STALE_SHARE = 0.05  # Of the job's time so far. Sums over hours change little in a minute.
+MOST_BYTES = 64_000
 MOST_FILES, MOST_LINES = 200, 5000
+
+
+def next_interval(last: float, age: float) -> float:
+    return min(2 * last, max(LATER_SECONDS, STALE_SHARE * age), LAST_SECONDS)
+
+
+def pack(sums: samples.Sums) -> bytes:
+    """Until the file fits, ever more of the lightest stacks keep only their time."""
+    most = samples.MOST_STACKS
+    while len(data := packed.encode(samples.as_record(sums, most))) > MOST_BYTES and most:
+        most = min(most, len(sums)) * MOST_BYTES * 9 // (10 * len(data))
+    return data
 
 
 class StackSampleShipper:
@@ -23,12 +37,14 @@ class StackSampleShipper:
         self.name = f"lines.{safe_name(node.record.part)}"
         self.texts = try_json(node.folder / _layout.PRIVATE_TEXTS / f"{self.name}.json", PrivateTexts) or PrivateTexts()
         self.interval, self.shipped_at = FIRST_SECONDS, time.monotonic()
+        self.began = self.shipped_at
         self.stored: dict[str, int] = {}
 
     def ship(self, now: bool) -> None:
         if not now and time.monotonic() - self.shipped_at < self.interval:
             return
-        self.interval, self.shipped_at = min(2 * self.interval, LATER_SECONDS), time.monotonic()
+        self.shipped_at = time.monotonic()
+        self.interval = next_interval(self.interval, self.shipped_at - self.began)
         folder, known = self.contents.spool.samples, self.contents.processes
         try:
             processes = samples.read_all(folder, names_in(folder, self.contents.most))
@@ -51,7 +67,7 @@ class StackSampleShipper:
     def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
             writer.make_folder((self.node.folder / relative).parent)
-            write_json(self.node.folder / relative, samples.as_record(sums))
+            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums))
             self.stored[relative] = mark
 
     def _store_texts(self, processes: list[samples.ProcessSamples]) -> None:

@@ -82,12 +82,12 @@ def _from_its_own_start(stack: list[Frame]) -> tuple[Frame, ...]:
     return tuple(stack[:at] if any(name.endswith("_bootstrap") for _, _, name in stack[:at]) else stack)
 
 
-def _summed(sums: Sums) -> Sums:
+def _summed(sums: Sums, most: int = MOST_STACKS) -> Sums:
     """Past the limit, the lightest keep only their time."""
     totals: dict[Key, float] = defaultdict(float)
     for key, seconds in sums:
         totals[key] += seconds
-    for key in sorted(totals, key=totals.__getitem__, reverse=True)[MOST_STACKS:]:
+    for key in sorted(totals, key=totals.__getitem__, reverse=True)[most:]:
         seconds = totals.pop(key)
         totals[key[0], 0, key[2], ()] += seconds
     return list(totals.items())
@@ -133,10 +133,10 @@ def by_rank(processes: list[ProcessSamples], ranks: set[str]) -> tuple[dict[str,
     return of_ranks, of_tasks
 
 
-def as_record(sums: Sums) -> StackSamples:
+def as_record(sums: Sums, most: int = MOST_STACKS) -> StackSamples:
     numbers: dict[Frame, int] = {}
     stacks = [
         SampledStack(phase, first_step, state, round(seconds, 4), [numbers.setdefault(f, len(numbers)) for f in stack])
-        for (phase, first_step, state, stack), seconds in _summed(sums)
+        for (phase, first_step, state, stack), seconds in _summed(sums, most)
     ]
     return StackSamples(frames=list(numbers), stacks=stacks)

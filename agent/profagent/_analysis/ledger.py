@@ -1,0 +1,151 @@
+"""Reads an archive into one entry per ended run, with the hours that it used and lost."""
+
+import os
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+
+from .. import _layout
+from .._archive import homes, owners
+from .._archive.records import Manifest, RunInfo, load
+from .._archive.runs import MISSED_BEATS, OPEN_STATES
+from .._errors import Unreadable
+from .._files import names_in
+from .._layout import RunFolder
+from . import digests
+from .digests import Allocation, Cost, Digest
+
+DAY = 86400
+MOST_CHARACTERS = 300
+
+
+@dataclass
+class Entry:
+    folder: RunFolder
+    info: RunInfo
+    digest: Digest
+    held: Allocation
+
+    @property
+    def node_hours(self) -> float | None:
+        return None if self.held.hours is None else self.held.hours * self.held.nodes
+
+    @property
+    def gpu_hours(self) -> float | None:
+        return None if self.held.hours is None else self.held.hours * self.held.gpus
+
+    def price(self, share: float | None) -> tuple[float, float] | tuple[None, None]:
+        """The GPU-hours and node-hours of a finding's `lost_share`."""
+        if share is None or self.held.hours is None:
+            return None, None
+        hours = share * (self.digest.hours or self.held.hours)
+        return hours * self.held.gpus, hours * self.held.nodes
+
+    @cached_property
+    def charges(self) -> list[tuple[Cost, float]]:
+        """The findings whose shares add up to the run's loss, which is never more than its time."""
+        priced = [(cost, cost.lost_share) for cost in self.digest.costs if cost.lost_share is not None]
+        if self.digest.held_hours is None:  # They may overlap, so only the largest is sure.
+            return sorted(priced, key=lambda pair: -pair[1])[:1]
+        whole = max(1.0, sum(share for _, share in priced))
+        return [(cost, share / whole) for cost, share in priced]
+
+    @cached_property
+    def lost(self) -> tuple[float, float] | tuple[None, None]:
+        known = self.charges or (self.digest.verdict == "nothing to fix" and not self.digest.costs)
+        return self.price(min(1.0, sum(share for _, share in self.charges)) if known else None)
+
+    @property
+    def report(self) -> Path | None:
+        return self.folder.report if os.path.isfile(self.folder.report) else None
+
+
+@dataclass
+class Ledger:
+    entries: list[Entry] = field(default_factory=list)
+    running: list[float] = field(default_factory=list)  # When each began.
+    unreadable_runs: list[float] = field(default_factory=list)  # About when each began.
+    unreadable_folders: list[Path] = field(default_factory=list)  # Each holds an unknown number of runs.
+
+
+def of_digest(folder: RunFolder, info: RunInfo, digest: Digest) -> Entry:
+    if digest.held_hours is None and not digest.hours:
+        held = _held(digest.started, _manifests(folder))
+    else:
+        hours = max(digest.held_hours or 0.0, digest.hours)
+        held = Allocation(hours, max(digest.nodes, len(digest.hosts), 1), digest.gpus)
+    return Entry(folder, info, digest, held)
+
+
+def _manifests(folder: RunFolder) -> list[Manifest]:
+    nodes = folder / _layout.NODES
+    return [load(nodes / name, Manifest) for name in names_in(nodes, digests.MOST_NODES)]
+
+
+def _held(started: float, manifests: list[Manifest]) -> Allocation:
+    held = digests.allocation(started, manifests)
+    if (held.hours or 0) > digests.MOST_HOURS or not 0 <= held.gpus <= digests.MOST_GPUS:
+        raise Unreadable("its manifests hold impossible figures")
+    return held
+
+
+def _without_digest(folder: RunFolder, info: RunInfo) -> Entry | None:
+    """A job that ran no Python, was refused or lost its nodes has still used them. None while it runs."""
+    manifests, now = _manifests(folder), time.time()
+    if any(each.state in OPEN_STATES and now - each.heartbeat < MISSED_BEATS * each.interval for each in manifests):
+        return None
+    held = _held(info.started, manifests)
+    job = next((each.alias for each in manifests if each.alias), info.job)
+    name = next((each.name for each in manifests if each.name), "")
+    blank = Digest(info.cluster, job, info.user, name, info.started, 0.0, [], held.gpus, "cannot tell", None, [])
+    return Entry(folder, info, blank, held)
+
+
+def _entry(folder: RunFolder, info: RunInfo) -> Entry | None:
+    try:
+        entry: Entry | None = of_digest(folder, info, load(folder.digest, Digest))
+    except FileNotFoundError:
+        entry = _without_digest(folder, info)
+    if entry:
+        digest = entry.digest
+        if digest.started > time.time() + DAY:
+            raise Unreadable("it claims to begin in the future")
+        digest.user = owners.user_of(folder.path, digest.user)
+        for record in (info, digest, *digest.costs):
+            for key in record.__struct_fields__:
+                if type(text := getattr(record, key)) is str and len(text) > MOST_CHARACTERS:
+                    setattr(record, key, text[:MOST_CHARACTERS])
+    return entry
+
+
+def read(archives: list[str], since: float) -> Ledger:
+    """Leaves out some of the runs that began before `since`: those that it can tell without opening them."""
+    ledger = Ledger()
+    for archive in dict.fromkeys(archives):
+        ledger.unreadable_folders += homes.out_of_reach(archive)
+        for found in homes.entries(homes.all_homes(archive), ledger.unreadable_folders.append):
+            if found.is_dir(follow_symlinks=False):
+                _add(ledger, RunFolder(Path(found.path)), since)
+    return ledger
+
+
+def _add(ledger: Ledger, folder: RunFolder, since: float) -> None:
+    began = time.time()
+    try:
+        began = folder.path.lstat().st_mtime  # A run's folder is written to after the run begins.
+        if began < since - DAY:
+            return
+        info = load(folder.info, RunInfo)
+        began = info.started
+        if entry := _entry(folder, info):
+            ledger.entries.append(entry)
+        else:
+            ledger.running.append(began)
+    except (OSError, Unreadable):
+        with suppress(OSError):
+            # Without these it is just being made or pruned, or is no run at all.
+            if not {folder.info.name, folder.digest.name} & set(os.listdir(folder.path)):
+                return
+        ledger.unreadable_runs.append(began)

@@ -1,0 +1,185 @@
+"""The sentences and tables of `fleet`, which the terminal and the page share."""
+
+import math
+from pathlib import Path
+from typing import NamedTuple
+
+from .._analysis.fleet import CauseRow, Fleet, GroupRow, JobRow, Usage
+from .._text import count
+
+UNKNOWN = "?"
+MOST_NAME, MOST_CAUSES = 40, 40
+
+
+class Link(NamedTuple):
+    words: str
+    report: Path | None
+
+    def __str__(self) -> str:
+        return self.words
+
+
+class Table(NamedTuple):
+    title: str
+    headers: list[str]  # One that ends in > heads figures.
+    rows: list[list[object]]
+
+
+def hours(figure: float | None) -> str:
+    """Two digits at least, so that a small cost does not read as none."""
+    if not figure:
+        return UNKNOWN if figure is None else "0"
+    return f"{figure:.{min(9, max(0, 1 - math.floor(math.log10(figure))))}f}"
+
+
+def _percent(share: float | None) -> str:
+    return UNKNOWN if share is None else "<1%" if 0 < share < 0.005 else f"{share:.0%}"
+
+
+def _share(lost: float | None, used: float | None) -> str:
+    return _percent(lost / used if lost is not None and used else None)
+
+
+def _amount(gpu_hours: float | None, node_hours: float | None) -> str:
+    return f"{hours(gpu_hours)} GPU-hours" if gpu_hours else f"{hours(node_hours)} node-hours"
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= MOST_NAME else name[: MOST_NAME - 1] + "…"
+
+
+def _spelt_out(identifier: str) -> str:
+    return _short(identifier.replace("_", " "))
+
+
+def _lost_share(usage: Usage) -> str:
+    """Of the GPU-hours, where there are any."""
+    if usage.gpu_hours:
+        return _share(usage.lost_gpu_hours, usage.gpu_hours)
+    return _share(usage.lost_node_hours, usage.node_hours)
+
+
+def _is_partial(result: Fleet) -> bool:
+    return bool(result.unreadable_runs or result.unreadable_folders)
+
+
+def tone(result: Fleet) -> str:
+    if result.causes:
+        return "bad"
+    return "good" if result.runs and not result.total.unjudged_runs and not _is_partial(result) else "unsure"
+
+
+def headline(result: Fleet) -> str:
+    scope = f"{count(result.runs, 'run')} of {count(result.users, 'user')}"
+    if not result.runs:
+        return "No run could be read." if _is_partial(result) else f"No run has ended{_period(result)}."
+    if not result.causes:
+        if tone(result) == "good":
+            return f"No findings in {scope}."
+        judged = result.runs - result.total.unjudged_runs
+        return f"Cannot tell: of {scope} that could be read, {judged:,} had nothing to fix, and none had findings."
+    top = result.causes[0]
+    what = f"{_spelt_out(top.rule)} ({_spelt_out(top.cause)})"
+    if top.node_hours is None:
+        return f"In {scope}, no finding has a known cost. One of them is {what}."
+    return f"In {scope}, {what} costs most: up to {_amount(top.gpu_hours, top.node_hours)}."
+
+
+def _period(result: Fleet) -> str:
+    limits = [f"{word} {date}" for word, date in (("since", result.since), ("before", result.until)) if date]
+    return f" that began {' and '.join(limits)}" if limits else ""
+
+
+def _used_and_lost(usage: Usage) -> str:
+    if usage.node_hours is None:
+        return "used an unknown number of hours"
+    used = f"used {_amount(usage.gpu_hours, usage.node_hours)}"
+    lost = usage.lost_gpu_hours if usage.gpu_hours else usage.lost_node_hours
+    if lost is None:
+        return f"{used}; the loss is unknown"
+    return f"{used} and lost " + (f"up to {hours(lost)} ({_lost_share(usage)})" if lost else "none")
+
+
+def summary(result: Fleet) -> list[str]:
+    total, lines = result.total, []
+    if result.runs:
+        lines.append(f"{count(result.runs, 'run')}{_period(result)} {_used_and_lost(total)}.")
+    if before := result.before:
+        earlier = f"{count(before.runs, 'run')} {_used_and_lost(before)}" if before.runs else "there were no runs"
+        lines.append(f"In the period before, {earlier}.")
+    if total.unjudged_runs and total.lost_node_hours is not None:
+        amount = _amount(total.unjudged_gpu_hours, total.unjudged_node_hours)
+        lines.append(f"The loss is unknown for {count(total.unjudged_runs, 'run')}, with {amount} of those used.")
+    return lines + omissions(result)
+
+
+def omissions(result: Fleet) -> list[str]:
+    lines = []
+    if result.unreadable_runs:
+        lines.append(f"Left out: {count(result.unreadable_runs, 'run')} that could not be read.")
+    if folders := result.unreadable_folders:
+        named = ", ".join(map(str, folders[:3])) + (" and more" if len(folders) > 3 else "")
+        lines.append(f"Left out: all runs in {count(len(folders), 'folder')} that could not be read ({named}).")
+    if result.running:
+        lines.append(f"Left out: {count(result.running, 'run')} still going.")
+    return lines
+
+
+def _group_row(group: GroupRow, has_gpus: bool) -> list[object]:
+    figures = [group.gpu_hours, group.lost_gpu_hours] * has_gpus + [group.node_hours, group.lost_node_hours]
+    row: list[object] = [_short(group.name), group.runs, group.unjudged_runs, *map(hours, figures), _lost_share(group)]
+    if before := group.before:
+        used, lost = (
+            (before.gpu_hours, before.lost_gpu_hours) if has_gpus else (before.node_hours, before.lost_node_hours)
+        )
+        row += [hours(used), hours(lost)]
+    return [*row, Link(_short(group.worst_job or ""), group.report)]
+
+
+def _job_row(job: JobRow, has_gpus: bool) -> list[object]:
+    used, lost = (job.used_gpu_hours, job.lost_gpu_hours) if has_gpus else (job.used_node_hours, job.lost_node_hours)
+    if has_gpus and not used:  # A job on CPUs among others on GPUs.
+        figures = [f"{hours(each)} node-h" for each in (job.used_node_hours, job.lost_node_hours)]
+    else:
+        figures = [hours(used), hours(lost)]
+    names = map(_short, (job.cluster, job.date[:10], job.user, job.name))
+    return [Link(_short(f"{job.job}.{job.attempt}"), job.report), *names, job.finding, *figures]
+
+
+def _cause_row(cause: CauseRow, has_gpus: bool) -> list[object]:
+    figures = map(hours, [cause.gpu_hours] * has_gpus + [cause.node_hours])
+    worst = Link(_short(cause.worst_job), cause.report)
+    return [_spelt_out(cause.rule), _spelt_out(cause.cause), cause.runs, cause.users, *figures, worst]
+
+
+def _cut(shown: int, whole: int, option: str) -> str:
+    return f" (the first {shown:,} of {whole:,}; {option} lists more)" if shown < whole else ""
+
+
+def tables(result: Fleet) -> list[Table]:
+    has_gpus = bool(result.total.gpu_hours)
+    units = ["GPU-h"] * has_gpus + ["node-h"]
+    unit = units[0]
+    figures = [f"{each} {kind}>" for each in units for kind in ("used", "lost")]
+    before = ["used before>", "lost before>"] if result.before else []
+    groups = Table(
+        f"Hours by {result.by}" + f" (before: {unit} in the period before)" * bool(before),
+        [result.by, "runs>", "unjudged>", *figures, "share>", *before, "worst job"],
+        [_group_row(each, has_gpus) for each in result.groups],
+    )
+    causes = Table(
+        "Causes that cost most" + _cut(MOST_CAUSES, len(result.causes), "--csv causes"),
+        ["finding", "cause", "runs>", "users>", *(f"{each} lost>" for each in units), "worst job"],
+        [_cause_row(each, has_gpus) for each in result.causes[:MOST_CAUSES]],
+    )
+    jobs = Table(
+        "Jobs that would gain most" + _cut(len(result.jobs), result.runs_with_findings, "--jobs"),
+        ["job", "cluster", "date", "user", "name", "costliest finding", f"{unit} used>", f"{unit} lost>"],
+        [_job_row(each, has_gpus) for each in result.jobs],
+    )
+    nodes = Table(
+        "Nodes that straggle for several users",
+        ["node", "cluster", "slow runs>", "of runs>", "users>"],
+        [[_short(each.host), _short(each.cluster), each.slow_runs, each.runs, each.users] for each in result.nodes],
+    )
+    return [table for table in (groups, causes, jobs, nodes) if table.rows]
