@@ -6,6 +6,7 @@ import os
 import re
 import subprocess
 import sys
+import time
 
 from measure import medians, show, timed
 from support import PUBLIC_TRACES
@@ -14,6 +15,7 @@ from synthetic import archived_run
 A100 = PUBLIC_TRACES / "a100-training-26mb/rank0.json.gz"
 HTA = """
 import sys
+import time
 from hta.trace_analysis import TraceAnalysis
 analysis = TraceAnalysis(trace_dir=sys.argv[1])
 analysis.get_temporal_breakdown(visualize=False)
@@ -87,9 +89,13 @@ def many_runs(folder):
     files = {name: (first / name).read_text() for name in ("run.json", "digest.json", "nodes/n0.json")}
     for job in range(1, 10_000):
         (first.path.with_name(f"{job}.0") / "nodes").mkdir(parents=True)
+        own = {"job": str(job), "account": f"account{job % 200}", "started": time.time() - 500 * job}
         for name, text in files.items():
-            (first.path.with_name(f"{job}.0") / name).write_text(json.dumps(json.loads(text) | {"job": str(job)}))
-    commands = ["--version"], ["status"], ["status", 5000], ["fleet"]
+            (first.path.with_name(f"{job}.0") / name).write_text(json.dumps(json.loads(text) | own))
+        if job % 4 == 0:  # A job without Python leaves no digest, so its manifests are read.
+            (first.path.with_name(f"{job}.0") / "digest.json").unlink()
+    outputs = "--html", folder / "fleet.html", "--metrics", folder / "fleet.prom"
+    commands = ["--version"], ["status"], ["status", 5000], ["fleet", "--by", "account", "--days", 60, *outputs]
     bare, listing, one, fleet = medians(7, *(lambda words=words: timed(["profagent", *words])[0] for words in commands))
     show(
         "status among 10,000 runs",
@@ -97,7 +103,7 @@ def many_runs(folder):
         "0.3 s",
         max(listing, one) <= 0.3,
     )
-    show("fleet over 10,000 runs", f"{fleet:.2f} s", "5 s", fleet <= 5)
+    show("fleet over 10,000 runs", f"{fleet:.2f} s, {fleet / bare:.0f} times --version", "5 s", fleet <= 5)
 
 
 BENCHMARKS = against_hta, many_ranks, large_trace, many_runs

@@ -5,12 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
+import armed
 import in_jobs
 import on_cluster
 import reading
 from support import BIN
 
-BENCHMARKS = {each.__name__: each for module in (in_jobs, reading, on_cluster) for each in module.BENCHMARKS}
+BENCHMARKS = {each.__name__: each for module in (in_jobs, armed, reading, on_cluster) for each in module.BENCHMARKS}
 
 os.environ.update(PATH=f"{BIN}:{os.environ['PATH']}", OMP_NUM_THREADS="1", KINETO_LOG_LEVEL="6")
 for name in sys.argv[1:] or BENCHMARKS:

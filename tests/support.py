@@ -35,6 +35,10 @@ def nsys():
     return need(next(TOOLS.glob("nsys/*/host/target-linux-*/nsys"), None) or shutil.which("nsys"), "nsys")
 
 
+def promtool():
+    return need(next(TOOLS.glob("promtool/usr/bin/promtool"), None) or shutil.which("promtool"), "promtool")
+
+
 def profagent(*words, check=True, **options):
     done = subprocess.run([BIN / "profagent", *map(str, words)], capture_output=True, text=True, timeout=300, **options)
     assert "Traceback" not in done.stderr or words[0] == "run", done.stderr

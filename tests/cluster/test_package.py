@@ -61,6 +61,7 @@ def test_the_packages_install_profile_upgrade_and_leave(clean):
         lab.start_agent(node)
     checks = json.loads(lab.sh("profagent doctor --submit --user ada --json", "n1").stdout)["checks"]
     assert checks[-1]["state"] == "ok"
+    lab.sh("cd /usr/lib; test -s profagent/grafana-dashboard.json -a -s systemd/system/profagent-fleet@.timer")
     assert "capture" in lab.sh("zcat /usr/share/man/man1/profagent.1.gz").stdout
     assert (
         "status" in lab.sh("_PROFAGENT_COMPLETE=bash_complete COMP_WORDS='profagent sta' COMP_CWORD=1 profagent").stdout

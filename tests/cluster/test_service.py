@@ -20,6 +20,7 @@ BOOT = f"""set -e
     mount --bind -o ro /proc/sys /proc/sys
     mkdir /run/dev; mount -t tmpfs -o mode=755 lab /run/dev; cp -a /dev/null /dev/zero /dev/urandom /run/dev
     mount --move /run/dev /dev; rm -f /etc/hostname
+    mount -t tmpfs -o mode=755 lab /var/lib
     mkdir {UNITS}; cd {UNITS}; cp {HOME}/prefix/lib/systemd/system/* .; echo [Unit] | tee basic.target sysinit.target
     export container=lab SYSTEMD_UNIT_PATH={UNITS} SYSTEMD_GENERATOR_PATH=/dev/null
     exec setpriv --bounding-set=-sys_boot,-sys_module,-sys_time /usr/lib/systemd/systemd --unit=basic.target
@@ -54,7 +55,7 @@ def systemctl(lab):
         lab.start_slurmd("n1")
 
 
-def test_the_hardened_unit_ships_is_restarted_when_killed_and_prunes(lab, systemctl):
+def test_the_hardened_unit_ships_is_restarted_when_killed_prunes_and_sums_up(lab, systemctl):
     systemctl("start profagent")
     first = systemctl("show -P MainPID profagent")
     job = lab.submit(LOOP, ON_N1)
@@ -66,4 +67,7 @@ def test_the_hardened_unit_ships_is_restarted_when_killed_and_prunes(lab, system
     assert systemctl("show -P NRestarts profagent") == "1"
     systemctl("start profagent-prune")
     assert systemctl("show -P Result profagent-prune") == "success"
+    systemctl("start profagent-fleet@ada.timer profagent-fleet@ada.service")
+    metrics = lab.sh("cat /var/lib/profagent-fleet/fleet.prom", "n1", user="bob").stdout
+    assert "profagent_fleet_used_node_seconds{" in metrics and "profagent_fleet_period_seconds 2592000" in metrics
     until(lambda: not lab.leftovers())

@@ -3,14 +3,18 @@
 import contextlib
 import gc
 import os
+import random
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from profagent._archive import packed
+from profagent._archive.records import StackSamples
 from profagent._errors import Unreadable
 from profagent._measure import places
 from profagent._probe import sampler
+from profagent._ship import stack_samples
 from profagent._spool import samples
 from sampled import MODEL, library, own
 
@@ -49,6 +53,29 @@ def test_a_week_of_ever_new_stacks_keeps_the_hot_one_and_all_the_time():
         sampler.add(table, (own(f"f:{number}"), 0), 1)
         sampler.add(table, (own("hot:1"), 0), 0.25)
     assert len(table) <= sampler.MAX_STACKS and (table[own("hot:1"), 0], sum(table.values())) == (5000, 25_000)
+
+
+def test_a_rank_s_stored_samples_fit_their_budget_and_keep_the_hot_stack_and_all_the_time(tmp_path):
+    noise = random.Random(0)
+    light = [own(*(f"f{noise.random()}:1" for _ in range(4))) for _ in range(3000)]
+    sums = [(("steps", 1, 0, stack), 1.0) for stack in light] + [(("steps", 1, 0, own("hot:7")), 9.0)]
+    data = stack_samples.pack(sums)
+    (tmp_path / "rank.json.gz").write_bytes(data)
+    record = packed.try_read(tmp_path / "rank.json.gz", StackSamples)
+    assert stack_samples.MOST_BYTES / 2 < len(data) <= stack_samples.MOST_BYTES
+    assert sum(each.seconds for each in record.stacks) == 3009 and own("hot:7")[0] in record.frames
+    for damaged in (data[:-900], data[:50] + data[51:], b""):
+        (tmp_path / "rank.json.gz").write_bytes(damaged)
+        assert packed.try_read(tmp_path / "rank.json.gz", StackSamples) is None
+
+
+def test_a_long_job_s_samples_are_stored_ever_less_often():
+    assert [stack_samples.next_interval(*at) for at in ((5, 5), (60, 600), (150, 3600), (600, 10**6))] == [
+        10,
+        60,
+        180,
+        600,
+    ]
 
 
 def test_the_files_of_ended_workers_are_folded_and_still_count_for_their_rank(written, tmp_path):

@@ -13,7 +13,7 @@ from .._spool import samples
 from .._spool.records import TASK_NAME
 from .node_manifest import NodeManifestWriter
 
-FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5, 60, 600
+FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5.0, 60, 600
 STALE_SHARE = 0.05  # Of the job's time so far. Sums over hours change little in a minute.
 MOST_BYTES = 64_000
 MOST_FILES, MOST_LINES = 200, 5000

@@ -1,0 +1,38 @@
+"""Archives of many small runs, each with just the files that `fleet` reads."""
+
+import json
+import time
+from pathlib import Path
+
+import msgspec
+
+from profagent._analysis import fleet, ledger
+
+
+def cost(rule, cause, share, title="Something is slow"):
+    return {"rule": rule, "cause": cause, "title": title, "lost_share": share, "gpu_hours": None, "hosts": []}
+
+
+def add_run(archive, job, user="ada", account="vision", partition="gpu", days_ago=0.5, attempt=0, **digest):
+    """Ten hours on two nodes with eight GPUs, unless `digest` says otherwise. A key that is None is left out."""
+    folder, started = Path(archive, user, "lab", f"{job}.{attempt}"), time.time() - days_ago * 86400
+    (folder / "nodes").mkdir(parents=True)
+    same = {"cluster": "lab", "job": str(job), "user": user, "started": started}
+    info = {"attempt": attempt, "request": "torch", "account": account, "partition": partition}
+    usual = {"name": "train", "hours": 10, "held_hours": 10, "nodes": 2, "hosts": ["n1", "n2"], "gpus": 8, "costs": []}
+    usual |= {"verdict": "findings" if digest.get("costs") else "nothing to fix", "step_ms": 100}
+    kept = {key: value for key, value in (same | usual | digest).items() if value is not None}
+    (folder / "run.json").write_text(json.dumps(same | info))
+    (folder / "digest.json").write_text(json.dumps(kept))
+    (folder / "report.html").write_text(f"<!doctype html><h1>The report of {job}</h1>")
+    return folder
+
+
+def survey(archive, by="user"):
+    """What `fleet --json` prints, without starting a process."""
+    result = fleet.survey(ledger.read([str(archive)], 0), fleet.Period(), by, None)
+    return msgspec.to_builtins(result, enc_hook=str)
+
+
+def hours(group):
+    return [group[key] for key in ("node_hours", "lost_node_hours", "gpu_hours", "lost_gpu_hours")]
