@@ -12,6 +12,7 @@ from msgspec import Meta, Struct, field
 
 from . import _request
 from ._errors import BadRequest, BadSiteFile
+from ._peak import Peak
 from ._text import nearest
 
 MAX_BYTES = 1 << 20
@@ -88,6 +89,7 @@ class Site(Struct):
     policy: list[Policy] = []
     retention: Retention = field(default_factory=Retention)
     share_source: bool = False
+    peaks: list[Peak] = []
     metrics: str | None = None
     notify: list[str] = []
 

@@ -117,7 +117,7 @@ class RunFolder:
 # Folders of a run, as manifests name them.
 NODES, SUMMARIES, TIMELINES, LOGS, SAMPLES = "nodes", "summaries", "timelines", "steplogs", "samples"
 STACKS, REQUESTS, CLAIMS, FINISHED, DRAFTS = "stacks", "requests", "claims", "finished", ".drafts"
-PROFILES, WITHOUT_STEPS = "profiles", "stepless"
+PROFILES, WITHOUT_STEPS, WORK = "profiles", "stepless", "work"
 ORIGINALS, TOOL_OUTPUT, PRIVATE_TEXTS = "originals", "tools", "private"
 
 

@@ -13,7 +13,7 @@ from .._errors import Failure, Unreadable
 from .._files import names_in, try_json
 from .._measure import profile
 from .._measure.evidence import Evidence
-from .._measure.summary import Summary, Timeline
+from .._measure.summary import Summary, Timeline, Work
 from .._text import duration, name_ranks, nearest
 from . import remeasure
 
@@ -104,6 +104,7 @@ def from_runs(
     evidence.windows = {name: sorted(group, key=lambda each: each.rank) for name, group in by_window.items()}
     evidence.logs = sorted((log for log in logs if log.job_step == evidence.job_step), key=lambda log: log.rank)
     evidence.samples, evidence.stacks = read(_layout.SAMPLES, Samples), read(_layout.STACKS, Stacks)
+    evidence.work = {each.rank: each for each in read(_layout.WORK, Work) if each.job_step == evidence.job_step}
     evidence.choose_window(window)
     remeasure.fill_in(evidence)
 

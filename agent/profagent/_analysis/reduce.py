@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _findings
 from .._archive.records import Facts
-from .._measure import hidden_device, totals
+from .._measure import hidden_device, totals, work
 from .._measure.intervals import Spans
 from .._measure.launches import captures_graphs
 from .._measure.summary import PARTS, Device, DeviceTimes, Split, Step, Summary, to_ms
@@ -41,6 +41,10 @@ def summarise(trace: Trace) -> Summary:
         summary.operators, summary.kernels = totals.operators(trace), totals.kernels(trace)
         summary.device_operators, summary.collectives = totals.device_operators(trace), totals.collectives(trace)
         summary.functions = window.callers.functions() if window.callers else []
+        summary.work = work.of(trace, summary.step_count) if summary.step_count or not window.start_up_us else None
+        uploads = len(trace.rows(Kind.COPY, named="HtoD"))
+        if 0 < uploads == len(trace.rows(Kind.COPY, named=r"HtoD \(Pinned")):
+            summary.facts.pin_memory = True
         if 0 < counts[Kind.LOADER] == len(trace.rows(Kind.LOADER, named="SingleProcess")):
             summary.facts.loader_workers = 0
     _findings.measure_all(window, summary)

@@ -48,6 +48,7 @@ def fill_in(evidence: Evidence) -> None:
         if len(own) == 1:
             summary.sections |= {rule: own[0].sections[rule] for rule in _findings.unmeasured(summary)}
             summary.device_operators = own[0].device_operators
+            summary.work = summary.work or own[0].work
             filled += 1
     if 0 < filled < len(lacking):
         evidence.notes.append(

@@ -162,6 +162,7 @@ class RankLog(Versioned, rename=_AS_STORED):
     memory: schema.MemoryLog = field(default_factory=schema.MemoryLog)
     saved_at: float = 0.0  # Its last checkpoint.
     saved_step: int = 0
+    command: int = 0  # A checksum of its arguments.
 
 
 class SampledStack(Struct, array_like=True):
@@ -177,6 +178,7 @@ class StackSamples(Versioned):
 
     frames: list[Frame] = []
     stacks: list[SampledStack] = []
+    mentions: list[tuple[str, Frame]] = []  # Lines of the user's that throw a switch, such as "anomaly".
 
 
 class PrivateTexts(Versioned):

@@ -14,11 +14,11 @@ from .._archive.records import Facts, PrivateTexts, RankLog, Samples, Stacks, St
 from .._archive.runs import Run
 from .._errors import Failure
 from .._text import nearest
-from . import budget, pauses
+from . import budget, pauses, places
 from . import ending as endings
 from .places import Place
 from .profile import Profile
-from .summary import Section, Summary, Timeline
+from .summary import Section, Summary, Timeline, Work
 
 S = TypeVar("S", bound=Section)
 
@@ -32,6 +32,7 @@ class Evidence:
     windows: dict[str, list[Summary]]  # Oldest first; each in order of rank.
     window: str = ""
     logs: list[RankLog] = field(default_factory=list)
+    work: dict[int, Work] = field(default_factory=dict)  # By rank, from the step that was recorded for its shapes.
     samples: list[Samples] = field(default_factory=list)
     stacks: list[Stacks] = field(default_factory=list)
     dumps: dict[int, list[Dump]] = field(default_factory=dict)  # Flight recorders' files among the traces, by rank.
@@ -154,6 +155,13 @@ class Evidence:
                     worst[cause] = seconds, log
         chosen = {log.rank: log for log in (*self.logs[:1], *(log for _, log in worst.values())) if log.log.pauses}
         return {rank: pauses.of(log, self.profile_of([rank])) for rank, log in chosen.items()}
+
+    def mention(self, switch: str) -> Place | None:
+        """A line of the user's that throws this switch. Of several, one in a function that was seen to run."""
+        found = [frame for name, frame in self.profile.mentions if name == switch]
+        running = {function for sample in self.profile.samples for function in sample.functions} if found else set()
+        likely = [frame for frame in found if (frame[0], frame[2]) in running] or (found if len(found) == 1 else [])
+        return places.at([min(likely, key=lambda frame: frame[2] == "<module>")], 0) if likely else None
 
     def add_texts(self, places: Iterable[Place | None]) -> None:
         wanted = [place for place in places if place and not place.text]

@@ -82,7 +82,7 @@ class Profile:
     """The mean of some ranks."""
 
     def __init__(self, records: list[StackSamples]) -> None:
-        self.samples = []
+        self.samples, self.mentions = [], records[0].mentions if records else []
         for record in records:
             for each in record.stacks:
                 if each.state != sampler.SUSPENDED and all(0 <= at < len(record.frames) for at in each.frames):

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from .._traces.links import Floats, Indices
+from .._traces.names import OPTIMIZER_STEP
 from .._traces.table import Kind, Trace
 from .intervals import Spans
 from .launches import Launches
@@ -55,7 +56,7 @@ def _profiler_steps(trace: Trace) -> Steps | None:
 
 
 def _optimizer_steps(trace: Trace) -> Steps | None:
-    rows = trace.rows(Kind.ANNOTATION, Kind.OPERATOR, named=r"^Optimizer\.step#")
+    rows = trace.rows(Kind.ANNOTATION, Kind.OPERATOR, named=OPTIMIZER_STEP)
     if len(rows) < 2 or len(set(trace.label[rows].tolist())) > 1:
         return None
     ends = Spans.of(trace, rows).end

@@ -79,6 +79,27 @@ class Collective(Struct):
     gb_per_s: float | None
 
 
+class OperatorWork(Struct, array_like=True):
+    """All calls of one operator in one step."""
+
+    name: str
+    flops: float
+    bytes: float
+    format: str
+
+
+class Work(Versioned):
+    """What a step computes. It is a file in work/, or a part of the summary of a window that has shapes."""
+
+    flops: float
+    format_of_most: str
+    operators: list[OperatorWork]
+    odd_size: int = 0  # The costliest size of a matrix product that is no multiple of 8.
+    job_step: str = ""
+    rank: int = 0
+    step: int = 0
+
+
 class Section(Struct):
     """What one finding measures in a window. Its module derives a class `Measured` from this one."""
 
@@ -126,6 +147,7 @@ class Summary(Versioned):
     device_operators: list[Total] | None = None  # By the time of what they launched. None is "not measured".
     collectives: list[Collective] = []
     functions: list[Function] = []  # Where the trace has Python frames.
+    work: Work | None = None  # Where it has shapes.
     sections: dict[str, StoredSection] = {}  # By rule. A rule that is absent was not measured.
     facts: Facts = field(default_factory=Facts)
 

@@ -9,7 +9,7 @@ import resource
 import sys
 from typing import Any, NamedTuple
 
-from .schema import Facts, ProcessState
+from .schema import ProcessState
 
 
 class Identity(NamedTuple):
@@ -109,9 +109,3 @@ def _note_device(torch: Any, device: Any, state: ProcessState) -> None:
     found.runtime = str(getattr(torch.version, "hip", None) or torch.version.cuda or "")
     found.device_bytes = int(visible[index].total_memory)
     found.peak_device_bytes = int(device.max_memory_allocated(index))
-
-
-def note_loader(loader: Any, found: Facts) -> None:
-    found.loader_workers, found.pin_memory = int(loader.num_workers), bool(loader.pin_memory)
-    found.persistent_workers = bool(getattr(loader, "persistent_workers", False))
-    found.batch_size = None if loader.batch_size is None else int(loader.batch_size)

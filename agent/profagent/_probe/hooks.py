@@ -11,6 +11,7 @@ import time
 from typing import Any, Callable
 
 from . import STARTED, checkpoints, exits, facts, flight_recorder, sampling, schema
+from .garbage import GarbageTimer
 from .patches import Bypass, Patcher
 from .schema import Plan, Window
 from .session import Session
@@ -37,6 +38,7 @@ class Probe:
         self.shield = Shield(torch, self._on_fault)
         self.patcher = Patcher(torch, self.shield)
         self.signals = JobSignals(self.shield, self.patcher)
+        self.garbage = GarbageTimer()
 
     def install(self) -> None:
         torch, shield, patcher = self.torch, self.shield, self.patcher
@@ -60,6 +62,7 @@ class Probe:
         StepMarkers(torch, self.begin, patcher).install()
         flight_recorder.install(torch, self.begin, patcher)
         exits.follow(lambda: self.session)
+        self.garbage.install(patcher)
         checkpoints.watch(torch, lambda: self.session, patcher)
 
     def begin(self) -> Session | None:
@@ -68,7 +71,7 @@ class Probe:
             self.may_begin = False
             if not facts.is_loader_worker(self.torch):
                 self.session = Session(self.torch, self.spool, self.plan, self.signals, self.started, self.parent)
-                self.watcher = Watcher(self.session, self.shield)
+                self.watcher = Watcher(self.session, self.shield, self.garbage)
         return None if self.session is None or self.session.finished else self.session
 
     def _on_fault(self, error: Exception) -> None:
@@ -92,6 +95,7 @@ class Probe:
 
     def after_fork(self) -> None:
         del self.shield.postponed[:]  # Those signals were the parent's.
+        self.garbage.stop()
         parent, self.session = self.session, None
         if parent is not None:
             self.inherited.append(parent)  # Freeing an open profiler here could crash the child.

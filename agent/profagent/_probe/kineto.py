@@ -9,7 +9,7 @@ from typing import Any, Iterator
 
 from . import facts
 from .recorders import Recorder, Unavailable
-from .schema import PlannedWindow
+from .schema import SHAPES, PlannedWindow
 
 TEARDOWN = "TEARDOWN_CUPTI"
 TEARDOWN_PATIENCE = 60.0
@@ -49,7 +49,7 @@ class Kineto(Recorder):
     def start(self, window: PlannedWindow, name: str, rank: int) -> None:
         profiler = self.torch.profiler  # Looked up late, because Gaudi's bridge replaces its classes.
         activities = [profiler.ProfilerActivity.CPU]
-        kind = facts.accelerator(self.torch)
+        kind = None if window.kind == SHAPES else facts.accelerator(self.torch)  # Shapes need no device events.
         if kind:
             activities.append(getattr(profiler.ProfilerActivity, kind.upper()))
         self.cupti = kind == "cuda" and bool(self.torch.version.cuda)
@@ -73,6 +73,11 @@ class Kineto(Recorder):
                 self._force_off()
                 raise
             self.teardown_refused = os.environ.get(TEARDOWN, "1") != "1"
+
+    def may_capture_again(self) -> bool:
+        """A capture without device events has left ROCm's next one without kernels. Gaudi's and XPU's are untried."""
+        on_nvidia = facts.accelerator(self.torch) == "cuda" and bool(self.torch.version.cuda)
+        return not self.uses_graphs and (on_nvidia or not facts.accelerator(self.torch))
 
     def _graphs_forbid_teardown(self) -> bool:
         return self.uses_graphs and [int(part) for part in self.torch.version.cuda.split(".")] < [12, 6]

@@ -35,6 +35,10 @@ class Recorder:
         """A dying rank must not wait for its device: a collective there may never finish."""
         raise NotImplementedError
 
+    def may_capture_again(self) -> bool:
+        """Whether one more capture, of the host alone, is known to be safe."""
+        return False
+
     def restore_environment(self, at_once: bool) -> None:
         """Takes back variables that had to outlast `stop`. Any thread may call this."""
 

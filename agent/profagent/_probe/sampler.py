@@ -51,7 +51,7 @@ def top_frames(gc: "Any") -> "dict[int, FrameType]":
             gc.enable()
 
 
-def _stack(frame: "FrameType | None") -> "Stack | None":
+def stack_of(frame: "FrameType | None") -> "Stack | None":
     """Innermost first, without the probe's frames. None while the thread does the probe's own work."""
     stack: "list[tuple[str, int, str]]" = []  # noqa: UP037
     while frame is not None and len(stack) < MAX_DEPTH:
@@ -112,8 +112,8 @@ class Sampler:
         """Each stands for the time since the last. Counting them would miss native code that keeps the GIL for long."""
         tops, steps = top_frames(self.gc), self.steps
         try:
-            main = _stack(tops.pop(steps.thread if steps else self.thread, None))
-            others = [_stack(tops.popitem()[1]) for _ in range(min(len(tops), MAX_THREADS))]
+            main = stack_of(tops.pop(steps.thread if steps else self.thread, None))
+            others = [stack_of(tops.popitem()[1]) for _ in range(min(len(tops), MAX_THREADS))]
         finally:
             tops.clear()  # It holds this very frame, and a cycle would keep the job's locals alive.
         if main and steps:

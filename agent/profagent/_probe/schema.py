@@ -15,6 +15,7 @@ FORMAT = 1
 ALL_STEPS, TIME, SIZE, MEMORY = "steps", "time", "size", "memory"
 EXIT, SIGTERM, GAVE_WAY, GRAPH_CAPTURE, FAULT = "exit", "sigterm", "gave-way", "graph-capture", "fault"
 DISCARDED = "discarded"  # It leaves no trace.
+SHAPES = "shapes"  # The kind and the name of the extra step that is recorded for its operators' shapes.
 
 
 def _known_keys(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
@@ -26,7 +27,7 @@ def _known_keys(kind: Any, values: dict[str, Any]) -> dict[str, Any]:
 class PlannedWindow:
     """In plan.json, and alone in a file of requests/."""
 
-    kind: str  # "planned", "timed", "asked", "slowdown" or "replacement".
+    kind: str  # "planned", "timed", "asked", "slowdown", "replacement" or "shapes".
     first: int  # 0 for a timed window, which belongs to a job without steps.
     steps: int
     seconds: int
@@ -117,7 +118,9 @@ class Facts:
     optimizer_mode: str = ""  # "fused", "foreach" or "loop".
     compiled: bool | None = None
     wrapper: str = ""  # "none", "DDP", "FSDP", "DataParallel", "DeepSpeed" or "pipeline".
-    micro_batches: int = 0  # In a pipeline's step.
+    micro_batches: int = 0  # Calls of the model in one step.
+    gpu_at_hand: bool | None = None  # Outside Slurm: whether the machine has a GPU that this torch could use.
+    fabric: str = ""  # Under NCCL, the node's InfiniBand or Slingshot is "used" or "unused", or there is "none".
     model_device: str = ""  # The kind of device that holds the parameters.
     variables: dict[str, str] = field(default_factory=dict)  # Those of a fixed list that are set.
 
@@ -150,6 +153,35 @@ class Items(NamedTuple):
     samples: int
     tokens: int  # Without padding. 0 where the input is not text.
     padding: int
+    elements: int = 0  # Of the main input, so a change shows a change of its shape.
+
+
+class CpuUse(NamedTuple):
+    """Sums over some of the steps."""
+
+    steps: int = 0
+    wall: float = 0.0
+    user: float = 0.0  # CPU time of all threads, outside the kernel.
+    running: float = 0.0  # CPU time of the training thread.
+    queued: float = 0.0  # The training thread was ready to run, and had no core.
+
+
+@dataclass
+class Garbage:
+    """Python's collections, during so many of the steps."""
+
+    steps: int = 0
+    seconds: float = 0.0
+    calls: int = 0  # Of gc.collect.
+    called_seconds: float = 0.0  # The part of `seconds` in those.
+    stack: list[tuple[str, int, str]] = field(default_factory=list)  # Of the latest call.
+
+
+class WorkerRestarts(NamedTuple):
+    """Epochs after the first for which a loader started its workers anew, and the waits for their first batches."""
+
+    epochs: int = 0
+    seconds: float = 0.0
 
 
 @dataclass
@@ -170,6 +202,9 @@ class Log:
     trials: list[int] = field(default_factory=list)  # The steps at which another model or optimizer took over.
     spoiled_windows: list[str] = field(default_factory=list)  # Those in which a pause fell.
     items: list[Items] = field(default_factory=list)  # Of some steps, which lie ever further apart.
+    cpu: CpuUse = field(default_factory=CpuUse)
+    garbage: Garbage = field(default_factory=Garbage)
+    restarts: WorkerRestarts = field(default_factory=WorkerRestarts)
 
 
 class MemoryPoint(NamedTuple):
@@ -244,6 +279,8 @@ class ProcessState:
     last_step_at: float = 0.0
     stalled: float = 0.0  # In opening and closing windows.
     windows: list[Window] = field(default_factory=list)
+    shapes: Window | None = None  # The one step that was recorded only for its operators' shapes.
+    command: int = 0  # A checksum of its arguments, which shows whether ranks run the same.
     log: Log = field(default_factory=Log)
     facts: Facts = field(default_factory=Facts)
     visible_gpus: list[str] = field(default_factory=list)  # UUIDs.

@@ -43,6 +43,7 @@ class Session:
         self.schedule: list[PlannedWindow] = []
         self.steps = 0
         self.next_decision = NEVER
+        self.inspect_at = 0  # The step at whose end the inspection has work to do; 0 has it begin anew.
         self.deciding = threading.Lock()
         self.window_is_near = False
         self.last_tick = time.perf_counter()
@@ -68,7 +69,7 @@ class Session:
             self.marker, self.leader, self.steps, self.log = marker, lambda: None, 0, StepLog(self.samples)
             self.samples.count_anew()
             self.samples.trains = self.state.facts.trains = marker != FORWARD
-            self.state.first_step_at = 0.0
+            self.state.first_step_at, self.inspect_at = 0.0, 0
             self.schedule = []
             for window in self.plan.windows:
                 self.add_window(window)
@@ -85,6 +86,7 @@ class Session:
             return False
         if self.steps and leader is not source:
             self.log.begin_trial(self.steps + 1)
+            self.inspect_at = 0
         self.leader, self.part = weakref.ref(source), part
         self.rivals.clear()
         return True
@@ -127,11 +129,12 @@ class Session:
         with self.file.lock:
             self._replace_a_spoiled_window()
             due = [window for window in self.schedule if window.first == self.steps + 1]
+            due.sort(key=lambda window: window.kind == schema.SHAPES)
             self.schedule = [window for window in self.schedule if window.first > self.steps + 1]
         for wanted in due[:1]:
             name = f"{_WINDOW_PREFIX[self.marker]}{wanted.first}-{wanted.first + wanted.steps - 1}"
-            self.open_window(wanted, name)
-            self.recorded = (wanted, name) if windows.current is not None else None
+            self.open_window(wanted, schema.SHAPES if wanted.kind == schema.SHAPES else name)
+            self.recorded = (wanted, name) if windows.current is not None and wanted.kind != schema.SHAPES else None
         with self.file.lock:
             near_from = self.schedule[0].first - 1 - STEPS_WATCHED_BEFORE_A_WINDOW if self.schedule else NEVER
             self.window_is_near = self.steps >= near_from
@@ -146,8 +149,9 @@ class Session:
             spoiled.append(name)
         if self.windows.current is None:
             self.recorded, first = None, max(self.steps + 1, wanted.first + wanted.steps) + 1
-            is_free = all(other.first > first + wanted.steps for other in self.schedule)
-            if name in spoiled and wanted.kind == "planned" and is_free:
+            in_the_way = [other for other in self.schedule if other.first <= first + wanted.steps]
+            if name in spoiled and wanted.kind == "planned" and all(each.kind == schema.SHAPES for each in in_the_way):
+                self.schedule = [other for other in self.schedule if other not in in_the_way]
                 self.add_window(replace(wanted, kind="replacement", first=first))
 
     def open_window(self, wanted: PlannedWindow, name: str) -> None:

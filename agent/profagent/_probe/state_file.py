@@ -7,8 +7,10 @@ import glob
 import json
 import os
 import shutil
+import sys
 import threading
 import time
+import zlib
 
 from .schema import ProcessState, SpoolRoom
 
@@ -35,6 +37,7 @@ class StateFile:
         self.exists = False
         self.lock = threading.RLock()
         self.state = ProcessState(os.getpid(), task, started)
+        self.state.command = zlib.crc32(ascii(getattr(sys, "argv", "")).encode())
         self.state.wrap = os.environ.get("PROFAGENT_WRAP", "")
         self.state.in_container = "SINGULARITY_CONTAINER" in os.environ  # Apptainer sets this name too.
 

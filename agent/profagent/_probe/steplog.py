@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from . import frames, stacks
-from .schema import Bucket, Log, Pause
+from .schema import Bucket, CpuUse, Garbage, Items, Log, Pause, WorkerRestarts
 from .step_samples import SUSPENDED, Part, StepSamples
 
 MAX_BUCKETS = 256
@@ -13,7 +13,7 @@ MAX_PLACES = 32
 WARM_UP_STEPS = 3
 NEIGHBOURS = 8
 LEAST_PAUSE = 0.1
-MAX_TRIALS = 256
+MAX_TRIALS = MAX_ITEMS = 256
 
 
 def _excess(busy: float, usual: float) -> float:
@@ -35,6 +35,8 @@ class StepLog:
         self.paused_steps: set[int] = set()
         self.trials: list[int] = []
         self.spoiled_windows: list[str] = []
+        self.items: list[Items] = []
+        self.cpu, self.garbage, self.restarts = CpuUse(), Garbage(), WorkerRestarts()
 
     def fold(self, everything: bool = False) -> None:
         """Moves steps into buckets. The newest wait for their neighbours, which tell a pause from a new pace."""
@@ -47,7 +49,7 @@ class StepLog:
             step = self.folded + index + 1
             # The rest of a bucket at once, where nothing in it stands out: this runs under the job's GIL.
             run = tail[index : min(ready, index + self.width - step % self.width)]
-            if len(run) > 1 and max(run)[0] <= LEAST_PAUSE and not self._is_disturbed(step, step + len(run) - 1):
+            if len(run) > 1 and max(run)[0] <= LEAST_PAUSE and not self.is_disturbed(step, step + len(run) - 1):
                 walls, loaders = zip(*run)
                 self._append(Bucket(step, len(run), sum(walls), sum(loaders), 0.0))
                 index += len(run)
@@ -73,12 +75,15 @@ class StepLog:
     def begin_trial(self, step: int) -> None:
         self.trials = [*self.trials[-MAX_TRIALS:], step]
 
-    def _is_disturbed(self, low: int, high: int) -> bool:
+    def add_items(self, items: Items) -> None:
+        self.items = [*self.items[-MAX_ITEMS:], items]
+
+    def is_disturbed(self, low: int, high: int) -> bool:
         """The step after a window counts too: it waits for the slowest rank's export."""
         return any(first <= high and low <= last + 1 for first, last in self.profiled_ranges)
 
     def _add(self, step: int, wall: float, loader: float, excess: float) -> None:
-        disturbed = self._is_disturbed(step, step)
+        disturbed = self.is_disturbed(step, step)
         parts = self.samples.explain(step, excess) if excess else []
         if disturbed and not any(map(self.samples.is_unlike_a_step, parts)):
             parts, excess = [], 0.0
@@ -135,4 +140,8 @@ class StepLog:
             list(end.pauses.values()),
             end.trials,
             end.spoiled_windows,
+            end.items,
+            end.cpu,
+            end.garbage,
+            end.restarts,
         )

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
 import weakref
 from typing import Any, Callable
 
-from . import after_import, facts
+from . import after_import, facts, settings
 from .graphs import GraphSteps
+from .inspection import Inspection
 from .patches import Bypass, Patcher
+from .schema import WorkerRestarts
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
 
 Original = Callable[..., Any]
@@ -20,6 +21,7 @@ class _LoaderWaits(threading.local):
     """Per thread, because a prefetching thread's waits hold up no step."""
 
     seconds = 0.0
+    restarted_at: float | None = None  # `seconds` before an epoch's workers were started, until its first batch.
 
 
 class StepMarkers:
@@ -34,12 +36,15 @@ class StepMarkers:
         self.stepped_in_backward: Any = None
         self.loader_waits = _LoaderWaits()
         self.graphs = GraphSteps()
+        self.inspection = Inspection(torch)
+        self.watches_modules = True
         shield = patcher.shield
         self.capture_begins, self.graph_replayed = shield(self.graphs.capture_begins), shield(self._graph_replayed)
         self.call_begins, self.tick = shield(self._call_begins), shield(self._tick)
         self.optimizer_made, self.optimizer_stepped = shield(self._optimizer_made), shield(self._optimizer_stepped)
         self.backward_begins, self.backward_ended = shield(self._backward_begins), shield(self._backward_ended)
-        self.epoch_began = shield(self._epoch_began)
+        self.epoch_began, self.first_batch_came = shield(self._epoch_began), shield(self._first_batch_came)
+        self.autocast_entered = shield(self._autocast_entered)
 
     def install(self) -> None:
         torch, replace, shield = self.torch, self.patcher.replace, self.patcher.shield
@@ -60,11 +65,38 @@ class StepMarkers:
             "habana_frameworks.torch.core",
             shield(lambda core: replace(core, "mark_step", self._mark_step, self.in_call)),
         )
-        if str(torch.__version__).startswith(("2.0.", "2.1.", "2.2.")):
-            after_import("torch._dynamo.eval_frame", shield(self._outlast_dynamo_patcher))
+        replace(getattr(torch, "autocast", None), "__enter__", self._autocast)
+        after_import("torch._dynamo.eval_frame", shield(self._dynamo_loaded))
+
+    def _dynamo_loaded(self, eval_frame: Any) -> None:
+        # A compiled model's own call lies outside its graph, so a hook there causes no compilation.
+        self.patcher.replace(eval_frame.OptimizedModule, "__call__", self._module_call, self.in_call)
+        if str(self.torch.__version__).startswith(("2.0.", "2.1.", "2.2.")):
+            self._outlast_dynamo_patcher(eval_frame)
+
+    def _watch_modules(self, wanted: bool) -> None:
+        """Training needs a hook on each module only while it is inspected. A change after compiling would recompile."""
+        if wanted != self.watches_modules and not settings.has_compiled():
+            module = self.torch.nn.Module
+            if not wanted:
+                self.patcher.restore(module, "__call__")
+            elif not self.patcher.is_replaced(module.__call__):
+                self.patcher.replace(module, "__call__", self._module_call, self.in_call)
+            self.watches_modules = wanted
+
+    def _autocast(self, original: Original, context: Any) -> Any:
+        result = original(context)
+        if self.inspection.active:
+            self.autocast_entered(context)
+        return result
+
+    def _autocast_entered(self, context: Any) -> None:
+        session = self.session()
+        if session is not None and getattr(context, "_enabled", False):
+            session.state.facts.autocast = settings.format_name(context.fast_dtype)
 
     def _module_call(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        counts = self.call_begins(args[0])
+        counts = self.call_begins(args, kwargs)
         try:
             self.in_call.active = True
             result = original(*args, **kwargs)
@@ -74,9 +106,13 @@ class StepMarkers:
             self.tick(FORWARD)
         return result
 
-    def _call_begins(self, module: Any) -> bool:
-        session = self.session()
-        if session is None or session.marker > FORWARD or self.torch.jit.is_tracing():
+    def _call_begins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+        session, module = self.session(), args[0]
+        if session is None or self.torch.jit.is_tracing():
+            return False
+        if self.inspection.active and not facts.is_in_backward(self.torch):
+            self.inspection.model_called(session, module, args[1:], kwargs)
+        if session.marker > FORWARD:
             return False
         if session.leader() is not module and next(module.parameters(), None) is None:
             return False  # A loss or a transform.
@@ -102,9 +138,7 @@ class StepMarkers:
 
     def _optimizer_made(self, kind: Any) -> None:
         self._count_steps_of(kind)
-        # Training needs no hook on each module, but removing it after a compilation would cause another.
-        if not getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0):
-            self.patcher.restore(self.torch.nn.Module, "__call__")
+        self._watch_modules(False)
         session = self.session()
         if session is not None:
             session.use_marker(OPTIMIZER)
@@ -148,8 +182,8 @@ class StepMarkers:
         # A part goes by its id, since swap_tensors refuses a tensor that has a weak reference.
         if clock != self.clock_at_step and session.follows(optimizer, id(parameter)):
             self.clock_at_step = clock
-            if not session.steps:
-                session.state.facts.dtype = str(getattr(parameter, "dtype", "")).replace("torch.", "")
+            if not session.steps or self.inspection.active:
+                settings.note_optimizer(optimizer, parameter, session.state.facts)
             self._step_ended(session)
 
     def _backward(self, original: Original, *args: Any, **kwargs: Any) -> Any:
@@ -166,6 +200,8 @@ class StepMarkers:
         session = self.session()
         if session is not None:
             session.windows.before_backward()
+            if self.inspection.active:
+                session.state.facts.anomaly_detection = bool(self.torch.is_anomaly_enabled())
 
     def _backward_ended(self) -> None:
         session = self.session()
@@ -199,30 +235,55 @@ class StepMarkers:
         return result
 
     def _loader_wait(self, original: Original, source: Any) -> Any:
-        began = time.perf_counter()
+        began, waits = time.perf_counter(), self.loader_waits
         try:
             self.in_call.active = True
-            result = original(source)
+            return original(source)
         finally:
             self.in_call.active = False
-        self.loader_waits.seconds += time.perf_counter() - began
-        return result
+            waits.seconds += time.perf_counter() - began  # Also at an epoch's end, which waits for its workers to exit.
+            if waits.restarted_at is not None:
+                self.first_batch_came()
 
     def _loader_start(self, original: Original, loader: Any) -> Any:
+        before = self.loader_waits.seconds
         batches = self._loader_wait(original, loader)
-        self.epoch_began(loader)
+        self.epoch_began(loader, batches, before)
         return batches
 
-    def _epoch_began(self, loader: Any) -> None:
+    def _epoch_began(self, loader: Any, batches: Any, waited_before: float) -> None:
         session = self.session()
         if session is not None and session.steps < 2:  # Later loaders are mostly for evaluation.
-            facts.note_loader(loader, session.state.facts)
+            settings.note_loader(loader, session.state.facts)
+            self.inspection.batches = weakref.ref(batches)
+        elif loader.num_workers and not getattr(loader, "persistent_workers", False):
+            self.loader_waits.restarted_at = waited_before
+
+    def _first_batch_came(self) -> None:
+        session, waits = self.session(), self.loader_waits
+        waited, waits.restarted_at = max(0.0, waits.seconds - (waits.restarted_at or 0.0)), None
+        if session is not None:
+            epochs, seconds = session.log.restarts
+            session.log.restarts = WorkerRestarts(epochs + 1, round(seconds + waited, 4))
 
     def _step_ended(self, session: Session) -> None:
         if self.graphs.takes_step(session):
             return
         waited, self.loader_waits.seconds = self.loader_waits.seconds, 0.0
         session.tick(waited)
+        if session.steps >= session.inspect_at:
+            self._inspect(session)
+
+    def _inspect(self, session: Session) -> None:
+        inspection, found = self.inspection, session.state.facts
+        if not session.inspect_at:
+            inspection.begin_anew()
+        elif inspection.active:
+            found.autocast = found.autocast or "off" * (not settings.has_compiled())  # A graph hides its own autocast.
+        inspection.step_ended(session)
+        session.inspect_at = max(1, inspection.due)
+        if session.marker == OPTIMIZER:
+            self._watch_modules(inspection.active)
 
 
 def _first_parameter(optimizer: Any) -> Any:

@@ -11,6 +11,7 @@ import time
 from typing import Any
 
 from . import facts, flight_recorder, schema, stacks
+from .garbage import GarbageTimer
 from .memory_log import MemoryLogger
 from .python_calls import PythonCalls
 from .schema import PlannedWindow
@@ -29,8 +30,8 @@ _STARTING = ("<frozen importlib", "compile_worker", "torch/distributed/rendezvou
 
 
 class Watcher:
-    def __init__(self, session: Session, shield: Shield) -> None:
-        self.session = session
+    def __init__(self, session: Session, shield: Shield, garbage: GarbageTimer) -> None:
+        self.session, self.garbage = session, garbage
         self.model_built = False
         self.quiet_since = self.beat_at = time.monotonic()
         self.saved_at = self.quiet_since if session.parent else 0.0  # A forked child may be gone within a second.
@@ -64,6 +65,7 @@ class Watcher:
             # While Python code keeps the GIL, each system call of a beat would delay the next look by 5 ms.
             if clock() - self.beat_at >= (SAVE_SECONDS if calls is not None and calls.gil_was_busy else BEAT):
                 self.beat()
+        self.garbage.stop()
 
     def _bound_window(self) -> None:
         windows = self.session.windows
@@ -91,6 +93,8 @@ class Watcher:
             self.watch_autograd.request()
         if session.steps:
             self._take_requests()
+            self.garbage.start()
+            self.garbage.add_to(session.log.garbage, session.steps, session.state.stalled)
             self.memory.look(
                 session.steps, session.window_is_near or windows.current is not None, session.state.stalled
             )

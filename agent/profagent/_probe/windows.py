@@ -87,10 +87,20 @@ class Windows:
         state.not_opened = refusal or state.not_opened
         return not refusal
 
+    def _may_record_shapes(self, wanted: PlannedWindow, recorder: Recorder) -> bool:
+        """Only after a window that met no bound. A refusal here is no reason for `status` to give."""
+        state = self.state
+        if not state.windows or state.windows[-1].closed != schema.ALL_STEPS or not recorder.may_capture_again():
+            return False
+        reasons = state.no_room, state.not_opened, state.due_in_graph
+        allowed = self._may_open(wanted, recorder)
+        state.no_room, state.not_opened, state.due_in_graph = reasons
+        return allowed
+
     def open(self, wanted: PlannedWindow, name: str) -> None:
         facts.note_identity(self.torch, self.state)
-        recorder = self.recorder
-        if recorder is None or not self._may_open(wanted, recorder):
+        recorder, for_shapes = self.recorder, wanted.kind == schema.SHAPES
+        if recorder is None or not (self._may_record_shapes if for_shapes else self._may_open)(wanted, recorder):
             return
         window = Window(name, wanted.kind, time.time(), first=wanted.first, steps=wanted.steps)
         self.owner, self.close_requested = threading.get_ident(), ""
@@ -101,7 +111,10 @@ class Windows:
             return
         self.deadline = time.monotonic() + wanted.seconds
         self.current = window
-        self.state.windows.append(window)
+        if for_shapes:
+            self.state.shapes = window
+        else:
+            self.state.windows.append(window)
         if on_main_thread():
             self.signal_watch = self.signal_watch or SignalWatch(self.signals, self.close_if_requested, self.on_term)
             self.watch = self.signal_watch
@@ -174,7 +187,7 @@ class Windows:
         if self.owner != threading.get_ident():
             self._wait_for_owner(why)
             return
-        if self.close_requested == schema.DISCARDED:
+        if self.close_requested == schema.DISCARDED or (window.kind == schema.SHAPES and why != schema.ALL_STEPS):
             why = schema.DISCARDED
         began = time.perf_counter()
         try:

@@ -5,6 +5,7 @@ import shutil
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from .._archive.retention import bytes_under
 from .._config import GB
 from .._errors import BadRequest, NotATrace, Unreadable
 from .._files import write_json
-from .._probe.schema import ALL_STEPS, DISCARDED, Window
+from .._probe.schema import ALL_STEPS, DISCARDED, SHAPES, Window
 from .._spool import leftovers
 from .._spool.accounting import source
 from .._spool.contents import Process, Wrap
@@ -55,6 +56,8 @@ class Dispatcher:
             for window in process.windows if not process.wrap else ():
                 if window.closed != DISCARDED and (window.closed or gone):
                     self._window(process, window)
+            if process.shapes and (process.shapes.closed or gone):
+                self._shapes(process, process.shapes)
         for wrap in list(self.contents.wraps.values()):
             if (over or not wrap.alive) and wrap.id not in self.manifest.shipped:
                 self._wrap(wrap)
@@ -84,6 +87,7 @@ class Dispatcher:
             memory=process.memory,
             saved_at=process.saved_at,
             saved_step=process.saved_step,
+            command=process.command,
         )
         path = self.node.folder / _layout.rank_file(_layout.LOGS, label, process.rank)
         writer.make_folder(path.parent)
@@ -139,6 +143,20 @@ class Dispatcher:
                 path.unlink()
             except OSError:
                 self.left_in_spool.add(key)
+
+    def _shapes(self, process: Process, window: Window) -> None:
+        path = self.contents.trace_file(process, replace(window, name=SHAPES))
+        if path is None or str(path) in self.left_in_spool:
+            return
+        order = self._order(path, self.node.label(process.id, process.job_step, process.rank))
+        order.rank = process.rank
+        with suppress(Unreadable):
+            if window.closed == ALL_STEPS:
+                self.worker.call("ship_shapes", order, window.first)
+        try:
+            path.unlink()
+        except OSError:
+            self.left_in_spool.add(str(path))
 
     def _ship_window(self, process: Process, window: Window, path: Path) -> ShippingResult:
         if process.rank_is_lost:

@@ -17,7 +17,7 @@ from .._archive.runs import Run
 from .._errors import NotATrace, Unreadable
 from .._files import PRIVATE, SHARED, open_regular, write_json, write_whole
 from .._layout import RunFolder
-from .._measure import timeline
+from .._measure import timeline, work
 from .._traces import copies, kineto
 from .._traces.stream import EventStream
 from .._traces.table import ACTIVITY, Trace
@@ -121,6 +121,16 @@ def ship_trace(order: ShippingOrder) -> ShippingResult:
         if order.advice:
             result.files += advice.store(order.folder, order.folder / name, *order.advice, order.source.parent)
     return result
+
+
+def ship_shapes(order: ShippingOrder, step: int) -> None:
+    """Only what the step computes is kept. Its trace has distorted times, which would mislead."""
+    open_regular(order.source, own=True).close()
+    if counted := work.of(kineto.read(EventStream(order.source))[0], 1):
+        counted.job_step, counted.rank, counted.step = order.job_step, order.rank, step
+        path = order.folder / _layout.rank_file(_layout.WORK, order.job_step, order.rank)
+        writer.make_folder(path.parent)
+        write_json(path, counted, sync=True)
 
 
 def ship_tool_output(

@@ -6,15 +6,16 @@ from collections import defaultdict
 
 from .. import _layout
 from .._archive import writer
-from .._archive.records import PrivateTexts, safe_name
+from .._archive.records import Frame, PrivateTexts, safe_name
 from .._files import names_in, try_json, write_json
 from .._probe import frames, source
 from .._spool import samples
 from .._spool.records import TASK_NAME
+from . import mentions
 from .node_manifest import NodeManifestWriter
 
 FIRST_SECONDS, LATER_SECONDS = 5, 60
-MOST_FILES, MOST_LINES = 200, 5000
+MOST_FILES, MOST_LINES, MOST_MENTIONS = 200, 5000, 100
 
 
 class StackSampleShipper:
@@ -24,6 +25,7 @@ class StackSampleShipper:
         self.texts = try_json(node.folder / _layout.PRIVATE_TEXTS / f"{self.name}.json", PrivateTexts) or PrivateTexts()
         self.interval, self.shipped_at = FIRST_SECONDS, time.monotonic()
         self.stored: dict[str, int] = {}
+        self.mentions: dict[str, list[tuple[str, Frame]]] = {}  # By file.
 
     def ship(self, now: bool) -> None:
         if not now and time.monotonic() - self.shipped_at < self.interval:
@@ -41,17 +43,20 @@ class StackSampleShipper:
             if not timed and holder in known and known[holder].steps
         }
         of_ranks, of_tasks = samples.by_rank(processes, set(labels))
+        self._store_texts(processes)
         for process, sums in of_ranks.items():
             self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums)
         for task, sums in of_tasks.items():
             job_step, _, number = task.partition(".")
             self._store(_layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS), sums)
-        self._store_texts(processes)
 
     def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
             writer.make_folder((self.node.folder / relative).parent)
-            write_json(self.node.folder / relative, samples.as_record(sums))
+            record = samples.as_record(sums)
+            paths = dict.fromkeys(path for path, _, _ in record.frames)
+            record.mentions = [each for path in paths for each in self.mentions.get(path, ())][:MOST_MENTIONS]
+            write_json(self.node.folder / relative, record)
             self.stored[relative] = mark
 
     def _store_texts(self, processes: list[samples.ProcessSamples]) -> None:
@@ -69,6 +74,9 @@ class StackSampleShipper:
             # As the process sees it, since a container has files of its own.
             pid, started = readers[path]
             for name in (f"/proc/{pid}/root{path}", path) if path.startswith("/") else ():
+                if path not in self.mentions and (text := source.all_lines(name, started)):
+                    self.mentions[path] = mentions.in_file(path, text)
+                    numbers.update(frame[1] for _, frame in self.mentions[path])
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
                     break

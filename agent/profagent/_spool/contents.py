@@ -22,7 +22,7 @@ from .records import TASK_NAME, TaskNote, WrapRecord, job_step_of
 T = TypeVar("T")
 
 FEW_STEPS = 5
-_TRACE_FILE = re.compile(r"(?!state\.)(?P<window>[a-z0-9-]{1,40})\.json(?P<unfinished>\.tmp)?")
+_TRACE_FILE = re.compile(r"(?!state\.|shapes\.)(?P<window>[a-z0-9-]{1,40})\.json(?P<unfinished>\.tmp)?")
 _FLOCK = struct.Struct("hhqqi4x")
 
 

@@ -1,9 +1,11 @@
 """Turns a request into the windows that the probe will record."""
 
+from itertools import islice
+
 from .. import _tools
 from .._config import GB, MB, Limits
 from .._layout import Spool
-from .._probe.schema import Plan, PlannedWindow, SpoolRoom
+from .._probe.schema import SHAPES, Plan, PlannedWindow, SpoolRoom
 from .._request import Request
 
 STEPS = 5
@@ -41,14 +43,26 @@ def windows(request: Request, limits: Limits) -> list[PlannedWindow]:
     return [window(request, limits, first, "planned") for first in firsts]
 
 
+def _shapes_step(request: Request, limits: Limits, planned: list[PlannedWindow]) -> list[PlannedWindow]:
+    """One step of one rank, in the first gap between windows. Recording shapes would distort a window's times."""
+    if request.shapes or _tools.named(request.tool).recorder != "kineto":
+        return []
+    after = (each.first + each.steps + 1 for each in planned)
+    free = (step for step in after if all(not each.first - 3 < step < each.first + each.steps for each in planned))
+    rank = min(low for low, _ in request.ranks) if request.ranks else 0
+    seconds = min(SECONDS, limits.window_seconds)
+    return [PlannedWindow(SHAPES, step, 1, seconds, [[rank, rank]], shapes=True) for step in islice(free, 1)]
+
+
 def room(spool: Spool, limits: Limits) -> SpoolRoom:
     return SpoolRoom(spool.unshipped, limits.spool_gb * GB, limits.min_free_gb * GB)
 
 
 def for_probe(spool: Spool, request: Request, limits: Limits) -> Plan:
+    planned = windows(request, limits)
     return Plan(
         recorder=_tools.named(request.tool).recorder,
-        windows=windows(request, limits),
+        windows=planned + _shapes_step(request, limits, planned),
         timed=None if request.armed else window(request, limits, 0, "timed"),
         most_windows=limits.windows,
         room=room(spool, limits),

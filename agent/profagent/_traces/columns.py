@@ -51,6 +51,7 @@ class _Labels(dict[tuple[str | None, object], int]):
     def __init__(self) -> None:
         self.known = Numbering()
         self.rare_runtimes: set[str] = set()
+        self.convolutions: set[int] = set()
 
     def __missing__(self, key: tuple[str | None, object]) -> int:
         self[key] = label = self._label(key[0], str(key[1]))
@@ -70,6 +71,8 @@ class _Labels(dict[tuple[str | None, object], int]):
             name = _ADDRESS.sub("", name.removeprefix("nn.Module: "))
         elif kind in (Kind.OPERATOR, Kind.ANNOTATION):
             kind = host_kind(name, kind)
+            if name.startswith("aten::convolution"):
+                self.convolutions.add(self.known[kind, name])
         return self.known[kind, name]
 
 
@@ -116,6 +119,11 @@ class Columns:
             self.detail[at] = details[
                 Detail(bytes(args[at].shapes), bytes(args[at].types), messages.from_args(args[at]))
             ]
+        convolutions = labels.convolutions
+        for at in [at for at, code in enumerate(codes, -len(codes)) if code in convolutions] if convolutions else ():
+            if args[at].shapes:
+                own = args[at]
+                self.detail[at] = details[Detail(bytes(own.shapes), bytes(own.types), None, bytes(own.values))]
 
     def _rare(self, event: Event) -> Event | None:
         """Takes in an event that is no whole span. The end of a begin and end pair gives the span."""

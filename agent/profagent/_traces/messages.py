@@ -1,18 +1,15 @@
 """What the collectives of a Chrome trace carried."""
 
 import math
-import re
 from contextlib import suppress
 
+from .names import element_bytes
 from .stream import Args
 from .table import Kind, Message, Trace, inputs_in
 
-_ELEMENT_BYTES = (("complex", 8), ("double|long|64", 8), ("half|16|short", 2), ("byte|char|bool|8", 1), ("", 4))
-
 
 def _bytes(elements: int, dtype: object) -> int:
-    width = next(width for pattern, width in _ELEMENT_BYTES if re.search(pattern, str(dtype).lower()))
-    return min(abs(elements) * width, 1 << 50)
+    return min(abs(elements) * element_bytes(str(dtype)), 1 << 50)
 
 
 def from_args(args: Args) -> Message | None:

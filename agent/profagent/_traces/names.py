@@ -1,6 +1,7 @@
 """What the names of kernels, copies and ranges mean."""
 
 import re
+from functools import cache
 from typing import Literal
 
 from .table import Kind
@@ -8,6 +9,8 @@ from .table import Kind
 # Patterns for Trace.rows.
 TO_HOST = r"DtoH|D2H|DeviceToHost"
 COMPILING = r"^(_compile\b|entire_frame_compile|compile_fx)|\(dynamo_timed\)$"
+OPTIMIZER_STEP = r"^Optimizer\.step#"
+POINTWISE = r"elementwise_kernel|at::native::reduce_kernel"
 SCALAR_READ = r"^aten::(item|_local_scalar_dense)$"
 
 _COMMUNICATION_LIBRARY = re.compile(
@@ -36,6 +39,25 @@ _NARROW = re.compile(
     r"|(?<![a-z])hgemm|ushort|int8|_[si]8|fp8|e4m3|e5m2"
 )
 _SINGLE = re.compile(r"sgemm|scudnn|<float|f32f32|simt|ffma|_fp32|_float_(double|float)_float|[a-z]IffL?|IfL")
+_ATTENTION = re.compile(r"fmha|flash|[Aa]ttention|attn|sdpa")
+_ATTENTION_FORMAT = re.compile(r"fmha_cutlass[FB]_f32|Attention(Backward)?Kernel<(cutlass::arch::Sm\d+, )?float\b")
+_TF32 = re.compile(r"[tx]f32|tensorop_s1688(gemm|[fdw](prop|grad))(?!_(b?f16))")
+_MATRIX_WORK = re.compile(
+    r"gemv|matmul|nvjet|xmma|cutlass|triton_tem|[Rr][Nn][Nn]|lstm|LSTM|^aten::(_scaled_)?(add|badd)?b?m[mv]$|_linear"
+)
+_ELEMENT_BYTES = (("complex", 8), ("double|long|64", 8), ("half|16|short", 2), ("byte|char|bool|8", 1), ("", 4))
+
+
+@cache
+def element_bytes(dtype: str) -> int:
+    return next(width for pattern, width in _ELEMENT_BYTES if re.search(pattern, dtype.lower()))
+
+
+def is_matrix_work(name: str) -> bool:
+    """Of a kernel or an operator: a product, a convolution, attention or a recurrent layer."""
+    function = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    fused_by_inductor = re.match(r"triton_(poi|red|per)", function)
+    return not fused_by_inductor and any(each.search(function) for each in (_MATRIX, _ATTENTION, _MATRIX_WORK))
 
 
 def kernel_kind(name: str) -> Kind:
@@ -51,15 +73,21 @@ def kernel_kind(name: str) -> Kind:
     return Kind.KERNEL
 
 
-def matrix_precision(name: str) -> Literal["fp64", "fp32", "narrow"] | None:
-    """The number format of a matrix product or convolution; tf32 is narrow. None where the name does not tell."""
+def matrix_precision(name: str) -> Literal["fp64", "fp32", "tf32", "narrow"] | None:
+    """The number format of a matrix product, a convolution or attention. None where the name does not tell."""
+    if _ATTENTION_FORMAT.search(name):
+        return "fp32"
     if not _MATRIX.search(name):
         return None
     if tensile := _TENSILE_TYPES.search(name):
         types = tensile[1]
-        return "fp32" if re.match(r"S_?B?_(?!MX)", types) else "fp64" if re.match(r"[DZ]_?B?_", types) else "narrow"
+        if re.match(r"S_?B?_", types):
+            return "tf32" if re.match(r"S_?B?_MX", types) else "fp32"
+        return "fp64" if re.match(r"[DZ]_?B?_", types) else "narrow"
     if _DOUBLE.search(name):
         return "fp64"
+    if _TF32.search(name):
+        return "tf32"
     return "narrow" if _NARROW.search(name) else "fp32" if _SINGLE.search(name) else None
 
 

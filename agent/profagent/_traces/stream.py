@@ -48,6 +48,7 @@ class Args(msgspec.Struct, gc=False):
     device_type: Any = field(default=None, name="Device Type")
     shapes: msgspec.Raw = field(default=msgspec.Raw(), name="Input Dims")
     types: msgspec.Raw = field(default=msgspec.Raw(), name="Input type")
+    values: msgspec.Raw = field(default=msgspec.Raw(), name="Concrete Inputs")
     xla_correlation: Any = field(default=None, name="correlation_id")
     xla_operator: Any = field(default=None, name="hlo_op")
     xla_step: Any = field(default=None, name="step_num")

@@ -64,6 +64,7 @@ class Detail(NamedTuple):
     shapes: bytes = b""
     types: bytes = b""
     message: Message | None = None
+    values: bytes = b""  # Of a convolution's arguments that are no tensors, such as its stride.
 
 
 class Inputs(NamedTuple):
@@ -71,12 +72,13 @@ class Inputs(NamedTuple):
 
     shapes: list[Any]
     types: list[str]
+    values: list[str]
 
 
 def inputs_in(detail: Detail) -> Inputs | None:
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        types = msgspec.json.decode(detail.types or b"[]", type=list[str])
-        return Inputs(msgspec.json.decode(detail.shapes, type=list[Any]), types)
+        types, values = (msgspec.json.decode(each or b"[]", type=list[str]) for each in (detail.types, detail.values))
+        return Inputs(msgspec.json.decode(detail.shapes, type=list[Any]), types, values)
     return None
 
 

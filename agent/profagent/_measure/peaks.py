@@ -1,0 +1,36 @@
+"""The most that a device can compute and move: its maker's dense figures, or the site's."""
+
+import re
+from contextlib import suppress
+
+from .._errors import BadSiteFile
+from .._peak import Peak
+
+# The first whose pattern is found in a device's name counts.
+_KNOWN = [
+    Peak("V100.*PCIE", bf16=112, fp32=14, gb_per_s=900),
+    Peak("V100[- ](SXM|DGXS)", bf16=125, fp32=15.7, gb_per_s=900),
+    Peak("A100.*(PCIe.*80GB|80GB.*PCIe)", bf16=312, tf32=156, fp32=19.5, gb_per_s=1935),
+    Peak("A100.*80GB", bf16=312, tf32=156, fp32=19.5, gb_per_s=2039),
+    Peak(r"A100\b", bf16=312, tf32=156, fp32=19.5, gb_per_s=1555),
+    Peak("H100.*PCIe", bf16=756, tf32=378, fp32=51, fp8=1513, gb_per_s=2000),
+    Peak("H100.*NVL", bf16=835, gb_per_s=3900),
+    Peak(r"H100\b", bf16=989, tf32=495, fp32=67, fp8=1979, gb_per_s=3350),
+    Peak(r"\bH200\b(?!.*NVL)", bf16=989, tf32=495, fp32=67, fp8=1979, gb_per_s=4800),
+    Peak(r"L40S\b", bf16=362, tf32=183, fp32=91.6, fp8=733, gb_per_s=864),
+    Peak("MI250X", bf16=191.5, fp32=23.95, gb_per_s=1640),  # torch sees each half as a device.
+    Peak("MI300X", bf16=1307, tf32=654, fp32=163, fp8=2610, gb_per_s=5300),
+]
+
+
+def of(device: str) -> Peak | None:
+    """None for an unknown device, and for a MIG slice, which has only a part of its GPU."""
+    if not device:
+        return None
+    from .. import _config  # Its YAML parser takes long to import.
+
+    with suppress(BadSiteFile):  # `doctor` reports that; a report needs nothing else from the file.
+        site = _config.load_if_present()
+        if own := next((each for each in site.peaks if each.name.lower() in device.lower()), None) if site else None:
+            return own
+    return None if "MIG" in device else next((each for each in _KNOWN if re.search(each.name, device, re.I)), None)

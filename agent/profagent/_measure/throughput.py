@@ -1,0 +1,107 @@
+"""How well the device works: the FLOPs and bytes of the shapes step, over the times of a window."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from .._archive.records import Facts
+from .._peak import Peak
+from .._traces.names import is_matrix_work
+from . import peaks
+from .evidence import Evidence
+from .summary import OperatorWork, Summary
+
+COSTLY_SHARE = 0.01  # Of the time of all operators.
+LEAST_COUNTED = 0.8  # Of the time of matrix work. With less, the step's FLOPs would be far too low.
+MOST_PLAUSIBLE = 2.0  # Causal attention skips half of what is counted. Beyond that, shapes and times do not match.
+
+
+class OperatorRate(Struct):
+    name: str
+    ms: float  # Per step.
+    format: str
+    flops_per_s: float | None  # None for an operator that is no matrix work.
+    bytes_per_s: float
+    # The rest is None for an unknown device.
+    share_of_peak: float | None = None  # Of the limit that bounds it.
+    bound: Literal["compute", "memory"] | None = None
+
+    @property
+    def flops_per_byte(self) -> float:
+        return (self.flops_per_s or 0) / (self.bytes_per_s or 1)
+
+
+class Throughput(Struct):
+    rank: int
+    format: str  # Of most of the step's FLOPs.
+    flops_per_step: float | None
+    flops_per_s: float | None
+    bytes_per_s: float
+    mfu: float | None
+    peak_flops_per_s: float | None  # For `format`.
+    peak_bytes_per_s: float | None
+    operators: list[OperatorRate]  # Costliest first.
+
+
+def _format(operator: str, stored: str, summary: Summary, facts: Facts) -> str:
+    """An fp32 tensor is multiplied in TF32 where that is allowed."""
+    allowed = facts.tf32_convolutions if "conv" in operator else facts.tf32_products
+    if allowed is None:
+        allowed = any("tf32" in each.name or "s1688gemm" in each.name for each in summary.kernels[:20])
+    return "tf32" if stored == "fp32" and allowed and summary.device and not 0 < facts.compute_major < 8 else stored
+
+
+def _rate(work: OperatorWork, ms: float, number_format: str, peak: Peak | None) -> OperatorRate:
+    seconds = ms / 1000
+    rate = OperatorRate(work.name, round(ms, 4), number_format, work.flops / seconds or None, work.bytes / seconds)
+    most_flops = peak and peak.flops_per_s(number_format)
+    if peak and peak.gb_per_s and (most_flops or not work.flops):
+        computing, moving = (rate.flops_per_s or 0) / (most_flops or 1), rate.bytes_per_s / (peak.gb_per_s * 1e9)
+        rate.bound = "compute" if computing > moving else "memory"
+        rate.share_of_peak = round(min(1.0, max(computing, moving)), 4)  # A cache is faster than the memory.
+    return rate
+
+
+def of(evidence: Evidence) -> Throughput | None:
+    """None without shapes, or without a window to time them by."""
+    with_shapes = ((each, each.work or evidence.work.get(each.rank)) for each in evidence.usable)
+    summary, work = next(((each, work) for each, work in with_shapes if work), (None, None))
+    if summary is None or work is None:
+        return None
+    log = next((each for each in evidence.logs if each.rank == summary.rank), None)
+    if (
+        log
+        and not summary.work
+        and any(work.step < first <= summary.steps[-1].number for first in log.log.trials if summary.steps)
+    ):
+        return None  # Those were the shapes of a sweep's earlier model.
+    facts, steps, devices = evidence.facts_of(summary.rank), max(1, summary.step_count), max(1, len(summary.devices))
+    peak = peaks.of(facts.device) if summary.device else None
+    timed = (summary.device_operators if summary.device else summary.operators) or []
+    known, least = {each.name: each for each in work.operators}, COSTLY_SHARE * sum(each.ms for each in timed)
+    rates = [
+        _rate(own, each.ms / steps, _format(own.name, own.format, summary, facts) if own.flops else own.format, peak)
+        for each in timed
+        if each.ms > least and (own := known.get(each.name))
+    ]
+    matrix_ms = sum(each.ms for each in summary.kernels or summary.operators if is_matrix_work(each.name))
+    counted_ms = sum(each.ms for each in timed if each.name in known and known[each.name].flops)
+    flops = work.flops if work.flops and counted_ms >= LEAST_COUNTED * matrix_ms else None
+    # Profiling stretches a window's steps, so the run's own are better where they are known.
+    seconds = (
+        evidence.budget and not (log and log.log.trials) and evidence.budget.step_time
+    ) or summary.split.total / 1000
+    number_format = next((each.format for each in rates if each.flops_per_s), work.format_of_most)
+    most = peak.flops_per_s(number_format) if peak else None
+    mfu = flops / seconds / most / devices if flops and most else None
+    return Throughput(
+        rank=summary.rank,
+        format=number_format,
+        flops_per_step=flops,
+        flops_per_s=flops and flops / seconds,
+        bytes_per_s=sum(each.bytes_per_s * each.ms / 1000 for each in rates) / seconds,
+        mfu=round(mfu, 4) if mfu and mfu < MOST_PLAUSIBLE else None,
+        peak_flops_per_s=most,
+        peak_bytes_per_s=peak.gb_per_s * 1e9 if peak and peak.gb_per_s else None,
+        operators=rates,
+    )

@@ -1,0 +1,51 @@
+"""The FLOPs and bytes of a step's operators, from a trace with shapes. It holds no times."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from .._traces import arithmetic, links
+from .._traces.links import NO_ROW
+from .._traces.table import Kind, Trace, inputs_in
+from .summary import OperatorWork, Work
+
+MAX_OPERATORS = 200
+ALIGNED = 8  # Tensor Cores want sizes that are multiples of this.
+LEAST_ODD_SIZE = 64
+
+
+def of(trace: Trace, steps: int) -> Work | None:
+    """Per step. None where the trace has no shapes."""
+    rows = trace.rows(Kind.OPERATOR, named="^aten::") if len(trace.details) > 1 else np.zeros(0, np.intp)
+    rows = rows[trace.detail[rows] != 0]
+    if not len(rows):
+        return None
+    is_counted = np.array([arithmetic.is_counted(name) for name in trace.names])[trace.label]
+    outer = links.nearest_ancestors(trace.parent, rows, is_counted)
+    # A backend's own operator launches the kernels, and gets the figures of the call around it.
+    is_backend = trace.mask(Kind.OPERATOR, named="conv|attention")[rows] & (outer != NO_ROW)
+    source = np.where(is_backend, outer, rows)
+    keys = np.stack([trace.label[rows], trace.label[source], trace.detail[source], outer == NO_ROW], axis=1)
+    sums: dict[str, OperatorWork] = {}
+    formats: dict[str, Counter[str]] = defaultdict(Counter)
+    odd: Counter[int] = Counter()
+    work = Work(0.0, "", [])
+    for (label, counted, detail, is_outermost), calls in Counter(map(tuple, keys.tolist())).items():
+        inputs, name = inputs_in(trace.details[detail]), trace.names[label]
+        if found := inputs and arithmetic.of(trace.names[counted], inputs):
+            own, times = sums.setdefault(name, OperatorWork(name, 0, 0, "")), calls / max(1, steps)
+            own.flops, own.bytes = own.flops + found.flops * times, own.bytes + found.bytes * times
+            formats[name][found.format] += (found.flops or found.bytes) * calls
+            work.flops += found.flops * times * is_outermost
+            formats[""][found.format] += found.flops * calls * is_outermost
+            odd.update({size: found.flops * calls for size in found.sizes if size % ALIGNED and size > LEAST_ODD_SIZE})
+    if not sums:
+        return None
+    for name, own in sums.items():
+        own.format = formats[name].most_common(1)[0][0]
+    work.format_of_most, work.odd_size = (
+        formats[""].most_common(1)[0][0],
+        next((size for size, _ in odd.most_common(1)), 0),
+    )
+    work.operators = sorted(sums.values(), key=lambda each: (-each.flops, -each.bytes))[:MAX_OPERATORS]
+    return work

@@ -1,0 +1,61 @@
+"""Counts the samples, tokens and padding in what a model is called with."""
+
+from __future__ import annotations
+
+from itertools import islice
+from typing import Any, Iterator
+
+from .schema import Items
+
+MAX_DEPTH, MAX_ENTRIES = 3, 16
+_MAIN_NAMES = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
+
+
+def _tensors(torch: Any, value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
+    """Only plain containers are opened, so that none of the job's own code runs."""
+    if isinstance(value, torch.Tensor):
+        yield name, value
+        return
+    if type(value).__name__ in ("BatchEncoding", "BatchFeature"):
+        value = value.data
+    if depth < MAX_DEPTH and isinstance(value, (dict, tuple, list)):
+        entries = dict.items(value) if isinstance(value, dict) else (("", each) for each in value)
+        for key, each in islice(entries, MAX_ENTRIES):
+            yield from _tensors(torch, each, key if isinstance(key, str) else "", depth + 1)
+
+
+def _can_be_read(torch: Any, tensor: Any) -> bool:
+    """Reading a lazy device's tensor would split its graph, and one inside vmap has no values."""
+    transformed = getattr(torch._C, "_are_functorch_transforms_active", bool)()
+    return type(tensor) is torch.Tensor and tensor.device.type in ("cpu", "cuda") and not transformed
+
+
+def _padding(torch: Any, ids: Any, mask: Any) -> int:
+    if mask is not None and mask.shape == ids.shape:
+        return int((mask == 0).sum()) if _can_be_read(torch, mask) else 0
+    if not _can_be_read(torch, ids) or ids.shape[1] < 2:
+        return 0
+    # Without a mask, padding is the run of one value in which the rows end.
+    ids = ids.cpu()
+    runs = (ids == ids[:, -1].mode().values).flip(1).cumprod(1).sum(1)
+    return int(runs[(runs > 1) & (runs < ids.shape[1])].sum())
+
+
+def count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], may_read: bool) -> Items | None:
+    """Without `may_read`, only shapes are looked at."""
+    found = list(_tensors(torch, (args, kwargs)))
+    named = dict(found)
+    main = next((named[name] for name in _MAIN_NAMES if name in named), found[0][1] if found else None)
+    if main is None or getattr(main, "is_nested", False):
+        return None
+    shape, elements = [int(size) for size in main.shape], int(main.numel())
+    is_integer = main.dtype in (torch.int64, torch.int32)
+    if len(shape) == 2 and is_integer and elements:
+        padding = _padding(torch, main, named.get("attention_mask")) if may_read else 0
+        return Items(0, shape[0], elements - padding, padding, elements)
+    if found[0][1] is main and isinstance(args[0] if args else None, list) and len(shape) == 3:
+        return Items(0, len(args[0]), 0, 0, elements)  # A detector takes a list of images.
+    if len(shape) < (1 if is_integer else 2):
+        return Items(0, 1, 0, 0, elements)
+    time_first = len(shape) == 3 and vars(model).get("batch_first") is False
+    return Items(0, shape[time_first], 0, 0, elements)

@@ -1,0 +1,94 @@
+"""Looks closely at a few steps: what the model is given, which settings are in force, and what the CPU does.
+
+Those steps lie ever further apart, so a long job pays next to nothing, and they have the same numbers on every rank.
+"""
+
+from __future__ import annotations
+
+import os
+import time
+import weakref
+from typing import Any
+
+from . import facts, inputs, settings
+from .schema import CpuUse, Items
+from .session import Session
+
+SPACING = 8  # The next step to look at lies an eighth of the run ahead.
+MOST_READS = 4  # Of a step's inputs, whose values show the padding. On a GPU each is a wait.
+
+
+def _cpu_clocks() -> tuple[float, ...]:
+    """In the order of CpuUse's times."""
+    try:
+        with open("/proc/thread-self/schedstat", "rb") as file:
+            queued = int(file.read().split()[1]) / 1e9
+    except (OSError, ValueError, IndexError):
+        queued = 0.0
+    return time.perf_counter(), os.times().user, time.thread_time(), queued
+
+
+class Inspection:
+    def __init__(self, torch: Any) -> None:
+        self.torch = torch
+        self.due = 0  # The step at whose end this has work to do.
+        self.active = False
+        self.model: Any = lambda: None
+        self.calls: list[Items] = []
+        self.batches: Any = lambda: None  # The training loader's iterator.
+        self.clocks: tuple[int, float, tuple[float, ...]] | None = None  # With the step, and our stalls so far.
+        self.machine_noted = False
+
+    def model_called(self, session: Session, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Only the first model of a step counts. In training, a call without gradients is a teacher's or a test's."""
+        torch = self.torch
+        if next(model.parameters(), None) is None or (session.state.facts.trains and not torch.is_grad_enabled()):
+            return
+        if not self.calls:
+            self.model = weakref.ref(model)
+        elif self.model() is not model:
+            return
+        may_read = len(self.calls) < MOST_READS and session.windows.current is None
+        try:
+            if not self.calls:
+                settings.note_model(model, session.state.facts)
+            items = inputs.count(torch, model, args, kwargs, may_read and not facts.is_capturing_graph(torch))
+        except Exception:  # A tensor's subclass may refuse any question.
+            return
+        if items is not None:
+            self.calls.append(items)
+
+    def step_ended(self, session: Session) -> None:
+        if self.active:
+            self._record(session)
+            self.due = session.steps + (session.steps - max(session.log.trials, default=0)) // SPACING
+        self.active = session.steps >= self.due
+        if self.active and session.log.is_disturbed(session.steps + 1, session.steps + 1):
+            self.active, self.due = False, session.steps + 1
+
+    def begin_anew(self) -> None:
+        """With another model, or a better marker of steps."""
+        self.due, self.active, self.clocks, self.calls = 0, False, None, []
+
+    def _record(self, session: Session) -> None:
+        found, calls, self.calls = session.state.facts, self.calls, []
+        settings.note_switches(self.torch, found)
+        settings.note_workers(self.batches(), found)
+        if not self.machine_noted and session.steps > 1:
+            self.machine_noted = True
+            settings.note_machine(self.torch, found)
+        if calls:
+            found.micro_batches = len(calls)
+            session.log.add_items(self._sum(session.steps, calls))
+        before, self.clocks = self.clocks, (session.steps, session.state.stalled, _cpu_clocks())
+        if before is not None and before[0] > 2 and before[1] == session.state.stalled:
+            grown = session.steps - before[0], *(new - old for new, old in zip(self.clocks[2], before[2]))
+            session.log.cpu = CpuUse._make(round(old + more, 4) for old, more in zip(session.log.cpu, grown))
+
+    @staticmethod
+    def _sum(step: int, calls: list[Items]) -> Items:
+        """The calls that were read stand for the padding of the others."""
+        _, samples, tokens, padding, elements = map(sum, zip(*calls))
+        read = sum(each.tokens + each.padding for each in calls[:MOST_READS])
+        all_padding = round(padding * (tokens + padding) / read) if read else 0
+        return Items(step, samples, tokens + padding - all_padding, all_padding, elements)

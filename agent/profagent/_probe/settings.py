@@ -1,0 +1,113 @@
+"""Asks the process for the settings in force, so that advice can fit them."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import sys
+from typing import Any, Callable
+
+from .schema import Facts
+
+# Only these are recorded, since an environment also holds secrets.
+VARIABLES = """
+CUBLAS_WORKSPACE_CONFIG CUDA_DEVICE_MAX_CONNECTIONS CUDA_LAUNCH_BLOCKING GOMP_CPU_AFFINITY HIP_LAUNCH_BLOCKING
+KMP_AFFINITY MKL_NUM_THREADS NCCL_ALGO NCCL_DEBUG NCCL_IB_DISABLE NCCL_IB_HCA NCCL_NET NCCL_P2P_DISABLE NCCL_PROTO
+NCCL_SHM_DISABLE NCCL_SOCKET_IFNAME NVIDIA_TF32_OVERRIDE OMP_NUM_THREADS OMP_PLACES OMP_PROC_BIND OMP_WAIT_POLICY
+OPENBLAS_NUM_THREADS PYTORCH_ALLOC_CONF PYTORCH_CUDA_ALLOC_CONF PYTORCH_NO_CUDA_MEMORY_CACHING SLURM_CPUS_PER_TASK
+TOKENIZERS_PARALLELISM TORCHDYNAMO_DISABLE TORCH_COMPILE_DISABLE TORCH_DISTRIBUTED_DEBUG TORCH_NCCL_BLOCKING_WAIT
+WORLD_SIZE
+"""
+MAX_VALUE = 200
+_WRAPPERS = {
+    "PipelineEngine": "pipeline",
+    "DistributedDataParallel": "DDP",
+    "FullyShardedDataParallel": "FSDP",
+    "FSDPModule": "FSDP",
+    "DeepSpeedEngine": "DeepSpeed",
+    "DataParallel": "DataParallel",
+}
+_PIPELINE_FILES = ("torch/distributed/pipelining/", "deepspeed/runtime/pipe/")
+_OTHER_TRANSPORTS = {"horovod.torch": "horovod", "mpi4py.MPI": "mpi4py"}
+_FABRIC_DEVICES = ("/dev/infiniband/uverbs", "/dev/cxi")
+
+
+def format_name(dtype: object) -> str:
+    return str(dtype).replace("torch.", "")
+
+
+def _allows_tf32(newer: Any, older: Any) -> bool:
+    """From torch 2.9, reading the older switch raises once the job has used the newer one."""
+    precision = getattr(newer, "fp32_precision", None)
+    return bool(older.allow_tf32 if precision is None else precision == "tf32")
+
+
+def note_switches(torch: Any, found: Facts) -> None:
+    found.variables = {name: os.environ[name][:MAX_VALUE] for name in VARIABLES.split() if name in os.environ}
+    found.compiled = has_compiled()
+    found.threads = torch.get_num_threads()
+    found.backend = found.backend or next((name for key, name in _OTHER_TRANSPORTS.items() if key in sys.modules), "")
+    cudnn, cuda = torch.backends.cudnn, torch.backends.cuda
+    questions: dict[str, Callable[[], object]] = {
+        "tf32_products": lambda: _allows_tf32(cuda.matmul, cuda.matmul),
+        "tf32_convolutions": lambda: _allows_tf32(getattr(cudnn, "conv", None), cudnn),
+        "cudnn_benchmark": lambda: bool(cudnn.benchmark),
+    }
+    for name, ask in questions.items():
+        with contextlib.suppress(AttributeError, RuntimeError):
+            setattr(found, name, ask())
+
+
+def has_compiled() -> bool:
+    return bool(getattr(sys.modules.get("torch._dynamo.convert_frame"), "FRAME_COUNTER", 0))
+
+
+def note_machine(torch: Any, found: Facts) -> None:
+    """Once, after the first steps, when NCCL has chosen its network."""
+    if (torch.version.cuda or getattr(torch.version, "hip", None)) and "SLURM_JOB_ID" not in os.environ:
+        hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+        found.gpu_at_hand = not hidden and bool(glob.glob("/dev/nvidia[0-9]*") or glob.glob("/dev/kfd"))
+    if "nccl" in found.backend:
+        in_use = any(os.path.realpath(file).startswith(_FABRIC_DEVICES) for file in glob.glob("/proc/self/fd/*"))
+        present = glob.glob("/sys/class/infiniband/*") or glob.glob("/sys/class/cxi/*")
+        found.fabric = "used" if in_use else "unused" if present else "none"
+
+
+def note_optimizer(optimizer: Any, parameter: Any, found: Facts) -> None:
+    found.optimizer, found.dtype = type(optimizer).__name__[:MAX_VALUE], format_name(getattr(parameter, "dtype", ""))
+    group = optimizer.param_groups[0] if optimizer.param_groups else {}
+    if group.get("fused") or "Fused" in found.optimizer:
+        found.optimizer_mode = "fused"
+    elif "foreach" in group:
+        by_default = group["foreach"] is None and getattr(parameter, "is_cuda", False)
+        found.optimizer_mode = "foreach" if group["foreach"] or by_default else "loop"
+
+
+def note_model(model: Any, found: Facts) -> None:
+    """Call this from inside the model's call, since only the stack shows that a pipeline makes it."""
+    kinds = [kind.__name__ for module in (model, getattr(model, "_orig_mod", None)) for kind in type(module).__mro__]
+    wrapper = next((name for kind, name in _WRAPPERS.items() if kind in kinds), found.wrapper or "none")
+    frame: Any = sys._getframe()
+    while frame is not None:
+        code = frame.f_code
+        if any(part in code.co_filename for part in _PIPELINE_FILES) or "forward_backward_pipelining" in code.co_name:
+            wrapper = "pipeline"
+        frame = frame.f_back
+    parameter = next(model.parameters())
+    found.wrapper, found.model_device = wrapper, parameter.device.type
+    found.dtype = found.dtype or format_name(parameter.dtype)
+
+
+def note_loader(loader: Any, found: Facts) -> None:
+    found.loader_workers, found.pin_memory = int(loader.num_workers), bool(loader.pin_memory)
+    found.persistent_workers = bool(getattr(loader, "persistent_workers", False))
+    found.batch_size = None if loader.batch_size is None else int(loader.batch_size)
+    prefetch = getattr(loader, "prefetch_factor", None)
+    found.prefetch_factor = int(prefetch) if prefetch and loader.num_workers else None
+
+
+def note_workers(batches: Any, found: Facts) -> None:
+    with contextlib.suppress(OSError):
+        cpus = {cpu for worker in getattr(batches, "_workers", ()) for cpu in os.sched_getaffinity(worker.pid)}
+        found.worker_cpus = sorted(cpus) or found.worker_cpus

@@ -1,0 +1,44 @@
+"""Finds the lines of the user's files that throw a switch. Stack samples miss those, since they run only once."""
+
+import re
+
+from .._archive.records import Frame
+
+_SWITCHES = {
+    "anomaly": r"detect_anomaly\b(?!\s*[(=]\s*False)|set_anomaly_enabled",
+    "autocast": r"\bautocast\b",
+    "benchmark": r"\bbenchmark\s*=(?!\s*False)",
+    "double": r"\bfloat64\b|\.double\(\)",
+    "device": r"[\"']cpu[\"']|\.cpu\(\)",
+    "empty_cache": r"\bempty_cache\(",
+    "launch_blocking": r"_LAUNCH_BLOCKING",
+    "loader": r"DataLoader\(|num_workers\s*=",
+    "no_sync": r"\bno_sync\b",
+    "optimizer": r"\boptim\.(?!lr_scheduler|Optimizer)[A-Z]\w+|\b(AdamW?|SGD)\(",
+    "padding": r"\bpadding\s*=\s*[\"']max_length|\bpad_sequence\(",
+    "pipeline": r"\bSchedule[A-Z1]\w+\(",
+    "softmax": r"softmax\(",
+    "attention": r"scaled_dot_product_attention\(|sdpa_kernel\(",
+    "threads": r"set_num_threads\(|[\"']OMP_NUM_THREADS",
+}
+_ANY_SWITCH = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _SWITCHES.items()))
+_DEFINITION = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
+MOST_PER_SWITCH = 20
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
+
+
+def in_file(path: str, lines: list[str]) -> list[tuple[str, Frame]]:
+    found: dict[str, list[Frame]] = {name: [] for name in _SWITCHES}
+    functions: list[tuple[int, str]] = []  # Those that are open at this line, with their indents.
+    for number, line in enumerate(lines, 1):
+        if line.strip() and not line.lstrip().startswith(("#", ")", "import ", "from ")):
+            functions = [each for each in functions if each[0] < _indent(line)]
+            if definition := _DEFINITION.match(line):
+                functions.append((_indent(line), definition[1][:200]))
+                continue
+            for name in {str(each.lastgroup) for each in _ANY_SWITCH.finditer(line.partition("#")[0])}:
+                found[name].append((path, number, functions[-1][1] if functions else "<module>"))
+    return [(name, frame) for name, frames in found.items() for frame in frames[:MOST_PER_SWITCH]]
