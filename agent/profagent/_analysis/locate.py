@@ -16,6 +16,8 @@ _ACTIVITIES = {
     "copies": ("",),
     "communication": (frames.COMMUNICATION, frames.BACKWARD),
     "compute": (frames.MODEL, ""),
+    "garbage": _OUTSIDE_TORCH,
+    "optimizer": (frames.OPTIMIZER,),
     "precision": (frames.MODEL,),
     "parallelism": (frames.MODEL,),
 }
@@ -23,13 +25,13 @@ NOTABLE_SHARE = 0.1
 
 
 def where(finding: Finding, evidence: Evidence) -> Place | None:
-    if finding.cause not in (*_ACTIVITIES, "start-up"):
+    if finding.cause not in (*_ACTIVITIES, "start-up") and finding.step_share is None:
         return None
     samples = evidence.profile if len(finding.ranks) in (0, len(evidence.hosts)) else evidence.profile_of(finding.ranks)
     if finding.cause == "start-up":
         return profile.hottest(samples.behind_waits(samples.during(START_UP)))
     steps = samples.steps or samples.during(START_UP, PAUSES)
-    found = [each for each in steps if each.activity in _ACTIVITIES[finding.cause]]
+    found = [each for each in steps if each.activity in _ACTIVITIES.get(finding.cause, (frames.MODEL,))]
     if finding.cause in ("sync", "copies"):  # The host waits in these without the GIL.
         found = [each for each in found if each.state != sampler.PYTHON]
     elif finding.cause in ("input", "host") and profile.total(found) < NOTABLE_SHARE * profile.total(steps):

@@ -1,8 +1,12 @@
 """A module for each finding, named after its rule. Modules are found by listing this folder.
 
 A module has `judge(evidence)`, which gives a Finding, a list of them, or None. If it needs a figure from the trace, it
-also has a class `Measured` and `measure(window)`, which runs once for each rank and window. Among findings of equal or
-unknown cost, those with a higher `URGENCY` come first. Modules that begin with an underscore are helpers.
+also has a class `Measured` and `measure(window)`, which runs once for each rank and window. Modules that begin with an
+underscore are helpers. Three constants are optional:
+
+- `URGENCY`: among findings of equal or unknown cost, a higher one comes first.
+- `EXPLAINS`: the rules, each alone or as RULE:CAUSE, whose time is only a symptom of this one's.
+- `IS_FALLBACK`: it stands only where no other finding has a cost in each step.
 """
 
 import importlib
@@ -26,6 +30,8 @@ class Rule(NamedTuple):
     section: type[Section] | None
     measure: Callable[[Window], Section | None] | None
     urgency: int
+    explains: tuple[str, ...]
+    is_fallback: bool
 
 
 @cache
@@ -34,7 +40,8 @@ def rules() -> list[Rule]:
     for _, name, _ in pkgutil.iter_modules(__path__):
         if not name.startswith("_"):
             own = vars(importlib.import_module(f"{__name__}.{name}"))
-            found.append(Rule(name, own["judge"], own.get("Measured"), own.get("measure"), own.get("URGENCY", 0)))
+            ranking = own.get("URGENCY", 0), own.get("EXPLAINS", ()), own.get("IS_FALLBACK", False)
+            found.append(Rule(name, own["judge"], own.get("Measured"), own.get("measure"), *ranking))
     return sorted(found, key=lambda rule: (-rule.urgency, rule.name))
 
 

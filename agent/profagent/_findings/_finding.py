@@ -6,13 +6,16 @@ from typing import Literal
 
 from msgspec import Struct
 
+from .._measure import profile
 from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.stragglers import ENOUGH_STEPS
-from .._measure.summary import Cost, Summary
+from .._measure.summary import Section, Summary
+from .._probe import frames
 from .._text import duration, name_ranks
 
 NOTABLE_SHARE = 0.1  # Of a step. A smaller cost is seldom worth a change to the code.
+LEAST_SAMPLED_SECONDS = 0.5
 
 
 class Finding(Struct, kw_only=True):
@@ -26,6 +29,7 @@ class Finding(Struct, kw_only=True):
     hosts: list[str] = []
     step_share: float | None = None  # The most that the fix can save, as a share of a steady step.
     lost_share: float | None = None  # The same as a share of the job's whole time. Derived if `step_share` is given.
+    expected_step_ms: float | None = None  # What today's step, with the same work, would take after the fix.
     gpu_hours: float | None = None
     confidence: Literal["high", "low"] = "high"
 
@@ -34,6 +38,7 @@ def in_every_step(
     evidence: Evidence,
     share: float | None,
     *,
+    waiting: bool = False,
     cause: str,
     title: str,
     message: str,
@@ -44,7 +49,7 @@ def in_every_step(
     return Finding(
         cause=cause,
         ranks=all_ranks(evidence),
-        step_share=share,
+        step_share=share and in_whole_run(evidence, share, waiting),
         confidence=confidence(evidence),
         title=title,
         message=message,
@@ -53,14 +58,51 @@ def in_every_step(
     )
 
 
+def in_whole_run(evidence: Evidence, share: float, waiting: bool) -> float:
+    """What the step log leaves of a share of the window's steps.
+
+    Where those were slower than the run's, the difference is taken to be `waiting`, which the run did not do.
+    """
+    totals, ranks = evidence.budget, evidence.usable
+    if not totals or not totals.step_time or not ranks or not ranks[0].step_count or ranks[0].kind == "slowdown":
+        return share
+    ratio = typical(ranks, lambda each: each.split.total) / 1000 / totals.step_time
+    if evidence.logs[0].log.trials:  # The run's mean is that of other models too.
+        ratio = evidence.distortion or 1.0
+    if ratio <= 1:
+        return share * ratio
+    return max(0.0, 1 - (1 - share) * ratio) if waiting and not any(each.inflated for each in ranks) else share
+
+
+def step_ms(evidence: Evidence) -> float | None:
+    totals, ranks = evidence.budget, evidence.usable
+    if totals and totals.step_time:
+        return totals.step_time * 1000
+    return typical(ranks, lambda each: each.split.total) if ranks and ranks[0].step_count else None
+
+
+def sampled_share(evidence: Evidence, *activities: str) -> float | None:
+    """Of the whole run's steps. None with too few stack samples."""
+    steps = evidence.profile.steps
+    if (whole := profile.total(steps)) < LEAST_SAMPLED_SECONDS:
+        return None
+    return profile.total(each for each in steps if each.activity in activities) / whole
+
+
+def in_model_share(evidence: Evidence, with_optimizer: bool = True) -> float:
+    """The share of a step in the forward and backward passes. A short job has only its window to tell."""
+    sampled = sampled_share(evidence, frames.MODEL, frames.BACKWARD, *[frames.OPTIMIZER] * with_optimizer)
+    return typical(evidence.usable, lambda each: each.split.share("compute")) if sampled is None else sampled
+
+
 def typical(summaries: Iterable[Summary], value: Callable[[Summary], float]) -> float:
     """The lower median over ranks. What is true of only a few ranks is left to the straggler rule."""
     return median_low([value(each) for each in summaries] or [0.0])
 
 
-def cost_share(evidence: Evidence, cost: type[Cost]) -> float | None:
+def cost_share(evidence: Evidence, cost: type[Section], field: str = "ms") -> float | None:
     """The cost's share of a step on a typical rank. None where no rank has measured it."""
-    shares = [section.ms / summary.split.total for summary, section in evidence.sections(cost)]
+    shares = [getattr(section, field) / summary.split.total for summary, section in evidence.sections(cost)]
     return median_low(shares) if shares else None
 
 

@@ -7,7 +7,8 @@ from .._text import count
 def loader_fix(facts: Facts) -> str:
     cores, workers = len(facts.cpus), facts.loader_workers
     if workers is None:
-        return "Raise num_workers in the DataLoader, set pin_memory=True, and keep the data on fast local storage."
+        pin = "" if facts.pin_memory else "set pin_memory=True, "
+        return f"Raise num_workers in the DataLoader, {pin}and keep the data on fast local storage."
     if cores and workers >= cores - 1 and (workers or cores == 1):
         return (
             f"The DataLoader has {count(workers, 'worker')} and the rank {count(cores, 'core')}: ask for "

@@ -80,6 +80,7 @@ def judge(evidence: Evidence) -> Finding | None:
     return in_every_step(
         evidence,
         share,
+        waiting=True,
         cause="sync",
         title=f"Reading tensors makes the host wait, and then the {device}",
         message=f"Because the host waits in {call}, the {device} has no work for {of_step(evidence, share)}.",

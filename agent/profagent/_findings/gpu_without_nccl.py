@@ -26,6 +26,7 @@ def judge(evidence: Evidence) -> Finding | None:
     return in_every_step(
         evidence,
         share,
+        waiting=True,
         cause="communication",
         title="GPU ranks communicate through the host, not through NCCL",
         message=f"Collectives run on the CPU, and the GPU waits for them for {of_step(evidence, share)}.",

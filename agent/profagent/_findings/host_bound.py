@@ -1,7 +1,5 @@
 """The device has nothing queued because the host is busy, and no other finding says with what."""
 
-from statistics import median_low
-
 from .._measure.evidence import Evidence
 from .._measure.functions import hottest
 from .._measure.places import Place
@@ -34,11 +32,19 @@ def _named_by_others(evidence: Evidence) -> float:
     return sum(share for share in shares if share is not None and share >= NOTABLE_SHARE)
 
 
+def _own_share(evidence: Evidence) -> float:
+    return typical(evidence.usable, lambda each: each.split.share("host")) - _named_by_others(evidence)
+
+
+def waits_long(evidence: Evidence) -> bool:
+    return (cost_share(evidence, Measured, "long_waits_ms") or 0) > _own_share(evidence) / 2
+
+
 def judge(evidence: Evidence) -> Finding | None:
     if not evidence.on_device or not evidence.usable or evidence.has_blanks:
         return None
     ranks, device = evidence.usable, device_word(evidence)
-    share = typical(ranks, lambda each: each.split.share("host")) - _named_by_others(evidence)
+    share = _own_share(evidence)
     if share < HOST_SHARE or typical(ranks, lambda each: each.counts.get("kernel", 0)) < LEAST_KERNELS:
         return None
     message = f"The {device} has nothing queued for {of_step(evidence, share)}."
@@ -52,8 +58,7 @@ def judge(evidence: Evidence) -> Finding | None:
         saving = None
         message += " Recording stacks or shapes slows the host, and there is no unprofiled step to compare."
     where = hottest(evidence, by=Measured)
-    long_waits = [section.long_waits_ms / summary.split.total for summary, section in evidence.sections(Measured)]
-    if long_waits and median_low(long_waits) > share / 2:
+    if waits_long(evidence):
         title = f"The {device} waits for host code"
         message += " Most of it is in long stretches without a launch."
         fix = "Move what the loop does between launches (preparing data, metrics, logging) into loader workers, or do "
@@ -62,7 +67,9 @@ def judge(evidence: Evidence) -> Finding | None:
         title = f"The host cannot launch work as fast as the {device} finishes it"
         mean = typical(ranks, _mean_kernel_ms)
         message += f" A kernel runs {ms(mean)} on average."
-        fix = "Use a larger batch, or launch less: torch.compile(mode='reduce-overhead'), or a fused optimizer."
+        facts = evidence.facts
+        fix = "Use a larger batch, or launch less: torch.compile(mode='reduce-overhead')"
+        fix += "." if facts.optimizer_mode == "fused" or facts.trains is False else ", or a fused optimizer."
         if is_gaudi(evidence):
             fix = "Use a larger batch; in lazy mode call htcore.mark_step() after backward and after the optimizer."
     finding = in_every_step(evidence, saving, cause="host", title=title, message=message, fix=fix, where=where)

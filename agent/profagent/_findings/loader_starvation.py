@@ -36,4 +36,6 @@ def judge(evidence: Evidence) -> Finding | None:
         waiter = f"The {device_word(evidence)} sits idle" if evidence.on_device else "Nothing is computed"
         finding.message = f"{waiter} for {of_step(evidence, finding.step_share)} while the DataLoader makes a batch."
         finding.confidence = confidence(evidence)
+        if evidence.logs and totals and totals.step_time:  # The device cannot have waited longer than the host did.
+            finding.step_share = min(finding.step_share, max(map(budget.loader_wait, evidence.logs)) / totals.step_time)
     return finding if (finding.step_share or 0) >= LOADER_SHARE else None

@@ -5,10 +5,9 @@ from .._measure.functions import hottest
 from .._measure.places import Place
 from .._measure.summary import Cost
 from .._measure.window import Window
+from .._traces.names import PAGEABLE_UPLOAD
 from .._traces.table import Kind
 from ._finding import NOTABLE_SHARE, Finding, cost_share, in_every_step, of_step
-
-_PAGEABLE = r"HtoD \(Pageable"
 
 
 class Measured(Cost):
@@ -18,8 +17,10 @@ class Measured(Cost):
 def measure(window: Window) -> Measured | None:
     if not window.has_device:
         return None
-    where = window.callers.maker_of(window.trace.rows(Kind.COPY, named=_PAGEABLE)) if window.callers else None
-    return Measured(window.per_step(lambda device: device.spans(Kind.COPY, named=_PAGEABLE) & device.copies), where)
+    where = window.callers.maker_of(window.trace.rows(Kind.COPY, named=PAGEABLE_UPLOAD)) if window.callers else None
+    return Measured(
+        window.per_step(lambda device: device.spans(Kind.COPY, named=PAGEABLE_UPLOAD) & device.copies), where
+    )
 
 
 def judge(evidence: Evidence) -> Finding | None:

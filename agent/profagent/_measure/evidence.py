@@ -24,6 +24,7 @@ S = TypeVar("S", bound=Section)
 
 MOST_BLANK = 0.3
 MOST_PROFILES = 4
+DISTORTED = 1.5  # A window whose steps take so many times as long as the usual ones does not show those.
 
 
 @dataclass
@@ -51,13 +52,15 @@ class Evidence:
 
         spoiled = {name for log in self.logs for name in log.log.spoiled_windows}
 
-        def merit(name: str) -> tuple[bool, bool, bool, bool, int, int]:
+        def merit(name: str) -> tuple[int, ...]:
             summaries = self.windows[name]
             first, can_be_judged = summaries[0], any(each.split.compute and not each.spoiled_by for each in summaries)
             usual = first.kind != "slowdown", not first.captures_graphs
             # Only the ranks that paused record a replacement, which then lacks the others.
             whole = name not in spoiled and (first.kind != "replacement" or len(summaries) == most_ranks)
-            return *usual, can_be_judged, whole, min(first.step_count, 5), len(summaries)
+            distortion = self.logs and not first.inflated and budget.distortion(self.logs[0], name)
+            is_typical = first.kind == "asked" or (distortion or 1) < DISTORTED
+            return *usual, can_be_judged, whole, min(first.step_count, 5), len(summaries), is_typical
 
         most_ranks = max(map(len, self.windows.values()), default=0)
         self.window = wanted or max(reversed(self.windows), key=merit, default="")

@@ -1,7 +1,7 @@
 """Finds the ranks that the others wait for. It compares durations, never hosts' clocks."""
 
 from collections import defaultdict
-from statistics import median
+from statistics import fmean, median
 from typing import NamedTuple
 
 from .summary import Split, Summary
@@ -26,6 +26,12 @@ def common_steps(summaries: list[Summary]) -> list[list[Split]]:
         for step in summary.steps:
             by_number[step.number].append(step.split)
     return [splits for splits in by_number.values() if len(splits) == len(summaries)]
+
+
+def transfer_share(summaries: list[Summary]) -> float:
+    """Only the least wait in collectives of each step is transfer; the rest is ranks waiting for each other."""
+    steps = common_steps(summaries) or [[each.split for each in summaries]]
+    return fmean(min(split.share("communication") for split in splits) for splits in steps)
 
 
 def late_ranks(summaries: list[Summary]) -> LateRanks | None:

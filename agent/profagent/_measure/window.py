@@ -48,6 +48,10 @@ class Window:
     def has_device(self) -> bool:
         return bool(len(self.launches.rows))
 
+    @property
+    def step_ms(self) -> float:
+        return to_ms((self.end - self.start).mean())
+
     def per_step(self, spans_of: Callable[[Division], Spans]) -> float:
         """The milliseconds that these spans take in a step, as a mean over steps and devices."""
         return to_ms(fmean(spans_of(each).between(self.start, self.end).mean() for each in self.divisions))

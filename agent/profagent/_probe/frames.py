@@ -74,7 +74,10 @@ def is_users(path: str) -> bool:
 
 def users_frames(stack: Stack) -> list[int]:
     """Their positions. Where the whole program is an installed package, that package counts as the user's."""
-    own = [at for at, frame in enumerate(stack) if is_users(frame[0])]
+    # "<string>" is the script under `python -c`. Otherwise it is generated code, such as a dataclass's methods.
+    own = [
+        at for at, (path, _, _) in enumerate(stack) if is_users(path) and (path != "<string>" or path == stack[-1][0])
+    ]
     if own:
         return own
     packages = {at: in_library(frame[0]) or "" for at, frame in enumerate(stack) if "-packages/" in frame[0]}

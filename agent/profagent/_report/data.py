@@ -12,7 +12,7 @@ import msgspec
 from .. import _request, _tools
 from .._analysis.verdict import Verdict
 from .._findings._finding import Finding
-from .._measure import functions
+from .._measure import functions, throughput
 from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.profile import Line
@@ -37,6 +37,9 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         "lines": lines(evidence),
         "phases": budget_parts(evidence),
         "device_operators": _device_operators(evidence),
+        "throughput": throughput.of(evidence),
+        "settings": evidence.facts.known(),
+        "checked": verdict.checked,
         "functions": functions.as_json(evidence),
         "step": evidence.job_step,
         "window": evidence.window,

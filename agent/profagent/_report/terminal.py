@@ -5,13 +5,15 @@ from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.summary import PARTS, Split
 from .._text import duration, name_ranks
-from . import data, function_rows
+from . import data, function_rows, rate_rows
 from .console import Text, hanging, line, table, text
 
-FINDINGS_IN_FULL = 2
+FINDINGS_IN_FULL, MOST_FINDINGS, MOST_NOTES = 2, 3, 3
 MOST_DEVICES = 4
 HOT_LINES, LEAST_LINE_SHARE = 3, 0.01
 BAR = 30
+_CHANGE_THE_STEP = ("batch", "parallelism")
+_AFTER = {False: "A step would then take", True: "The work of today's step would then take"}
 # Each part has a character of its own too, for a log file without colours.
 _LOOKS = dict(
     zip(
@@ -43,8 +45,9 @@ def _where(place: Place | None) -> list[tuple[object, object]]:
     return [("Where", text(data.describe(place), "bold")), *([("", text(place.text, "cyan"))] if place.text else [])]
 
 
-def _findings(evidence: Evidence, verdict: Verdict, in_full: int) -> None:
-    for number, finding in enumerate(verdict.findings, 1):
+def _findings(evidence: Evidence, verdict: Verdict, everything: bool) -> None:
+    in_full = len(verdict.findings) if everything else FINDINGS_IN_FULL
+    for number, finding in enumerate(verdict.findings[: None if everything else MOST_FINDINGS], 1):
         doubt = "low confidence" if finding.confidence == "low" else ""
         cost = "; ".join(filter(None, [data.cost(finding, evidence), doubt]))
         if number > in_full:
@@ -53,8 +56,17 @@ def _findings(evidence: Evidence, verdict: Verdict, in_full: int) -> None:
         if number > 1:
             line(f"{number}. {finding.title}.", style="bold")
         rows = _where(finding.where) + ([("Cost", cost)] if cost else [])
-        hanging([*rows, ("Why", finding.message), ("Fix", text(finding.fix, "green"))])
+        after = (
+            f" {_AFTER[finding.cause in _CHANGE_THE_STEP]} {duration(ms / 1000)}."
+            if (ms := finding.expected_step_ms)
+            else ""
+        )
+        hanging([*rows, ("Why", finding.message), ("Fix", text(finding.fix + after, "green"))])
         line()
+    if not everything and len(verdict.findings) > MOST_FINDINGS:
+        line(f"--all shows {len(verdict.findings) - MOST_FINDINGS} more.", style="dim")
+    if not verdict.findings and verdict.checked:
+        hanging([("Checked", "; ".join(verdict.checked) + ".")])
     if not 0 < len(verdict.findings) <= in_full:
         line()
 
@@ -71,7 +83,7 @@ def _lines(evidence: Evidence, most: int | None) -> None:
 
 def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None:
     line(verdict.headline, style=_VERDICT_STYLES.get(verdict.verdict, "bold yellow"))
-    _findings(evidence, verdict, len(verdict.findings) if everything else FINDINGS_IN_FULL)
+    _findings(evidence, verdict, everything)
     _lines(evidence, None if everything else HOT_LINES)
     line(text(evidence.title, "bold"), ": ", ", ".join(data.overview(evidence)))
     ranks = evidence.usable
@@ -89,14 +101,16 @@ def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None
             f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds >= 0.005 * sum(parts.values())
         ]
         rows["whole job"] = [text(", ".join(notable))]
+    if speed := rate_rows.brief(evidence):
+        rows["speed"] = [text(speed)]
     if not everything and (hottest := function_rows.brief(evidence)):
         rows["host time"] = [text(hottest)]
     width = max(map(len, rows), default=0) + 2
     for label, row in rows.items():
         line(text(label.ljust(width), "dim"), *row)
-    for _, headers, cells in function_rows.tables(evidence) if everything else ():
+    for _, headers, cells in function_rows.tables(evidence) + rate_rows.tables(evidence) if everything else ():
         table(headers, cells)
-    for note in verdict.notes if everything else verdict.notes[:5]:
+    for note in verdict.notes if everything else verdict.notes[:MOST_NOTES]:
         line(note, style="dim")
     for viewer in data.viewers(evidence):
         line(viewer)

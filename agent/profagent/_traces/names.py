@@ -8,6 +8,8 @@ from .table import Kind
 
 # Patterns for Trace.rows.
 TO_HOST = r"DtoH|D2H|DeviceToHost"
+TO_DEVICE, PAGEABLE_UPLOAD = r"HtoD|H2D|HostToDevice", r"HtoD \(Pageable"
+MATH_ATTENTION = r"^aten::_scaled_dot_product_attention_math$"
 COMPILING = r"^(_compile\b|entire_frame_compile|compile_fx)|\(dynamo_timed\)$"
 OPTIMIZER_STEP = r"^Optimizer\.step#"
 POINTWISE = r"elementwise_kernel|at::native::reduce_kernel"
@@ -38,12 +40,15 @@ _NARROW = re.compile(
     r"tensorop|[sh]884|[sh]1688|16816|[hw]mma|gmma|[tx]f32|tensor\d+x\d+|nvjet|[Hh]alf|fp?16|[Ff]loat16|F16"
     r"|(?<![a-z])hgemm|ushort|int8|_[si]8|fp8|e4m3|e5m2"
 )
-_SINGLE = re.compile(r"sgemm|scudnn|<float|f32f32|simt|ffma|_fp32|_float_(double|float)_float|[a-z]IffL?|IfL")
+_SINGLE = re.compile(r"sgemm|scudnn|<float|f32f32|simt|ffma|_fp?32|_float_(double|float)_float|[a-z]IffL?|IfL")
 _ATTENTION = re.compile(r"fmha|flash|[Aa]ttention|attn|sdpa")
 _ATTENTION_FORMAT = re.compile(r"fmha_cutlass[FB]_f32|Attention(Backward)?Kernel<(cutlass::arch::Sm\d+, )?float\b")
 _TF32 = re.compile(r"[tx]f32|tensorop_s1688(gemm|[fdw](prop|grad))(?!_(b?f16))")
 _MATRIX_WORK = re.compile(
     r"gemv|matmul|nvjet|xmma|cutlass|triton_tem|[Rr][Nn][Nn]|lstm|LSTM|^aten::(_scaled_)?(add|badd)?b?m[mv]$|_linear"
+)
+_LIGHT = re.compile(
+    r"at::native|cub::|(?i:elementwise_|reduce_kernel|index|scatter|gather|sort|softmax|norm|embedding|nchw)"
 )
 _ELEMENT_BYTES = (("complex", 8), ("double|long|64", 8), ("half|16|short", 2), ("byte|char|bool|8", 1), ("", 4))
 
@@ -53,9 +58,19 @@ def element_bytes(dtype: str) -> int:
     return next(width for pattern, width in _ELEMENT_BYTES if re.search(pattern, dtype.lower()))
 
 
+def function_of(kernel: str) -> str:
+    """Template arguments and parameters can name anything, so only the function's own name says what it does."""
+    return re.split(r"[<(]", kernel.removeprefix("void ").replace("(anonymous namespace)", ""), maxsplit=1)[0]
+
+
+def is_light_work(kernel: str) -> bool:
+    """Known to be no matrix work."""
+    return bool(_LIGHT.search(function_of(kernel))) and not is_matrix_work(kernel)
+
+
 def is_matrix_work(name: str) -> bool:
     """Of a kernel or an operator: a product, a convolution, attention or a recurrent layer."""
-    function = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    function = function_of(name)
     fused_by_inductor = re.match(r"triton_(poi|red|per)", function)
     return not fused_by_inductor and any(each.search(function) for each in (_MATRIX, _ATTENTION, _MATRIX_WORK))
 
@@ -65,8 +80,7 @@ def kernel_kind(name: str) -> Kind:
         return Kind.COPY
     if _MEMSET.search(name):
         return Kind.MEMSET
-    # Template arguments and parameters can name anything, so only the function's own name says what it does.
-    function = re.split(r"[<(]", name.removeprefix("void ").replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    function = function_of(name)
     exchanges = _COLLECTIVE_OPERATION.search(function) or _EXPERT_EXCHANGE.search(function)
     if _COMMUNICATION_LIBRARY.search(function) or (exchanges and not _COMPUTES_ALL_THE_SAME.search(function)):
         return Kind.COLLECTIVE

@@ -1,0 +1,71 @@
+"""The model is called with one item, or a few, so each call reads all of its weights for next to no work."""
+
+from statistics import median
+
+from .._measure import throughput
+from .._measure.evidence import Evidence
+from .._text import count
+from ._finding import Finding, all_ranks, confidence, in_model_share
+
+URGENCY = 1
+MOST_ITEMS = 4
+SAVED_SHARE = 0.5
+LEAST_CALLS = 30
+BATCH = 32
+SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
+FLOPS_PER_BYTE = {"cpu": 8.0, "device": 150.0}  # From here on, a product is bound by compute.
+EXPLAINS = (
+    "host_bound",
+    "small_batch",
+    "slow_optimizer",
+    "slow_kernel",
+    "unfused_optimizer",
+    "fp32_without_tensor_cores",
+)
+
+
+def _needed_share(evidence: Evidence, elements: float) -> float | None:
+    """Of a step: what the matrix products would take even in a large batch."""
+    rates = throughput.of(evidence)
+    if rates is None:
+        return 0.15 if elements <= SMALL_INPUT else None
+    balance = FLOPS_PER_BYTE["device" if evidence.on_device else "cpu"]
+    needed = sum(each.ms * min(1.0, each.flops_per_byte / balance) for each in rates.operators)
+    # Other operators have work of their own only on large tensors.
+    large = sum(each.ms for each in rates.operators if not each.flops_per_s) * (elements > 16 * SMALL_INPUT)
+    return min(1.0, (needed + large) / evidence.usable[0].split.total)
+
+
+def judge(evidence: Evidence) -> Finding | None:
+    log, calls = evidence.logs[0] if evidence.logs else None, evidence.facts.micro_batches
+    if (
+        log is None
+        or not log.log.items
+        or not calls
+        or log.steps * calls < LEAST_CALLS
+        or log.facts.wrapper == "pipeline"
+    ):
+        return None
+    items = median(each.samples for each in log.log.items) / calls
+    needed = _needed_share(evidence, median(each.elements for each in log.log.items) / calls)
+    if not 0 < items <= MOST_ITEMS or needed is None:
+        return None
+    share = (in_model_share(evidence) - needed) * (1 - items / BATCH)
+    if share < SAVED_SHARE:
+        return None
+    few = "one item" if items <= 1 else f"only {count(round(items), 'item')}"
+    how = (
+        f"Set batch_size={BATCH} in the DataLoader"
+        if log.facts.batch_size
+        else f"Stack {BATCH} inputs into a batch, with torch.stack"
+    )
+    return Finding(
+        cause="batch",
+        ranks=all_ranks(evidence),
+        step_share=share,
+        confidence=confidence(evidence),
+        title=f"The model is given {few} at a time",
+        message="Most of each call goes to reading weights and starting operators, which a batch would share. The "
+        "saving is for the same items.",
+        fix=f"{how}, or more." + " Check that the model still learns as well." * bool(log.facts.trains),
+    )

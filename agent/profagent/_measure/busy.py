@@ -1,0 +1,23 @@
+"""What a rank's busy time goes to, from the sums in its summary."""
+
+from .._traces.names import is_light_work, is_matrix_work
+from .summary import Summary, Total
+
+
+def operators(summary: Summary) -> list[Total]:
+    """By the time of their kernels, or on CPUs by their own."""
+    return (summary.device_operators or []) if summary.device else summary.operators
+
+
+def step_share(summary: Summary, part: Total, table: list[Total]) -> float:
+    """Of one row of a table that adds up to the rank's compute time."""
+    return summary.split.share("compute") * part.ms / (sum(each.ms for each in summary.kernels or table) or 1)
+
+
+def matrix_share(summary: Summary) -> float:
+    """Of compute. A kernel whose name says nothing is known by its operator."""
+    whole = sum(each.ms for each in summary.kernels or summary.operators) or 1
+    by_kernel = sum(each.ms for each in summary.kernels if is_matrix_work(each.name))
+    by_operator = sum(each.ms for each in operators(summary) if is_matrix_work(each.name))
+    light = sum(each.ms for each in summary.kernels if is_light_work(each.name))
+    return min(1.0, max(by_kernel, min(by_operator, whole - light)) / whole)

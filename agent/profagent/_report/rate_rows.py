@@ -1,0 +1,43 @@
+"""FLOP/s and bytes/s against the device's limits, in words and rows."""
+
+from .._measure import throughput
+from .._measure.evidence import Evidence
+from .._text import size
+from .wording import Table
+
+MOST_ROWS = 12
+
+
+def flops(per_second: float) -> str:
+    return f"{per_second / 1e12:.3g} TFLOP/s" if per_second >= 1e12 else f"{per_second / 1e9:.3g} GFLOP/s"
+
+
+def brief(evidence: Evidence) -> str:
+    """Empty without shapes."""
+    rates = throughput.of(evidence)
+    if rates is None or not rates.flops_per_s:
+        return ""
+    words = flops(rates.flops_per_s)
+    if rates.mfu is not None:
+        words += f", {rates.mfu:.0%} of the {rates.format} peak (MFU)"
+    top = rates.operators[0] if rates.operators else None
+    return words + (
+        f"; {top.name[:40]} is bound by {top.bound}, at {top.share_of_peak:.0%}" if top and top.bound else ""
+    )
+
+
+def tables(evidence: Evidence) -> list[Table]:
+    rates = throughput.of(evidence)
+    rows: list[list[object]] = [
+        [
+            each.name[:60],
+            f"{each.ms:.3g}",
+            flops(each.flops_per_s) if each.flops_per_s else "",
+            f"{size(each.bytes_per_s)}/s",
+            each.bound or "",
+            "" if each.share_of_peak is None else f"{each.share_of_peak:.0%}",
+        ]
+        for each in (rates.operators[:MOST_ROWS] if rates else ())
+    ]
+    headers = ["operator", "ms a step>", "computes>", "moves>", "bound by", "of that limit>"]
+    return [("Operators against the device's limits", headers, rows)] if rows else []
