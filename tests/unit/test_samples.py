@@ -59,7 +59,7 @@ def test_a_rank_s_stored_samples_fit_their_budget_and_keep_the_hot_stack_and_all
     noise = random.Random(0)
     light = [own(*(f"f{noise.random()}:1" for _ in range(4))) for _ in range(3000)]
     sums = [(("steps", 1, 0, stack), 1.0) for stack in light] + [(("steps", 1, 0, own("hot:7")), 9.0)]
-    data = stack_samples.pack(sums)
+    data = stack_samples.pack(sums, [])
     (tmp_path / "rank.json.gz").write_bytes(data)
     record = packed.try_read(tmp_path / "rank.json.gz", StackSamples)
     assert stack_samples.MOST_BYTES / 2 < len(data) <= stack_samples.MOST_BYTES

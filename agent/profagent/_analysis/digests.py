@@ -41,16 +41,16 @@ class Digest(Versioned):
     nodes: Annotated[int, Meta(ge=0, le=MOST_NODES)] = 0
 
 
-class Allocation(NamedTuple):
+class Held(NamedTuple):
     hours: float | None  # None where no node saw the job begin.
     nodes: int
     gpus: int
 
 
-def allocation(started: float, manifests: Sequence[Manifest]) -> Allocation:
+def allocation(started: float, manifests: Sequence[Manifest]) -> Held:
     ends = [each.ended or each.heartbeat for each in manifests if each.state != "unused"]
     gpus = {each.node: each.gpus for each in manifests}
-    return Allocation(max(0.0, max(ends) - started) / 3600 if ends else None, len(gpus), sum(gpus.values()))
+    return Held(max(0.0, max(ends) - started) / 3600 if ends else None, len(gpus), sum(gpus.values()))
 
 
 def digest(evidence: Evidence, verdict: Verdict) -> Digest:

@@ -15,7 +15,7 @@ from .._errors import Unreadable
 from .._files import names_in
 from .._layout import RunFolder
 from . import digests
-from .digests import Allocation, Cost, Digest
+from .digests import Cost, Digest, Held
 
 DAY = 86400
 MOST_CHARACTERS = 300
@@ -26,7 +26,7 @@ class Entry:
     folder: RunFolder
     info: RunInfo
     digest: Digest
-    held: Allocation
+    held: Held
 
     @property
     def node_hours(self) -> float | None:
@@ -75,7 +75,7 @@ def of_digest(folder: RunFolder, info: RunInfo, digest: Digest) -> Entry:
         held = _held(digest.started, _manifests(folder))
     else:
         hours = max(digest.held_hours or 0.0, digest.hours)
-        held = Allocation(hours, max(digest.nodes, len(digest.hosts), 1), digest.gpus)
+        held = Held(hours, max(digest.nodes, len(digest.hosts), 1), digest.gpus)
     return Entry(folder, info, digest, held)
 
 
@@ -84,7 +84,7 @@ def _manifests(folder: RunFolder) -> list[Manifest]:
     return [load(nodes / name, Manifest) for name in names_in(nodes, digests.MOST_NODES)]
 
 
-def _held(started: float, manifests: list[Manifest]) -> Allocation:
+def _held(started: float, manifests: list[Manifest]) -> Held:
     held = digests.allocation(started, manifests)
     if (held.hours or 0) > digests.MOST_HOURS or not 0 <= held.gpus <= digests.MOST_GPUS:
         raise Unreadable("its manifests hold impossible figures")

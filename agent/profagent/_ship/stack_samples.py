@@ -6,29 +6,33 @@ from collections import defaultdict
 
 from .. import _layout
 from .._archive import packed, writer
-from .._archive.records import PrivateTexts, safe_name
+from .._archive.records import Frame, PrivateTexts, safe_name
 from .._files import names_in, try_json, write_whole
 from .._probe import frames, source
 from .._spool import samples
 from .._spool.records import TASK_NAME
+from . import mentions
 from .node_manifest import NodeManifestWriter
 
 FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5.0, 60, 600
 STALE_SHARE = 0.05  # Of the job's time so far. Sums over hours change little in a minute.
 MOST_BYTES = 64_000
-MOST_FILES, MOST_LINES = 200, 5000
+MOST_FILES, MOST_LINES, MOST_MENTIONS = 200, 5000, 100
 
 
 def next_interval(last: float, age: float) -> float:
     return min(2 * last, max(LATER_SECONDS, STALE_SHARE * age), LAST_SECONDS)
 
 
-def pack(sums: samples.Sums) -> bytes:
+def pack(sums: samples.Sums, mentioned: list[tuple[str, Frame]]) -> bytes:
     """Until the file fits, ever more of the lightest stacks keep only their time."""
     most = samples.MOST_STACKS
-    while len(data := packed.encode(samples.as_record(sums, most))) > MOST_BYTES and most:
+    while True:
+        record = samples.as_record(sums, most)
+        record.mentions = mentioned
+        if len(data := packed.encode(record)) <= MOST_BYTES or not most:
+            return data
         most = min(most, len(sums)) * MOST_BYTES * 9 // (10 * len(data))
-    return data
 
 
 class StackSampleShipper:
@@ -39,6 +43,7 @@ class StackSampleShipper:
         self.interval, self.shipped_at = FIRST_SECONDS, time.monotonic()
         self.began = self.shipped_at
         self.stored: dict[str, int] = {}
+        self.mentions: dict[str, list[tuple[str, Frame]]] = {}  # By file.
 
     def ship(self, now: bool) -> None:
         if not now and time.monotonic() - self.shipped_at < self.interval:
@@ -57,17 +62,19 @@ class StackSampleShipper:
             if not timed and holder in known and known[holder].steps
         }
         of_ranks, of_tasks = samples.by_rank(processes, set(labels))
+        self._store_texts(processes)
         for process, sums in of_ranks.items():
             self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums)
         for task, sums in of_tasks.items():
             job_step, _, number = task.partition(".")
             self._store(_layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS), sums)
-        self._store_texts(processes)
 
     def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
             writer.make_folder((self.node.folder / relative).parent)
-            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums))
+            paths = dict.fromkeys(path for key, _ in sums for path, _, _ in key[3])
+            mentioned = [each for path in paths for each in self.mentions.get(path, ())][:MOST_MENTIONS]
+            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums, mentioned))
             self.stored[relative] = mark
 
     def _store_texts(self, processes: list[samples.ProcessSamples]) -> None:
@@ -85,6 +92,9 @@ class StackSampleShipper:
             # As the process sees it, since a container has files of its own.
             pid, started = readers[path]
             for name in (f"/proc/{pid}/root{path}", path) if path.startswith("/") else ():
+                if path not in self.mentions and (text := source.all_lines(name, started)):
+                    self.mentions[path] = mentions.in_file(path, text)
+                    numbers.update(frame[1] for _, frame in self.mentions[path])
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
                     break
