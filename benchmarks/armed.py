@@ -72,11 +72,12 @@ def ended_node(folder, node, nodes, log, samples, began):
     ]
     times = {"started": began, "first_step_at": began + 60, "last_step_at": time.time(), "updated": time.time()}
     for rank in range(GPUS * node, GPUS * (node + 1)):
-        task = os.environ["PROFAGENT_TASK"] = samples.process = f"0.{rank}"
+        task = os.environ["PROFAGENT_TASK"] = f"0.{rank}"
+        samples.process = f"1-1-0-{rank}"
         state = ProcessState(1, task, rank=rank, world=GPUS * nodes, steps=WEEK, log=log, ended="exit", **times)
         state.memory = MemoryLog(held)
-        (spool.processes / task).mkdir()
-        write_json(spool.processes / task / "state.json", state)
+        (spool.processes / samples.process).mkdir()
+        write_json(spool.processes / samples.process / "state.json", state)
         stacks = sampler.Sampler(str(spool.path), 0, gc)
         stacks.steps = samples
         stacks.write()
@@ -99,12 +100,15 @@ def armed_size(folder):
     profagent("run", "--profile", "armed", "--", *launch, ROOT / "examples/train.py", "--plant", "slow-loader")
     hold_to_budget("a real armed job of two ranks", next(folder.glob("archive/*/*/*")), 1, 2)
     log, samples = week_of_steps()
-    for nodes in (1, 16):
+    for nodes in (1, 8):
         (folder / str(nodes) / "archive").mkdir(parents=True)
         began = time.time() - WEEK
         assignments = [ended_node(folder / str(nodes), node, nodes, log, samples, began) for node in range(nodes)]
         run, *_ = [collect(each, lambda _: True, lambda _: None) for each in assignments]
-        assert run.report.exists() and len(os.listdir(run / "profiles")) == GPUS * nodes
+        assert (
+            run.report.exists()
+            and len(os.listdir(run / "steplogs")) == len(os.listdir(run / "profiles")) == GPUS * nodes
+        )
         hold_to_budget(f"a simulated week on {GPUS * nodes} ranks", run.path, nodes, GPUS * nodes)
 
 

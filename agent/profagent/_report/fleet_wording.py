@@ -26,7 +26,7 @@ class Table(NamedTuple):
 
 
 def hours(figure: float | None) -> str:
-    """Two digits at least, so that a small cost does not read as none."""
+    """Two digits at least, so that a small cost does not read as none. Without commas, so that a column sorts."""
     if not figure:
         return UNKNOWN if figure is None else "0"
     return f"{figure:.{min(9, max(0, 1 - math.floor(math.log10(figure))))}f}"
