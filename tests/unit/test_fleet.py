@@ -147,6 +147,16 @@ def test_what_cannot_be_read_is_counted_and_is_never_green(archive):
     assert fleet_wording.headline(result).startswith("Cannot tell")
 
 
+def test_a_user_s_huge_files_use_up_only_that_user_s_share_of_reading(archive, monkeypatch):
+    monkeypatch.setattr(ledger, "MOST_BYTES_PER_USER", 100_000)
+    for job in range(5):
+        add_run(archive, job, name="x" * 40_000, costs=[LOADER])
+        add_run(archive, job, user="bob")
+    found = survey(archive)
+    assert [(each["name"], each["runs"]) for each in found["groups"]] == [("ada", 2), ("bob", 5)]
+    assert (found["unreadable_runs"], len(found["jobs"][0]["name"])) == (3, ledger.MOST_CHARACTERS)
+
+
 def test_users_folders_that_hide_their_archive_are_counted(archive, monkeypatch):
     for user in ("ada", "bob"):
         (archive / user / "runs").mkdir(parents=True)

@@ -16,7 +16,7 @@ BROKEN_WORDS = """() => {
   const broken = [], texts = document.createTreeWalker(document.querySelector("main"), NodeFilter.SHOW_TEXT);
   while (texts.nextNode()) {
     const node = texts.currentNode, section = node.parentElement.closest("section");
-    for (const word of section ? node.data.matchAll(/[\\w.]+/g) : []) {
+    for (const word of section ? node.data.matchAll(/[\\w.-]+/g) : []) {
       const range = new Range();
       range.setStart(node, word.index), range.setEnd(node, word.index + word[0].length);
       const boxes = [...range.getClientRects()];
@@ -47,7 +47,7 @@ def test_rows_lead_to_reports_and_read_well_at_any_width(tmp_path):
         assert "host_bound" not in text and "<img src=x>" in text and not page.locator("img").count()
         rows = page.locator("table").first.locator("tbody tr")
         assert [row.locator("td").all_inner_texts()[3:8] for row in rows.all()] == [
-            ["1760", "880", "440", "220", "50%"],
+            ["1,760", "880", "440", "220", "50%"],
             ["0", "0", "0.020", "0.0020", "10%"],
         ]
         assert page.locator("tbody tr").count() == page.locator("tbody tr a").count() == 24

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,8 +10,9 @@ from pathlib import Path
 
 from .. import _layout
 from .._archive import homes, owners
-from .._archive.records import Manifest, RunInfo, load
+from .._archive.records import Manifest, RunInfo, V, load
 from .._archive.runs import MISSED_BEATS, OPEN_STATES
+from .._config import MB
 from .._errors import Unreadable
 from .._files import names_in
 from .._layout import RunFolder
@@ -19,6 +21,7 @@ from .digests import Cost, Digest, Held
 
 DAY = 86400
 MOST_CHARACTERS = 300
+MOST_BYTES_PER_USER = 200 * MB  # Some 200,000 ordinary runs.
 
 
 @dataclass
@@ -70,18 +73,30 @@ class Ledger:
     unreadable_folders: list[Path] = field(default_factory=list)  # Each holds an unknown number of runs.
 
 
-def of_digest(folder: RunFolder, info: RunInfo, digest: Digest) -> Entry:
+class Reader:
+    """Reads one user's files, up to a limit, so that they cannot take all of the memory or the time."""
+
+    def __init__(self) -> None:
+        self.left = MOST_BYTES_PER_USER
+
+    def load(self, path: Path, kind: type[V]) -> V:
+        if (size := path.stat().st_size) > self.left:
+            raise Unreadable(f"{path} is past the limit of what is read of one user")
+        self.left -= size
+        return load(path, kind)
+
+    def manifests(self, folder: RunFolder) -> list[Manifest]:
+        nodes = folder / _layout.NODES
+        return [self.load(nodes / name, Manifest) for name in names_in(nodes, digests.MOST_NODES)]
+
+
+def of_digest(folder: RunFolder, info: RunInfo, digest: Digest, reader: Reader) -> Entry:
     if digest.held_hours is None and not digest.hours:
-        held = _held(digest.started, _manifests(folder))
+        held = _held(digest.started, reader.manifests(folder))
     else:
         hours = max(digest.held_hours or 0.0, digest.hours)
         held = Held(hours, max(digest.nodes, len(digest.hosts), 1), digest.gpus)
     return Entry(folder, info, digest, held)
-
-
-def _manifests(folder: RunFolder) -> list[Manifest]:
-    nodes = folder / _layout.NODES
-    return [load(nodes / name, Manifest) for name in names_in(nodes, digests.MOST_NODES)]
 
 
 def _held(started: float, manifests: list[Manifest]) -> Held:
@@ -91,9 +106,9 @@ def _held(started: float, manifests: list[Manifest]) -> Held:
     return held
 
 
-def _without_digest(folder: RunFolder, info: RunInfo) -> Entry | None:
+def _without_digest(folder: RunFolder, info: RunInfo, reader: Reader) -> Entry | None:
     """A job that ran no Python, was refused or lost its nodes has still used them. None while it runs."""
-    manifests, now = _manifests(folder), time.time()
+    manifests, now = reader.manifests(folder), time.time()
     if any(each.state in OPEN_STATES and now - each.heartbeat < MISSED_BEATS * each.interval for each in manifests):
         return None
     held = _held(info.started, manifests)
@@ -103,11 +118,11 @@ def _without_digest(folder: RunFolder, info: RunInfo) -> Entry | None:
     return Entry(folder, info, blank, held)
 
 
-def _entry(folder: RunFolder, info: RunInfo) -> Entry | None:
+def _entry(folder: RunFolder, info: RunInfo, reader: Reader) -> Entry | None:
     try:
-        entry: Entry | None = of_digest(folder, info, load(folder.digest, Digest))
+        entry: Entry | None = of_digest(folder, info, reader.load(folder.digest, Digest), reader)
     except FileNotFoundError:
-        entry = _without_digest(folder, info)
+        entry = _without_digest(folder, info, reader)
     if entry:
         digest = entry.digest
         if digest.started > time.time() + DAY:
@@ -122,24 +137,26 @@ def _entry(folder: RunFolder, info: RunInfo) -> Entry | None:
 
 def read(archives: list[str], since: float) -> Ledger:
     """Leaves out some of the runs that began before `since`: those that it can tell without opening them."""
-    ledger = Ledger()
+    ledger, readers = Ledger(), defaultdict[str, Reader](Reader)
     for archive in dict.fromkeys(archives):
         ledger.unreadable_folders += homes.out_of_reach(archive)
         for found in homes.entries(homes.all_homes(archive), ledger.unreadable_folders.append):
             if found.is_dir(follow_symlinks=False):
-                _add(ledger, RunFolder(Path(found.path)), since)
+                _add(ledger, RunFolder(Path(found.path)), since, readers)
     return ledger
 
 
-def _add(ledger: Ledger, folder: RunFolder, since: float) -> None:
+def _add(ledger: Ledger, folder: RunFolder, since: float, readers: dict[str, Reader]) -> None:
     began = time.time()
     try:
-        began = folder.path.lstat().st_mtime  # A run's folder is written to after the run begins.
+        status = folder.path.lstat()
+        began = status.st_mtime  # A run's folder is written to after the run begins.
         if began < since - DAY:
             return
-        info = load(folder.info, RunInfo)
+        reader = readers[str(status.st_uid or folder.path.parent)]  # After a restore, root owns all users' runs.
+        info = reader.load(folder.info, RunInfo)
         began = info.started
-        if entry := _entry(folder, info):
+        if entry := _entry(folder, info, reader):
             ledger.entries.append(entry)
         else:
             ledger.running.append(began)

@@ -26,10 +26,10 @@ class Table(NamedTuple):
 
 
 def hours(figure: float | None) -> str:
-    """Two digits at least, so that a small cost does not read as none. Without commas, so that a column sorts."""
+    """Two digits at least, so that a small cost does not read as none."""
     if not figure:
         return UNKNOWN if figure is None else "0"
-    return f"{figure:.{min(9, max(0, 1 - math.floor(math.log10(figure))))}f}"
+    return f"{figure:,.{min(9, max(0, 1 - math.floor(math.log10(figure))))}f}"
 
 
 def _percent(share: float | None) -> str:
@@ -142,8 +142,9 @@ def _job_row(job: JobRow, has_gpus: bool) -> list[object]:
         figures = [f"{hours(each)} node-h" for each in (job.used_node_hours, job.lost_node_hours)]
     else:
         figures = [hours(used), hours(lost)]
+    share = _share(job.lost_node_hours, job.used_node_hours)
     names = map(_short, (job.cluster, job.date[:10], job.user, job.name))
-    return [Link(_short(f"{job.job}.{job.attempt}"), job.report), *names, job.finding, *figures]
+    return [Link(_short(f"{job.job}.{job.attempt}"), job.report), *names, job.finding, *figures, share]
 
 
 def _cause_row(cause: CauseRow, has_gpus: bool) -> list[object]:
@@ -174,7 +175,7 @@ def tables(result: Fleet) -> list[Table]:
     )
     jobs = Table(
         "Jobs that would gain most" + _cut(len(result.jobs), result.runs_with_findings, "--jobs"),
-        ["job", "cluster", "date", "user", "name", "costliest finding", f"{unit} used>", f"{unit} lost>"],
+        ["job", "cluster", "date", "user", "name", "costliest finding", f"{unit} used>", f"{unit} lost>", "share>"],
         [_job_row(each, has_gpus) for each in result.jobs],
     )
     nodes = Table(

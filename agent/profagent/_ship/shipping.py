@@ -204,7 +204,7 @@ def write_report(folder: RunFolder, share_source: bool) -> Notice:
         found = evidence.from_runs([run])
         judged = verdict.judge(found)
     write_whole(folder.report, html.report(found, judged).encode(errors="replace"), SHARED, sync=True)
-    return _notice(judged, ledger.of_digest(folder, run.info, digest))
+    return _notice(judged, ledger.of_digest(folder, run.info, digest, ledger.Reader()))
 
 
 def _notice(judged: verdict.Verdict, entry: ledger.Entry) -> Notice:
