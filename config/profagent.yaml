@@ -69,6 +69,11 @@ scratch: /var/tmp/profagent
 # Lets staff who may read the archive also see the text of users' source lines, and the messages of their exceptions.
 # share_source: false
 
+# Example. The limits of a device that profagent does not know, or knows wrongly: dense TFLOP/s for each number format,
+# where bf16 stands for fp16 too, and the memory's GB/s. `name` is any part of the device's name. Each figure is optional.
+# peaks:
+#   - {name: RTX 6000 Ada, bf16: 364, tf32: 182, fp32: 91, fp64: 1.4, fp8: 728, gb_per_s: 960}
+
 # Example. A file for node_exporter's textfile collector.
 # metrics: /var/lib/prometheus/node-exporter/profagent.prom
 

@@ -1,12 +1,13 @@
 """Traces and archived runs made to order, for what no machine here can record."""
 
+import dataclasses
 import json
 import random
 import tempfile
 import threading
 import time
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import msgspec
@@ -17,13 +18,16 @@ from profagent._archive import homes, writer
 from profagent._archive.records import Facts, GpuSample, Manifest, RankEntry, RankLog, RunInfo, Sample, Samples
 from profagent._archive.runs import Run
 from profagent._files import write_json
+from profagent._measure.evidence import Evidence
 from profagent._measure.summary import Collective, DeviceTimes, Split, Step, Summary, Total
 from profagent._probe.step_samples import StepSamples
 from profagent._probe.steplog import StepLog
 from profagent._report import data
+from profagent._spool import samples
 
 DOWNLOAD = "Memcpy DtoH (Device -> Pageable)", "gpu_memcpy", "cudaMemcpyAsync"
 UPLOAD = "Memcpy HtoD (Pageable -> Device)", "gpu_memcpy", "cudaMemcpyAsync"
+GEMM = "nvjet_tst_128x256_64x4_2x1_v_bz_coopA_TNN"
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
 
 
@@ -87,7 +91,7 @@ def healthy(trace):
     """A step in which the GPU works for all of 20 ms."""
     for _ in range(20):
         trace.work(100)
-        trace.launch(1000)
+        trace.launch(1000, GEMM)
 
 
 def saved(path, events):
@@ -106,6 +110,36 @@ def with_kernel(name, length=20_000, **args):
 
 def with_host_work(name, length, category="user_annotation"):
     return GpuTrace().steps(lambda trace: (healthy(trace), trace.work(length, name, category)))
+
+
+def logged(trace=None, ranks=1, hosts=1, walls=None, log=None, stacks=None, **facts):
+    """Evidence of a job with step logs, the settings `facts`, and the window of a GpuTrace if one is given.
+
+    `log` sets fields of each rank's Log, and may be a function of the rank. `stacks` gives seconds by stack.
+    """
+    summaries = [reduce.summarise(trace.read()) for _ in range(ranks if trace else 0)]
+    walls = walls or [summaries[0].split.total / 1000 if summaries else 0.1] * 100
+    found = Evidence("job", {"steps5-9": summaries} if summaries else {})
+    for rank in range(ranks):
+        own = dataclasses.replace(step_log(walls), **(log(rank) if callable(log) else log or {}))
+        times = {"started": 0, "first_step_at": 0, "last_step_at": sum(walls), "updated": sum(walls), "stalled": 0}
+        place = {"job_step": "0", "rank": rank, "host": f"n{rank * hosts // ranks}"}
+        found.logs.append(RankLog(steps=len(walls), log=own, facts=Facts(**facts), **place, **times))
+        sums = [(("steps", 1, 1, stack), seconds) for stack, seconds in (stacks or {}).items()]
+        found.stack_samples[rank] = partial(samples.as_record, sums)
+        for summary in summaries[rank : rank + 1]:
+            summary.rank, summary.host = rank, place["host"]
+    found.choose_window(None)
+    return found
+
+
+def first_finding(source):
+    return (source.report() if isinstance(source, GpuTrace) else report_on(source))["findings"][0]
+
+
+def savings(source):
+    report = source.report() if isinstance(source, GpuTrace) else report_on(source)
+    return {finding["rule"]: finding["step_share"] for finding in report["findings"]}
 
 
 def report_on(source, window=None):

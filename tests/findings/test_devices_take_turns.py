@@ -2,6 +2,7 @@ import pytest
 from pytest import approx
 
 from synthetic import (
+    GEMM,
     GpuTrace,
     costs,
     healthy,
@@ -15,7 +16,7 @@ def on_gpus(count, at_once):
         for trace.gpu in range(count):
             trace.device = began if at_once else trace.device
             for _ in range(5):
-                trace.launch(4000, device=trace.gpu)
+                trace.launch(4000, GEMM, device=trace.gpu)
         trace.synchronize()
 
     return GpuTrace().steps(step).report()

@@ -63,7 +63,7 @@ from ._finding import Finding
 
 def test_the_example_in_the_docs_works_as_one_file(add_finding):
     add_finding(EXAMPLE)
-    assert costs(with_kernel("nchwToNhwcKernel").report()) == {"added": pytest.approx(0.5, abs=0.01)}
+    assert costs(with_kernel("upsample_bicubicKernel").report()) == {"added": pytest.approx(0.5, abs=0.01)}
     assert costs(GpuTrace().steps(healthy).report()) == {}
 
 
@@ -91,13 +91,14 @@ def test_a_run_of_the_first_release_gives_what_it_gave_then(tmp_path, window, pr
     for finding in then["findings"] + now["findings"]:
         assert finding.pop("message")  # Its wording may change.
         assert finding.pop("where", None) is None
+        finding.pop("expected_step_ms", None)
     assert {key: now[key] for key in then if key != "notes"} == {key: then[key] for key in then if key != "notes"}
     assert (now["device_operators"] is None, any("Not checked" in note for note in now["notes"])) == (pruned, pruned)
 
 
 @pytest.mark.parametrize("pruned", [False, True])
 def test_a_new_finding_is_measured_from_an_older_run_s_traces_or_said_to_be_unchecked(tmp_path, add_finding, pruned):
-    add_finding(EXAMPLE.replace("nchwToNhwc", "sgemm"))
+    add_finding(EXAMPLE.replace("upsample_bicubic", "sgemm"))
     report = report_on(evidence.from_runs(older_run(tmp_path, pruned), window="a"))
     assert ("added" in costs(report), any("Not checked: added" in note for note in report["notes"])) == (
         not pruned,

@@ -3,11 +3,21 @@ from pytest import approx
 
 from synthetic import (
     costs,
+    first_finding,
+    logged,
+    sampled,
     with_kernel,
 )
 
 
-@pytest.mark.parametrize("name", ["ampere_sgemm_128x64_nn", "Cijk_Alik_Bljk_S_B_Bias_HA_S_SAV_MT64x32x32_MI16x16x1"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "ampere_sgemm_128x64_nn",
+        "Cijk_Alik_Bljk_S_B_Bias_HA_S_SAV_MT64x32x32_MI16x16x1",
+        "fmha_cutlassF_f32_aligned_64x64_rf_sm80(AttentionKernel<float>)",
+    ],
+)
 def test_fp32_products_can_save_two_thirds(name):
     assert costs(with_kernel(name).report()) == {"fp32_without_tensor_cores": approx(0.33, abs=0.01)}
 
@@ -16,10 +26,20 @@ def test_fp32_products_can_save_two_thirds(name):
     "name", ["cutlass_80_tensorop_s1688gemm_256x128<float>", "cutlass_80_simt_dgemm_128x64_8x3_nn"]
 )
 def test_other_formats_are_not_fp32(name):
-    assert costs(with_kernel(name).report()) == {}
+    assert "fp32_without_tensor_cores" not in costs(with_kernel(name).report())
 
 
 def test_a_gpu_without_tensor_cores_is_left_alone():
     trace = with_kernel("maxwell_sgemm_128x64_nn")
     trace.header["deviceProperties"] = [{"computeMajor": 6}]
     assert costs(trace.report()) == {}
+
+
+def test_a_model_in_16_bits_is_not_told_to_use_autocast():
+    assert "autocast" not in first_finding(with_kernel("ampere_sgemm_nn"))["fix"]
+
+
+def test_an_armed_job_s_settings_show_it_on_a_busy_gpu():
+    found = logged(model_device="cuda", dtype="float32", autocast="off", compute_major=9)
+    finding = first_finding(sampled(found, lambda _: (95, "")))
+    assert (finding["cause"], finding["lost_share"], "autocast" in finding["fix"]) == ("precision", None, True)

@@ -5,6 +5,7 @@ from profagent._archive.records import Facts
 from synthetic import (
     run_evidence,
     sampled,
+    step_log,
 )
 
 
@@ -13,5 +14,6 @@ def test_workers_that_fill_all_cores_need_more_cores(tmp_path, cores, rules):
     found = sampled(run_evidence(tmp_path), cores=cores)
     for summary in found.ranks:
         summary.split.loader, summary.facts = 100, Facts(loader_workers=8, cpus=[0, 1])
+    found.logs[0].log = step_log([0.1] * 200, loader=0.06)
     findings = verdict.judge(found).findings
     assert [each.rule for each in findings] == rules and all("--cpus-per-task" in each.fix for each in findings)

@@ -52,7 +52,7 @@ def test_forward_and_backward_kernels_lead_to_one_module():
     assert named(read.forward_of(kernels)) == [None, "aten::mm", None]
     assert named(read.module_of(kernels)) == ["Linear_1", "Linear_1", None]
     assert named(read.enclosing(kernels, Kind.PYTHON)) == ["net.py(7): f", None, None]
-    assert [read.inputs_of(row) for row in kernels] == [tuple(inputs.values()), None, None]
+    assert [read.inputs_of(row) for row in kernels] == [(*inputs.values(), []), None, None]
     assert trace.report()["device_operators"] == [
         {"name": "aten::matmul", "calls": 1, "device_ms": 0.2},
         {"name": "aten::mm", "calls": 1, "device_ms": 0.1},
@@ -130,11 +130,13 @@ PRECISIONS = {
         "cutlass_80_simt_zgemm_64x32_8x2_nn",
         "Cijk_Ailk_Bljk_DB_MT64x64x16_MI16x16x4x1",
     ],
-    "narrow": [
+    "tf32": [
         "sm80_xmma_fprop_implicit_gemm_tf32f32_tf32f32_f32_nhwckrsc_nchw",
+        "Cijk_Alik_Bljk_S_MX_B_Bias_HA_S_SAV_UserArgs_MT128x128x32_MI16x16x1",
+    ],
+    "narrow": [
         "cutlass_80_simt_hgemm_128x128_8x2_nn",
         "Cijk_Alik_Bljk_BBS_BH_Bias_HA_S_SAV_UserArgs_MT256x32x64_MI16x16x1",
-        "Cijk_Alik_Bljk_S_MX_B_Bias_HA_S_SAV_UserArgs_MT128x128x32_MI16x16x1",
         "miopenSp3AsmConv_v30_3_1_gfx9_fp16_dot2_edc_f2x3_stride1",
         "naive_conv_nonpacked_wrw_nchw_half_double_half",
     ],

@@ -36,7 +36,7 @@ def test_an_unknown_device_is_no_healthy_cpu_job(category, name, pid):
         ([5700], "no GPU data"),
         ([900] + [1] * 60, "no GPU data"),
         ([2], "nothing to fix"),
-        ([2] * 1000 + [4000], "nothing to fix"),
+        ([2] * 1000 + [4000], "findings"),
     ],
     ids=["waits", "waits beside an optimizer's reads", "on the CPU", "on a busy CPU"],
 )

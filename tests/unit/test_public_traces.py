@@ -118,7 +118,7 @@ def test_an_nccl_job_without_kernels_is_no_gpu_data():
         ("nccl-metadata", [0], ["host_bound"]),
         ("two-of-128-ranks", [0, 1], ["exposed_communication"]),
         ("nsys-2gpu-before", [0, 1], []),
-        ("streams-blocking", [0], ["fp32_without_tensor_cores", "blocking_reads", "pageable_copies"]),
+        ("streams-blocking", [0], ["exposed_copies", "fp32_without_tensor_cores", "blocking_reads"]),
         ("streams-non-blocking", [0], ["fp32_without_tensor_cores", "pageable_copies"]),
     ],
 )

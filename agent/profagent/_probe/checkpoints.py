@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 import time
 from typing import Any, Callable
 
-from . import after_import
+from . import after_import, sampler
 from .patches import Patcher
 from .session import Session
 
@@ -13,9 +14,10 @@ WRITE_SECONDS = 0.25
 
 
 def watch(torch: Any, session: Callable[[], Session | None], patcher: Patcher) -> None:
-    def note() -> None:
+    def note(frame: Any) -> None:
         current = session()
         if current is not None:
+            current.samples.note_save(sampler.stack_of(frame) or ())
             state = current.state
             state.saved_at, state.saved_step = time.time(), current.steps
             if state.saved_at - state.updated > WRITE_SECONDS:  # A job that saves on SIGTERM may die at once.
@@ -25,7 +27,7 @@ def watch(torch: Any, session: Callable[[], Session | None], patcher: Patcher) -
 
     def save(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         result = original(*args, **kwargs)
-        saved()
+        saved(sys._getframe())
         return result
 
     # torch.save and torch.distributed.checkpoint both end in this one. Pickling a tensor does not.

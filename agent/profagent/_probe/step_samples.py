@@ -64,6 +64,7 @@ class StepSamples:
         self.seem_paused: set[int] = set()  # Among those.
         # Matched to steps by their lengths: the job can make further steps before the sampler wakes.
         self.suspensions: deque[float] = deque(maxlen=8)
+        self.savers: deque[tuple[int, Frame]] = deque(maxlen=64)  # Steps with a checkpoint, and the user's call of it.
         self.start_up: Table = {}
         self.pauses: Table = {}
         self.ordinary: dict[int, Table] = {}  # By the first step of a stretch. Each is twice as long as the one before.
@@ -74,6 +75,10 @@ class StepSamples:
                 self.suspensions.append(seconds)
             else:
                 sampler.add(self.by_step.setdefault(self.current_step(), {}), key, seconds)
+
+    def note_save(self, stack: frames.Stack) -> None:
+        with self.lock:
+            self.savers.extend((self.current_step(), stack[at]) for at in frames.users_frames(stack)[:1])
 
     def count_anew(self) -> None:
         """All that came before a better marker of steps was start-up."""
@@ -116,7 +121,17 @@ class StepSamples:
             Part(cause or self._cause_of(groups[cause]), _common_stack(groups[cause]), seconds_of[cause] / total)
             for cause in (notable if total else ())
         ]
+        parts = [each._replace(cause=frames.CHECKPOINT) if self._is_of_saving(step, each) else each for each in parts]
         return parts or [Part("", [], 1.0)]
+
+    def _is_of_saving(self, step: int, part: Part) -> bool:
+        """A function that saves may spend most of its time on something else, such as syncing or uploading the file."""
+        savers = {(path, function) for saved_in, (path, _, function) in list(self.savers) if saved_in == step}
+        if not savers or part.cause not in ("", frames.WAITING):
+            return False
+        in_steps = {(frame[0], frame[2]) for table in self.ordinary.values() for stack, _ in table for frame in stack}
+        own = [(part.stack[at][0], part.stack[at][2]) for at in frames.users_frames(part.stack)]
+        return bool(savers & (set(own[:1]) | (set(own) - in_steps)))
 
     def _cause_of(self, table: Table) -> str:
         """An evaluation runs the model and never learns. A sleep shows only in that no CPU time is used."""

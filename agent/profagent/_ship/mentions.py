@@ -33,8 +33,11 @@ def _indent(line: str) -> int:
 def in_file(path: str, lines: list[str]) -> list[tuple[str, Frame]]:
     found: dict[str, list[Frame]] = {name: [] for name in _SWITCHES}
     functions: list[tuple[int, str]] = []  # Those that are open at this line, with their indents.
+    in_docstring = False
     for number, line in enumerate(lines, 1):
-        if line.strip() and not line.lstrip().startswith(("#", ")", "import ", "from ")):
+        quotes = line.count('"""')
+        is_code, in_docstring = not (in_docstring or quotes), in_docstring ^ bool(quotes % 2)
+        if is_code and line.strip() and not line.lstrip().startswith(("#", ")", "import ", "from ")):
             functions = [each for each in functions if each[0] < _indent(line)]
             if definition := _DEFINITION.match(line):
                 functions.append((_indent(line), definition[1][:200]))

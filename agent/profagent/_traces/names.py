@@ -33,7 +33,7 @@ _COMPUTES_ALL_THE_SAME = re.compile(r"^triton_|gemm|matmul", re.IGNORECASE)
 _COPY = re.compile(r"^(__amd_rocclr_copy|Memcpy|Copy(Host|Device)To(Host|Device))")
 _MEMSET = re.compile(r"^(__amd_rocclr_fill|Memset|FillBuffer)")
 
-_MATRIX = re.compile(r"gemm|[Cc]onv(?!ert)|wgrad|dgrad|fprop|scudnn|[Ww]inograd|^Cijk_A")
+_MATRIX = re.compile(r"gemm|[Cc]onv(?!ert)|wgrad|dgrad|fprop|scudnn|[Ww]inograd|^Cijk_A|^nvjet")
 _TENSILE_TYPES = re.compile(r"^Cijk_A[a-z]+_B[a-z]+_(.*)")  # rocBLAS and hipBLASLt put the number format next.
 _DOUBLE = re.compile(r"(?<![a-z])[dz](gemm|884|1688)|f64|fp64|<double|double_double_double")
 _NARROW = re.compile(
@@ -45,7 +45,7 @@ _ATTENTION = re.compile(r"fmha|flash|[Aa]ttention|attn|sdpa")
 _ATTENTION_FORMAT = re.compile(r"fmha_cutlass[FB]_f32|Attention(Backward)?Kernel<(cutlass::arch::Sm\d+, )?float\b")
 _TF32 = re.compile(r"[tx]f32|tensorop_s1688(gemm|[fdw](prop|grad))(?!_(b?f16))")
 _MATRIX_WORK = re.compile(
-    r"gemv|matmul|nvjet|xmma|cutlass|triton_tem|[Rr][Nn][Nn]|lstm|LSTM|^aten::(_scaled_)?(add|badd)?b?m[mv]$|_linear"
+    r"gemv|matmul|xmma|cutlass|triton_tem|[Rr][Nn][Nn]|lstm|LSTM|^aten::(_scaled_)?(add|badd)?b?m[mv]$|::_?linear"
 )
 _LIGHT = re.compile(
     r"at::native|cub::|(?i:elementwise_|reduce_kernel|index|scatter|gather|sort|softmax|norm|embedding|nchw)"

@@ -1,0 +1,22 @@
+from pytest import approx
+
+from synthetic import GEMM, GpuTrace, healthy, savings
+
+
+def model(*operators):
+    def step(trace):
+        for name in operators:
+            with trace.inside(f"aten::{name}"):
+                trace.launch(5000, GEMM if "mm" in name else "at::native::elementwise_kernel")
+                trace.host += 1
+        healthy(trace)
+
+    return GpuTrace().steps(step)
+
+
+def test_two_products_around_a_softmax():
+    assert savings(model("bmm", "masked_fill", "_softmax", "bmm")) == {"attention_by_hand": approx(0.375, abs=0.01)}
+
+
+def test_a_classifier_s_softmax_between_other_layers_is_no_attention():
+    assert savings(model("bmm", "addmm", "_softmax", "addmm", "bmm")) == {}

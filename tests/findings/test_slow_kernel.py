@@ -1,0 +1,19 @@
+from synthetic import GpuTrace, first_finding, savings, with_kernel
+
+INDEXING = "void indexing_backward_kernel<float, 4>(long const*)"
+
+
+def test_the_kernel_is_named_without_a_cost():
+    finding = first_finding(with_kernel(INDEXING, 60_000))
+    assert (finding["title"], finding["lost_share"]) == ("indexing_backward_kernel takes 75% of a step", None)
+    assert "index_select" in finding["fix"]
+
+
+def test_an_operator_on_a_cpu():
+    trace = GpuTrace().steps(lambda t: (t.work(7000, "aten::sort"), t.work(3000, "aten::mm")))
+    assert first_finding(trace)["title"] == "aten::sort takes 70% of a step"
+
+
+def test_it_gives_way_to_a_finding_with_a_cost():
+    trace = GpuTrace().steps(lambda t: (t.launch(5000, INDEXING), t.launch(4000, "ampere_sgemm_nn")))
+    assert list(savings(trace)) == ["fp32_without_tensor_cores"]

@@ -1,0 +1,23 @@
+from sampled import FORWARD_PASS, library, own
+from synthetic import GpuTrace, first_finding, logged, savings, with_host_work
+
+
+def test_an_offloaded_optimizer_is_named_in_place_of_the_host():
+    trace = with_host_work("Optimizer.step#DeepSpeedCPUAdam.step", 60_000)
+    assert savings(trace) == {"slow_optimizer": None}
+    assert "offload" in first_finding(trace)["fix"] and "loader" not in first_finding(trace)["fix"]
+
+
+def test_a_dense_embedding_on_a_cpu_is_told_of_sparse_gradients():
+    def step(trace):
+        trace.work(2000, "aten::embedding_dense_backward")
+        with trace.inside("Optimizer.step#Adam.step", "user_annotation"):
+            trace.work(8000, "aten::sqrt")
+
+    finding = first_finding(GpuTrace().steps(step))
+    assert (finding["title"], "sparse=True" in finding["fix"]) == ("The optimizer Adam takes 80% of a step", True)
+
+
+def test_an_armed_job_s_samples_show_it():
+    stacks = {library("torch/optim/adam.py", "step") + own("train:30"): 7, FORWARD_PASS: 3}
+    assert first_finding(logged(stacks=stacks, optimizer="Adam"))["where"]["line"] == 30

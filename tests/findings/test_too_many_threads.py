@@ -1,0 +1,22 @@
+from pytest import approx
+
+from profagent._probe.schema import CpuUse
+from synthetic import (
+    first_finding,
+    logged,
+    savings,
+)
+
+
+def crowded(threads, ranks=1, queued=6.0):
+    use = CpuUse(100, 10.0, 40.0 / ranks, 10 - queued, queued)
+    return logged(ranks=ranks, log={"cpu": use}, threads=threads, cpus=[0, 1, 2, 3])
+
+
+def test_ranks_that_share_cores_are_counted_together():
+    assert savings(crowded(4, ranks=4)) == {"too_many_threads": approx(0.6)}
+    assert "set_num_threads(1)" in first_finding(crowded(4, ranks=4))["fix"]
+
+
+def test_neither_a_busy_machine_nor_threads_that_cost_nothing_are_blamed():
+    assert savings(crowded(4)) == savings(crowded(8, queued=0.2)) == {}
