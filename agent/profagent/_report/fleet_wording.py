@@ -72,7 +72,7 @@ def tone(result: Fleet) -> str:
 def headline(result: Fleet) -> str:
     scope = f"{count(result.runs, 'run')} of {count(result.users, 'user')}"
     if not result.runs:
-        return "No run could be read." if _is_partial(result) else f"No run has ended{_period(result)}."
+        return "No run could be read." if _is_partial(result) else f"There are no ended runs{_period(result)}."
     if not result.causes:
         if tone(result) == "good":
             return f"No findings in {scope}."
