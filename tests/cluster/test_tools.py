@@ -68,7 +68,8 @@ def test_the_agent_samples_a_job_s_processes_and_gpus(lab):
     findings = {finding["rule"]: finding for finding in lab.ask(f"report {job}")["findings"]}
     assert findings["unused_gpus"]["title"] == "1 of the job's 3 GPUs did no work"
     assert (findings["throttling"]["cause"], findings["throttling"]["hosts"]) == ("thermal", ["n1"])
-    assert lab.path(status["path"] + "/samples/n1.json").exists()
+    activity = json.loads(lab.path(status["path"] + "/samples/n1.json").read_text())["activity"]
+    assert {uuid: series[0][1:] for uuid, series in activity.items()} == {"GPU-0": [90, 40, 25], "GPU-1": [0, 0, None]}
 
 
 def test_a_step_that_names_a_pyxis_container_gets_mounts_and_neither_our_wrapper_nor_our_tmpdir(with_nsys):

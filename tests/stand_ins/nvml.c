@@ -1,12 +1,14 @@
 /* A libnvidia-ml.so.1 for the real bindings. GPU 0 is busy and hot, GPU 1 is unused, and GPU 2 tells little. */
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
-enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, GPUS = 3 };
+enum { SUCCESS = 0, INVALID_ARGUMENT = 2, NOT_SUPPORTED = 3, NO_PERMISSION = 4, GPUS = 3 };
 #define INDEX(device) ((int)(intptr_t)(device) - 1)
 
-int attached_clients;
+int attached_clients, gpm_buffers, gpm_refused;
 
 int nvmlInitWithFlags(unsigned flags) { (void)flags; attached_clients++; return SUCCESS; }
 int nvmlShutdown(void) { attached_clients--; return SUCCESS; }
@@ -66,5 +68,40 @@ int nvmlDeviceGetPowerUsage(void *device, unsigned *milliwatts)
 int nvmlDeviceGetCurrentClocksThrottleReasons(void *device, unsigned long long *reasons)
 {
 	*reasons = INDEX(device) == 0 ? 0x40 : 0x1;
+	return SUCCESS;
+}
+
+/* GPM. GPU 1 cannot tell its DRAM activity, and GPU 2 has no GPM. */
+enum { SM_UTIL = 2, ANY_TENSOR_UTIL = 5, DRAM_BW_UTIL = 10 };
+struct counters { int gpu; double seconds; };
+struct metric { unsigned id; int status; double value; char *names[3]; };
+struct query { unsigned version, count; struct counters *first, *second; struct metric metrics[]; };
+
+int nvmlGpmQueryDeviceSupport(void *device, unsigned version_supported[2])
+{
+	version_supported[1] = INDEX(device) != 2;
+	return SUCCESS;
+}
+
+int nvmlGpmSampleAlloc(struct counters **buffer) { *buffer = calloc(1, sizeof **buffer); gpm_buffers++; return SUCCESS; }
+int nvmlGpmSampleFree(struct counters *buffer) { free(buffer); gpm_buffers--; return SUCCESS; }
+
+int nvmlGpmSampleGet(void *device, struct counters *buffer)
+{
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	*buffer = (struct counters){ INDEX(device), now.tv_sec + now.tv_nsec / 1e9 };
+	return gpm_refused ? NO_PERMISSION : SUCCESS;
+}
+
+int nvmlGpmMetricsGet(struct query *query)
+{
+	int gpu = query->first->gpu;
+	if (query->version != 1 || gpu != query->second->gpu || query->second->seconds - query->first->seconds <= 0.1)
+		return INVALID_ARGUMENT;
+	for (struct metric *each = query->metrics; each < query->metrics + query->count; each++) {
+		each->status = gpu == 1 && each->id == DRAM_BW_UTIL ? NOT_SUPPORTED : SUCCESS;
+		each->value = gpu ? 0 : each->id == SM_UTIL ? 90 : each->id == ANY_TENSOR_UTIL ? 40 : each->id == DRAM_BW_UTIL ? 25 : -1;
+	}
 	return SUCCESS;
 }

@@ -7,6 +7,7 @@ import pynvml
 import pytest
 
 from profagent._archive.records import Facts, Samples
+from profagent._measure import hardware
 from profagent._monitor.sampling import Sampler
 from profagent._spool.contents import Process
 from profagent._spool.records import TaskNote
@@ -53,4 +54,21 @@ def test_only_the_job_s_own_gpus_are_sampled_and_nvml_is_left(
         contents.processes["p"] = Process(1, "0.0", 0, facts=Facts(device_uuid=rank[0]), visible_gpus=rank[1])
     busy = [sample.busy for sample in sampler._sample_gpus(allocated)]
     assert (sampler.samples.gpus, busy) == ([f"GPU-{n}" for n in expected], [(97, 0, None)[n] for n in expected])
-    assert ctypes.c_int.in_dll(library, "attached_clients").value == 0
+    assert set(sampler.samples.activity) == {f"GPU-{n}" for n in expected if n != 2}
+    assert [ctypes.c_int.in_dll(library, name).value for name in ("attached_clients", "gpm_buffers")] == [0, 0]
+
+
+@pytest.mark.parametrize(("refused", "expected"), [(0, hardware.Activity(0.45, 0.2, 0.25)), (1, None)])
+def test_activity_is_the_mean_of_the_gpus_whose_gpm_answers(library, monkeypatch, refused, expected):
+    monkeypatch.setattr(ctypes.c_int.in_dll(library, "gpm_refused"), "value", refused)
+    sampler = Sampler(
+        SimpleNamespace(notes=[], processes={}),
+        SimpleNamespace(slurm_conf="/absent/slurm.conf", node="n1"),
+        Samples(node="n1"),
+    )
+    for _ in range(hardware.LEAST_SAMPLES):
+        assert hardware.activity([sampler.samples]) is None
+        assert sampler._sample_gpus("0,1,2")[0].busy == 97
+    assert hardware.activity([sampler.samples, Samples(node="n2")]) == expected
+    assert hardware.activity([sampler.samples], until=1) is None
+    assert ctypes.c_int.in_dll(library, "gpm_buffers").value == 0

@@ -193,6 +193,15 @@ class GpuSample(Struct, array_like=True):
     throttled: str
 
 
+class GpuActivity(Struct, array_like=True):
+    """Percentages from NVML's GPM, over a moment. None where the driver cannot say."""
+
+    time: float
+    sm: float | None
+    tensor: float | None
+    dram: float | None
+
+
 class Sample(Struct, array_like=True):
     time: float
     cores: float
@@ -209,6 +218,7 @@ class Samples(Versioned):
     points: list[Sample] = []
     # Times, with `memory` less mapped files and shared pages. Apart, since programs unpack a point's six columns.
     held: list[tuple[float, int]] = []
+    activity: dict[str, list[GpuActivity]] = {}  # By UUID, for the GPUs that have GPM.
 
 
 class RankStacks(Struct, rename=_AS_STORED):

@@ -1,18 +1,20 @@
 """Finds a job's GPUs, and reads them through NVML. No driver, MIG and unsupported calls each just leave a gap."""
 
 import re
+import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
 from .. import _slurm, _slurm_files
-from .._archive.records import GpuSample
+from .._archive.records import GpuActivity, GpuSample
 
 T = TypeVar("T")
 
 # NVML's bits. A software power cap is left out: a healthy GPU under full load sits at it.
 _THROTTLING = {0x20: "thermal", 0x40: "thermal", 0x80: "power", 0x08: "hardware"}
+GPM_SECONDS = 0.11  # NVML wants more than 100 ms between two readings of the counters.
 
 
 class Nvml:
@@ -65,6 +67,40 @@ class Nvml:
         bits = self.ask(calls.nvmlDeviceGetCurrentClocksThrottleReasons, handle) or 0
         reason = next((name for bit, name in _THROTTLING.items() if bits & bit), "")
         return GpuSample(use and use.gpu, memory and memory.used, milliwatts and milliwatts / 1000, reason)
+
+    def activity(self, uuids: list[str]) -> dict[str, GpuActivity]:
+        """Of those that have GPM, as Hopper and newer do, and let this user read it. They share one wait."""
+        with ExitStack() as buffers:
+            before = {uuid: counters for uuid in uuids if (counters := self._counters(uuid, buffers))}
+            if before:
+                time.sleep(GPM_SECONDS)
+            found = {uuid: self._between(first, self._counters(uuid, buffers)) for uuid, first in before.items()}
+        return {uuid: each for uuid, each in found.items() if each}
+
+    def _counters(self, uuid: str, buffers: ExitStack) -> Any:
+        calls = self.calls
+        handle = self.ask(calls.nvmlDeviceGetHandleByUUID, uuid)
+        support = handle and self.ask(calls.nvmlGpmQueryDeviceSupport, handle)
+        if not (support and support.isSupportedDevice and (buffer := self.ask(calls.nvmlGpmSampleAlloc))):
+            return None
+        buffers.callback(self.ask, calls.nvmlGpmSampleFree, buffer)
+        return self.ask(calls.nvmlGpmSampleGet, handle, buffer)
+
+    def _between(self, first: Any, second: Any) -> GpuActivity | None:
+        calls = self.calls
+        wanted = (
+            calls.NVML_GPM_METRIC_SM_UTIL,
+            calls.NVML_GPM_METRIC_ANY_TENSOR_UTIL,
+            calls.NVML_GPM_METRIC_DRAM_BW_UTIL,
+        )
+        query = calls.c_nvmlGpmMetricsGet_t(calls.NVML_GPM_METRICS_GET_VERSION, len(wanted), first, second)
+        metrics = query.metrics[: len(wanted)]
+        for metric, number in zip(metrics, wanted, strict=True):
+            metric.metricId = number
+        if second is None or self.ask(calls.nvmlGpmMetricsGet, query) is None:
+            return None
+        percents = [round(each.value, 1) if not each.nvmlReturn and each.value >= 0 else None for each in metrics]
+        return GpuActivity(round(time.time(), 2), *percents)
 
 
 @contextmanager

@@ -83,6 +83,8 @@ class Sampler:
         if len(self.samples.points) > MAX_POINTS:
             self.interval *= 2
             del self.samples.points[1::2], self.samples.held[1::2]
+            for series in self.samples.activity.values():
+                del series[1::2]
 
     def _sample_gpus(self, slurm_numbers: str) -> list[GpuSample]:
         processes = self.contents.processes.values()
@@ -100,6 +102,8 @@ class Sampler:
                 all_allocated = slurm_numbers and len(visible) <= len(slurm_numbers.split(","))
                 wanted = used + (sorted(visible) if all_allocated else [])
             self._follow(list(dict.fromkeys(wanted)))
+            for uuid, activity in nvml.activity(self.samples.gpus).items():
+                self.samples.activity.setdefault(uuid, []).append(activity)
             return [nvml.sample(uuid) for uuid in self.samples.gpus]
 
     def _resolve(self, nvml: gpus.Nvml, slurm_numbers: str) -> list[str]:
@@ -118,6 +122,7 @@ class Sampler:
             for point in self.samples.points:
                 point.gpus = [point.gpus[at] for at in kept if at < len(point.gpus)]
         self.samples.gpus = list(dict.fromkeys([*(self.samples.gpus[at] for at in kept), *wanted]))
+        self.samples.activity = {uuid: series for uuid, series in self.samples.activity.items() if uuid in wanted}
 
     @staticmethod
     def _family(roots: dict[str, int]) -> list[tuple[str, psutil.Process]]:
