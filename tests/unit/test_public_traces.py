@@ -10,7 +10,7 @@ from profagent import _traces
 from profagent._analysis import files, verdict
 from profagent._analysis.compare import compare
 from profagent._measure.window import Window
-from profagent._report import terminal, wording
+from profagent._report import compare_wording, terminal
 from profagent._traces.links import NO_ROW
 from profagent._traces.table import Kind
 from support import ask, profagent, public, read_trace
@@ -180,7 +180,7 @@ def test_four_workers_are_faster_because_of_the_loader():
     )
     assert profagent("compare", fast, slow, "--fail-above", 5, check=False).returncode == 1
     same = compare(evidence("resnet50-4-workers"), evidence("resnet50-4-workers"))
-    assert wording.headline(same).startswith("No change beyond the noise")
+    assert compare_wording.headline(same).startswith("No change beyond the noise")
 
 
 def test_nsys_exports_without_steps_are_compared_by_their_work():

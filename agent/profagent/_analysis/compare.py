@@ -1,113 +1,226 @@
-"""What changed from run A to run B, and whether by more than the noise."""
+"""How the time for the same work changed from run A to run B, and whether by more than the noise."""
 
-from collections import defaultdict
-from math import sqrt
-from statistics import fmean, median, stdev
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from math import hypot, sqrt
+from statistics import stdev
 
 from msgspec import Struct
 
 from .._findings._finding import Finding
+from .._measure import budget, pace, profile
 from .._measure.evidence import Evidence
-from .._measure.summary import PARTS, Summary
-from .._probe.steplog import WARM_UP_STEPS
+from .._measure.pauses import NamedPauses
+from .._measure.summary import Summary, Total
+from .._probe import frames
+from .._probe.step_samples import EVALUATION, START_UP, SUSPENDED
+from . import differences, same_work
+from .differences import Change, LineChange, Setting
 from .verdict import judge
 
 LEAST_NOISE = 0.02  # Two runs of the same job differ by this much, however steady each is.
-COSTLIEST_KERNELS = 12  # These show how much work was done; cheap ones may belong to set-up or logging.
-OLDER_NAME_LENGTH = 160  # The first release archived names cut to this length.
+ENOUGH_LOGGED = 5
 # Student's t at 95%, by degrees of freedom.
 _T_95 = {1: 12.7, 2: 4.3, 3: 3.2, 4: 2.8, 5: 2.6, 6: 2.4, 7: 2.4, 8: 2.3, 9: 2.3}
+_PAUSE_NAMES = {frames.CHECKPOINT: "checkpoints", frames.COMPILE: "compiling", EVALUATION: "evaluation"}
 
 
-class Change(Struct):
-    name: str
+class StartUp(Struct):
+    """Time that is spent once, and so is no part of `change`."""
+
     a_ms: float
     b_ms: float
+    a_first_batch_ms: float | None
+    b_first_batch_ms: float | None
+    steps: int  # A's. The totals are for their work, start-up included.
+    a_total_ms: float
+    b_total_ms: float
 
 
 class Comparison(Struct):
     a: str
     b: str
-    basis: str  # "step log", "traced steps", "kernel counts" or "none"
-    a_step_ms: float | None
-    b_step_ms: float | None
-    change: float | None
-    noise: float | None
-    exceeds_noise: bool | None
-    parts: list[Change]
-    operators: list[Change]
-    findings_gone: list[Finding]
-    findings_new: list[Finding]
-    findings_kept: list[Finding]
+    basis: str = "none"  # Or "step log", "traced steps", "kernel counts" or "operator counts".
+    a_step_ms: float | None = None
+    b_step_ms: float | None = None
+    a_pause_ms: float | None = None  # Recurring pauses, spread over the steps.
+    b_pause_ms: float | None = None
+    unit: str | None = None  # "tokens" or "samples", where both sides counted them.
+    a_items: float | None = None  # In a step of the whole job.
+    b_items: float | None = None
+    scale: float = 1.0  # B's times are multiplied by this, to stand for as much work as A's.
+    change: float | None = None
+    noise: float | None = None
+    exceeds_noise: bool | None = None
+    start_up: StartUp | None = None
+    settings: list[Setting] = []
+    parts: list[Change] = []
+    lines: list[LineChange] = []
+    on_device: bool = False  # Then `operators` lists kernels.
+    operators: list[Change] = []  # Those that both have.
+    operators_gone: list[Change] = []
+    operators_new: list[Change] = []
+    device_operators: list[Change] = []
+    findings_gone: list[Finding] = []
+    findings_new: list[Finding] = []
+    findings_kept: list[Finding] = []
 
 
-def _logged(evidence: Evidence) -> list[float]:
-    buckets = evidence.logs[0].log.buckets if evidence.logs else []
-    return [each.step_time * 1000 for each in buckets if each.first + each.steps > WARM_UP_STEPS + 1]
+@dataclass
+class _Side:
+    evidence: Evidence
+    pace: pace.Pace
+    pauses: list[NamedPauses] = field(default_factory=list)  # Those that recur.
+    one_time_ms: float = 0.0  # Of the other pauses.
+
+    @property
+    def steps(self) -> int:
+        return max(1, self.evidence.logs[0].steps if self.evidence.logs else self.pace.steps)
+
+    def per_step(self, seconds: float) -> float:
+        return seconds * 1000 / max(self.steps - 1, 1)  # The first step is start-up.
+
+    @property
+    def pause_ms(self) -> float:
+        return self.per_step(sum(each.seconds for each in self.pauses))
+
+    @property
+    def ms(self) -> float:
+        return self.pace.ms + self.pause_ms
+
+    @property
+    def error(self) -> float:
+        """A pause on a schedule is uncertain only by where the run ends. Stalls without a cause come by chance."""
+        in_pauses = [
+            each.seconds / each.count * (0.3 if each.cause or each.is_own_function else sqrt(each.count))
+            for each in self.pauses
+        ]
+        return hypot(stdev(self.pace.series) / sqrt(len(self.pace.series)), *map(self.per_step, in_pauses))
+
+    def pause_parts(self) -> dict[str, float]:
+        found: dict[str, float] = defaultdict(float)
+        for each in self.pauses:
+            found[_PAUSE_NAMES.get(each.cause, "pauses")] += self.per_step(each.seconds)
+        return found
+
+    def start_up(self) -> tuple[float, float | None] | None:
+        """All of it, and the wait for the first batch in it."""
+        evidence = self.evidence
+        if totals := evidence.budget:
+            loading = [each for each in evidence.profile.during(START_UP) if each.activity == frames.LOADER]
+            return round(totals.start_up * 1000 + self.one_time_ms, 4), round(profile.total(loading) * 1000, 4) or None
+        first = pace.traced_ranks(evidence)[0]
+        return None if first.one_time_ms is None else (first.one_time_ms, first.first_batch_ms)
 
 
-def _traced(evidence: Evidence) -> list[float]:
-    return [step.ms for step in evidence.ranks[0].steps] if evidence.ranks else []
+def _sort_pauses(*sides: _Side) -> None:
+    """A kind of pause that recurs in one run counts in the other too, even if it fell only once there."""
+    found = [
+        [
+            each
+            for each in side.evidence.pauses.get(side.evidence.logs[0].rank, ())
+            if each.count > 0 and each.cause not in ("warm-up", SUSPENDED)
+        ]
+        for side in sides
+    ]
+    recurring = {frames.CHECKPOINT, EVALUATION}
+    for pauses in found:
+        counts = sum((Counter({each.cause: each.count}) for each in pauses), Counter[str]())
+        recurring |= {cause for cause, count in counts.items() if count > 1}
+    for side, pauses in zip(sides, found, strict=True):
+        side.pauses = [each for each in pauses if each.cause in recurring]
+        side.one_time_ms = sum(each.seconds * 1000 for each in pauses if each.cause not in recurring)
 
 
-def _cut_names(summaries: list[Summary]) -> bool:
-    lengths = [len(total.name) for each in summaries[:1] for total in each.kernels]
-    return max(lengths, default=0) == OLDER_NAME_LENGTH
-
-
-def _relative_work(a: list[Summary], b: list[Summary], name_length: int | None) -> float | None:
-    """Without steps: how much work B's window holds beside A's, judged by the calls of the kernels in both."""
-    if not a or not b:
+def _sides(a: Evidence, b: Evidence) -> tuple[_Side, _Side] | None:
+    """Profiling slows a step, so both sides must be timed in the same way."""
+    logged, traced = (pace.logged(a), pace.logged(b)), (pace.traced(a), pace.traced(b))
+    too_short = any(each is None or len(each.series) < ENOUGH_LOGGED for each in logged)
+    first, second = traced if too_short and all(traced) else logged
+    if not first or not second:
         return None
-    calls = {total.name[:name_length]: total.calls for total in a[0].kernels[:COSTLIEST_KERNELS]}
-    in_b = {total.name[:name_length]: total.calls for total in b[0].kernels[::-1]}
-    ratios = [in_b[name] / calls[name] for name in calls if name in in_b]
-    return median(ratios) if len(ratios) >= 3 else None
+    sides = _Side(a, first), _Side(b, second)
+    if a.logs and b.logs:
+        _sort_pauses(*sides)
+    return sides
 
 
-def _per_step(ranks: list[Summary], scale: float, name_length: int | None) -> dict[str, float]:
-    sums: dict[str, float] = defaultdict(float)
-    for rank in ranks:
-        for total in rank.kernels or rank.operators:
-            sums[total.name[:name_length]] += total.ms * scale / max(rank.step_count, 1) / len(ranks)
-    return sums
+def _compare_steps(result: Comparison, a: _Side, b: _Side) -> None:
+    result.basis, result.a_step_ms, result.b_step_ms = a.pace.basis, round(a.pace.ms, 4), round(b.pace.ms, 4)
+    if work := same_work.by_items(a.evidence, b.evidence):
+        result.unit, result.a_items, result.b_items = work.unit, round(work.a, 2), round(work.b, 2)
+        result.scale = work.a / work.b
+    b_ms = b.ms * result.scale
+    result.change = round(b_ms / a.ms - 1, 4)
+    if (freedom := min(len(a.pace.series), len(b.pace.series)) - 1) > 0:
+        error = hypot(a.error, b.error * result.scale, b_ms * work.error if work else 0)
+        result.noise = round(max(LEAST_NOISE, _T_95.get(freedom, 2.1) * error / a.ms), 4)
+        result.exceeds_noise = abs(result.change) > result.noise
+    # A run's start-up begins with Python, and a bare trace's only with the trace.
+    if bool(a.evidence.logs) == bool(b.evidence.logs) and (old := a.start_up()) and (new := b.start_up()):
+        totals = round(old[0] + a.steps * a.ms, 4), round(new[0] + a.steps * b_ms, 4)
+        result.start_up = StartUp(old[0], new[0], old[1], new[1], a.steps, *totals)
+    if a.evidence.logs and b.evidence.logs:
+        result.a_pause_ms, result.b_pause_ms = round(a.pause_ms, 4), round(b.pause_ms, 4)
+        times = (a.pace.ms, a.pause_ms), (b.pace.ms, b.pause_ms)
+        result.lines = differences.lines(a.evidence, b.evidence, *times, result.scale)
+    traced = all(side.evidence.usable and pace.traced_ranks(side.evidence) for side in (a, b))
+    before, after = (_parts_of_a_step(side, traced) | side.pause_parts() for side in (a, b))
+    result.parts = differences.changes(before, after, result.scale)
+    if traced:
+        _compare_calls(result, pace.traced_ranks(a.evidence), pace.traced_ranks(b.evidence), per_step=True)
+
+
+def _parts_of_a_step(side: _Side, traced: bool) -> dict[str, float]:
+    if traced:
+        return differences.parts(pace.traced_ranks(side.evidence), per_step=True)
+    if side.pace.basis != pace.LOGGED:
+        return {}
+    wait = min(budget.loader_wait(side.evidence.logs[0]) * 1000, side.pace.ms)
+    return {"loader": wait, "rest of the step": side.pace.ms - wait}
+
+
+def _compare_windows(result: Comparison, a: list[Summary], b: list[Summary]) -> None:
+    if not (work := same_work.by_calls(a[0], b[0])):
+        return
+    result.basis, result.scale = work[0], 1 / work[1]
+    before, after = (differences.parts(each, per_step=False) for each in (a, b))
+    result.change = round(sum(after.values()) * result.scale / sum(before.values()) - 1, 4)
+    result.parts = differences.changes(before, after, result.scale)
+    _compare_calls(result, a, b, per_step=False)
+
+
+def _compare_calls(result: Comparison, a: list[Summary], b: list[Summary], per_step: bool) -> None:
+    def sums(table: Callable[[Summary], list[Total]], key: Callable[[str], str]) -> list[dict[str, float]]:
+        return [differences.totals(each, table, key, per_step) for each in (a, b)]
+
+    result.on_device = bool(a[0].kernels and b[0].kernels)
+    if result.on_device:
+        old, new = sums(lambda rank: rank.kernels, same_work.kernel_key(a[0], b[0]))
+    else:
+        old, new = sums(lambda rank: rank.operators, same_work.operator_key)
+    for each in differences.changes(old, new, result.scale):
+        if each.name in old and each.name in new:
+            result.operators.append(each)
+        else:
+            (result.operators_gone if each.name in old else result.operators_new).append(each)
+    old, new = sums(lambda rank: rank.device_operators or [], same_work.operator_key)
+    result.device_operators = differences.changes(old, new, result.scale) if old and new else []
 
 
 def compare(a: Evidence, b: Evidence) -> Comparison:
     before, after = ({(f.rule, f.cause): f for f in judge(each).findings} for each in (a, b))
     result = Comparison(
-        a.title, b.title, "none", None, None, None, None, None, [], [],
+        a.title,
+        b.title,
+        settings=differences.settings(a, b),
         findings_gone=[finding for key, finding in before.items() if key not in after],
         findings_new=[finding for key, finding in after.items() if key not in before],
         findings_kept=[finding for key, finding in after.items() if key in before],
-    )  # fmt: skip
-    scale = 1.0
-    name_length = OLDER_NAME_LENGTH if _cut_names(a.ranks) or _cut_names(b.ranks) else None
-    logged = min(len(_logged(a)), len(_logged(b))) >= 5
-    first, second = (_logged(a), _logged(b)) if logged else (_traced(a), _traced(b))
-    if first and second and min(first) > 0:
-        # Means, since a stall in every tenth step is time too.
-        result.basis = "step log" if logged else "traced steps"
-        result.a_step_ms, result.b_step_ms = round(fmean(first), 4), round(fmean(second), 4)
-        result.change = round(fmean(second) / fmean(first) - 1, 4)
-        if (freedom := min(len(first), len(second)) - 1) > 0:
-            error = sqrt(stdev(first) ** 2 / len(first) + stdev(second) ** 2 / len(second))
-            result.noise = round(max(LEAST_NOISE, _T_95.get(freedom, 2.1) * error / fmean(first)), 4)
-            result.exceeds_noise = abs(result.change) > result.noise
-    elif work := _relative_work(a.usable, b.usable, name_length):
-        result.basis, scale = "kernel counts", 1 / work
-        result.change = round(b.usable[0].split.total * scale / a.usable[0].split.total - 1, 4)
-    if a.usable and b.usable and result.basis != "none":
-        for part in PARTS:
-            old, new = (fmean(getattr(rank.split, part) for rank in each.usable) for each in (a, b))
-            if old or new:
-                result.parts.append(Change(part, round(old, 4), round(new * scale, 4)))
-        old_totals, new_totals = _per_step(a.usable, 1.0, name_length), _per_step(b.usable, scale, name_length)
-        result.operators = [
-            Change(name, round(old_totals[name], 4), round(new_totals[name], 4))
-            for name in old_totals
-            if name in new_totals
-        ]
-        for changes in (result.parts, result.operators):
-            changes.sort(key=lambda each: -abs(each.b_ms - each.a_ms))
+    )
+    if sides := _sides(a, b):
+        _compare_steps(result, *sides)
+    elif a.usable and b.usable:
+        _compare_windows(result, a.usable, b.usable)
     return result

@@ -7,7 +7,7 @@ import numpy as np
 
 from .. import _findings
 from .._archive.records import Facts
-from .._measure import hidden_device, totals
+from .._measure import first_steps, hidden_device, totals
 from .._measure.intervals import Spans
 from .._measure.launches import captures_graphs
 from .._measure.summary import PARTS, Device, DeviceTimes, Split, Step, Summary, to_ms
@@ -51,6 +51,7 @@ def _add_steps(summary: Summary, window: Window) -> None:
     by_device = [each.between(window.start, window.end) for each in window.divisions]
     parts = np.array([[each[part] for part in PARTS] for each in by_device]).mean(axis=0)  # A column for each step.
     summary.split = Split(*map(to_ms, parts.mean(axis=1)))
+    summary.one_time_ms, summary.first_batch_ms = first_steps.one_time_ms(window), first_steps.first_batch_ms(window)
     steps, counted = window.steps, window.counted
     if steps.numbers:
         typical = counted if window.start_up_us else steps

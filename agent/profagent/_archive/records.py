@@ -184,6 +184,7 @@ class PrivateTexts(Versioned):
 
     lines: dict[str, dict[int, str]] = {}  # By path and number.
     messages: dict[str, str] = {}  # Of exceptions, by the name that a public record gives each.
+    arguments: dict[str, list[str]] = {}  # By job step: the script and its arguments, without secrets.
 
 
 class GpuSample(Struct, array_like=True):

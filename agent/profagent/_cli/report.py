@@ -4,7 +4,6 @@ import click
 
 from .._archive.runs import Run
 from .._files import refuse_to_overwrite
-from .._text import duration
 from . import absence, common
 
 
@@ -74,26 +73,10 @@ def show(
 
 
 def _tabulate(runs: list[Run], as_json: bool) -> None:
-    from .._analysis import evidence, fleet, verdict
+    from .._report import array_table
 
-    tasks, findings = [], []
-    for run in runs:
-        found = evidence.from_runs([run])
-        judged = verdict.judge(found)
-        first = judged.findings[0] if judged.findings else None
-        findings += [first] if first else []
-        row = {"job": run.job, "state": run.state, "step_ms": fleet.digest(found, judged).step_ms}
-        tasks.append(row | {"headline": judged.headline, "lost_share": first and first.lost_share})
+    table = array_table.as_json(runs)
     if as_json:
-        findings.sort(key=lambda each: -(each.lost_share or 0))
-        common.print_json({"schema": 1, "findings": findings, "ranks": [], "tasks": tasks})
-        return
-    from .._report.console import table
-
-    def shown(value: object, form: str) -> str:
-        return "" if not isinstance(value, float) else f"{value:.0%}" if form == "%" else duration(value / 1000)
-
-    rows = [
-        (t["job"], t["state"], shown(t["step_ms"], "ms"), shown(t["lost_share"], "%"), t["headline"]) for t in tasks
-    ]
-    table(["task", "state", "step>", "cost>", "verdict"], rows)
+        common.print_json(table)
+    else:
+        array_table.show(table["tasks"])

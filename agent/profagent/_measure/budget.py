@@ -5,6 +5,10 @@ from statistics import median
 from msgspec import Struct
 
 from .._archive.records import RankLog
+from .._probe.schema import Bucket
+from .._probe.steplog import WARM_UP_STEPS
+
+ENOUGH_STEADY = 5
 
 
 class Budget(Struct):
@@ -13,7 +17,7 @@ class Budget(Struct):
     pauses: float
     profiling: float
     wind_down: float
-    step_time: float | None  # The mean of the steps that profiling left alone, without pauses.
+    step_time: float | None  # The mean of the steady steps that profiling left alone, without pauses.
     step_count: int
 
     @property
@@ -25,16 +29,26 @@ def clean_steps(log: RankLog) -> int:
     return sum(bucket.steps for bucket in log.log.buckets)
 
 
+def steady(log: RankLog) -> list[Bucket]:
+    """Without the steps that warm up, if enough are left."""
+    buckets = [bucket for bucket in log.log.buckets if bucket.steps > 0]
+    later = [bucket for bucket in buckets if bucket.first + bucket.steps > WARM_UP_STEPS + 1]
+    return later if len(later) >= ENOUGH_STEADY else buckets
+
+
 def loader_wait(log: RankLog) -> float:
     """Mean per step."""
-    steps = clean_steps(log) + len(log.log.disturbed)
-    waited = sum(bucket.loader for bucket in log.log.buckets) + sum(loader for _, _, loader in log.log.disturbed)
+    buckets = steady(log)
+    steps = sum(bucket.steps for bucket in buckets) + len(log.log.disturbed)
+    waited = sum(bucket.loader for bucket in buckets) + sum(loader for _, _, loader in log.log.disturbed)
     return waited / steps if steps else 0.0
 
 
 def of(log: RankLog) -> Budget:
     clean = sum(bucket.wall - bucket.paused for bucket in log.log.buckets)
-    step_time = clean / clean_steps(log) if clean else None
+    buckets = steady(log)
+    seconds = sum(bucket.wall - bucket.paused for bucket in buckets)
+    step_time = seconds / sum(bucket.steps for bucket in buckets) if seconds else None
     disturbed = sum(wall for _, wall, _ in log.log.disturbed)
     undisturbed = min(disturbed, len(log.log.disturbed) * step_time) if step_time else disturbed
     warm_up = sum(pause.seconds for pause in log.log.pauses if pause.cause == "warm-up")

@@ -115,6 +115,8 @@ class Summary(Versioned):
     step_count: int = 0
     step_ms: float | None = None
     steps: list[Step] = []  # Those that findings rest on: without the first, which profiling disturbs most.
+    one_time_ms: float | None = None  # What the beginning took beyond ordinary steps. None is "not measured".
+    first_batch_ms: float | None = None
     split: Split = field(default_factory=Split)  # Their mean; without steps, the whole window.
     device: DeviceTimes | None = None  # With several devices, this and the split are means of those that work.
     devices: list[Device] = []  # Only where there are several.

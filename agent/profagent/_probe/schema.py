@@ -254,6 +254,7 @@ class ProcessState:
     memory: MemoryLog = field(default_factory=MemoryLog)
     saved_at: float = 0.0  # Its last checkpoint.
     saved_step: int = 0
+    arguments: list[str] = field(default_factory=list)  # Private, and may hold secrets. The script comes first.
     # Why windows are missing.
     stood_down: str = ""
     fault: str = ""

@@ -7,6 +7,7 @@ import glob
 import json
 import os
 import shutil
+import sys
 import threading
 import time
 
@@ -14,6 +15,19 @@ from .schema import ProcessState, SpoolRoom
 
 RESERVE_BYTES = 1 << 17
 FRESH_SECONDS = 5
+MOST_ARGUMENT_CHARACTERS = 8000
+
+
+def _arguments() -> list[str]:
+    """Whole words only, since half of a secret may not be recognised as one."""
+    found, room = [], MOST_ARGUMENT_CHARACTERS
+    for word in map(str, getattr(sys, "argv", None) or ()):
+        word = word if len(word) <= MOST_ARGUMENT_CHARACTERS // 8 else "..."
+        room -= len(word) + 1
+        if room < 0:
+            break
+        found.append(word)
+    return found
 
 
 def has_room(folder: str, room: SpoolRoom) -> bool:
@@ -35,6 +49,7 @@ class StateFile:
         self.exists = False
         self.lock = threading.RLock()
         self.state = ProcessState(os.getpid(), task, started)
+        self.state.arguments = _arguments()
         self.state.wrap = os.environ.get("PROFAGENT_WRAP", "")
         self.state.in_container = "SINGULARITY_CONTAINER" in os.environ  # Apptainer sets this name too.
 

@@ -12,7 +12,7 @@ import msgspec
 from .. import _request, _tools
 from .._analysis.verdict import Verdict
 from .._findings._finding import Finding
-from .._measure import functions
+from .._measure import functions, pace
 from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.profile import Line
@@ -34,6 +34,7 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         "findings": verdict.findings,
         "ranks": [_rank(each) for each in evidence.ranks]
         or [_logged_rank(each.rank, each.host) for each in evidence.logs],
+        "mean_step_ms": round(step.ms, 4) if (step := pace.of(evidence)) else None,
         "lines": lines(evidence),
         "phases": budget_parts(evidence),
         "device_operators": _device_operators(evidence),
@@ -131,17 +132,15 @@ def cost(finding: Finding, evidence: Evidence) -> str:
 
 
 def overview(evidence: Evidence) -> list[str]:
-    ranks, totals = evidence.ranks, evidence.budget
+    ranks = evidence.ranks
     hosts = set(evidence.hosts.values()) - {""}
     on_nodes = f" on {count(len(hosts), 'node')}" if hosts else ""
     facts = [count(len(evidence.hosts), "rank") + on_nodes if evidence.hosts else "no trace"]
     if ranks and ranks[0].devices:
         facts.append(f"{count(len(ranks[0].devices), 'device')} in a rank")
     facts += filter(None, [evidence.facts.device])
-    if totals and totals.step_time:
-        facts.append(f"{count(totals.step_count, 'step')} of {duration(totals.step_time)}")
-    elif ranks and ranks[0].step_ms:
-        facts.append(f"{count(ranks[0].step_count, 'step')} of {duration(ranks[0].step_ms / 1000)}")
+    if step := pace.of(evidence):
+        facts.append(f"{count(step.steps, 'step')} of {duration(step.ms / 1000)}" + " on average" * (step.steps > 1))
     if evidence.runs and evidence.window:
         facts.append(f"window {evidence.window}")
     for engine, share in ranks[0].engines.items() if ranks else ():

@@ -14,7 +14,7 @@ from .._analysis.fleet import Fleet
 from .._analysis.verdict import Verdict
 from .._measure.evidence import Evidence
 from .._measure.summary import PARTS, Summary
-from . import data, function_rows, wording
+from . import compare_wording, data, function_rows, wording
 
 MAX_TIMELINES = 3
 MAX_TABLE_ROWS = 30
@@ -94,7 +94,7 @@ def report(evidence: Evidence, verdict: Verdict) -> str:
 
 
 def comparison(result: Comparison) -> str:
-    return _page("compare.html", title=f"{result.a} → {result.b}", result=result)
+    return _page("compare.html", title=f"{result.a} → {result.b}", result=result, words=compare_wording)
 
 
 def fleet(result: Fleet) -> str:

@@ -1,5 +1,6 @@
-"""Stores each rank's stack samples, and privately the text of the user's lines in them."""
+"""Stores each rank's stack samples, and privately the text of the user's lines in them and the programs' arguments."""
 
+import os
 import re
 import time
 from collections import defaultdict
@@ -9,7 +10,7 @@ from .._archive import writer
 from .._archive.records import PrivateTexts, safe_name
 from .._files import names_in, try_json, write_json
 from .._probe import frames, source
-from .._spool import samples
+from .._spool import arguments, samples
 from .._spool.records import TASK_NAME
 from .node_manifest import NodeManifestWriter
 
@@ -46,7 +47,19 @@ class StackSampleShipper:
         for task, sums in of_tasks.items():
             job_step, _, number = task.partition(".")
             self._store(_layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS), sums)
-        self._store_texts(processes)
+        if self._add_arguments(labels) | self._add_lines(processes):
+            self.node.store_private(self.name, self.texts)
+
+    def _add_arguments(self, labels: dict[str, str]) -> bool:
+        """For each job step, those of its lowest rank on this node, or else of a program without steps."""
+        chosen: dict[str, list[str]] = {}
+        for each in sorted(self.contents.processes.values(), key=lambda each: (each.id not in labels, each.rank)):
+            if each.arguments:
+                chosen.setdefault(labels.get(each.id, each.job_step), each.arguments)
+        before = dict(self.texts.arguments)
+        for label, (script, *words) in chosen.items():
+            self.texts.arguments[label] = [os.path.basename(script), *arguments.without_secrets(words)]
+        return self.texts.arguments != before
 
     def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
@@ -54,7 +67,7 @@ class StackSampleShipper:
             write_json(self.node.folder / relative, samples.as_record(sums))
             self.stored[relative] = mark
 
-    def _store_texts(self, processes: list[samples.ProcessSamples]) -> None:
+    def _add_lines(self, processes: list[samples.ProcessSamples]) -> bool:
         lines, wanted = self.texts.lines, defaultdict[str, set[int]](set)
         readers: dict[str, tuple[int, float]] = {}
         for each in processes:
@@ -72,5 +85,4 @@ class StackSampleShipper:
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
                     break
-        if sum(map(len, lines.values())) > before:
-            self.node.store_private(self.name, self.texts)
+        return sum(map(len, lines.values())) > before

@@ -1,0 +1,125 @@
+"""How much work B does beside A: by the items in a step, or without steps by the calls in a window."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import hypot, sqrt
+from statistics import fmean, median, stdev
+
+from .._archive.records import RankLog
+from .._measure import items
+from .._measure.evidence import Evidence
+from .._measure.summary import Summary, Total
+from .._measure.totals import NO_OPERATOR, OTHER
+
+COSTLIEST = 12  # These show how much work was done; cheap ones may belong to set-up or logging.
+LEAST_SHARE = 0.02
+LEAST_COVERAGE = 0.5
+OLDER_NAME_LENGTH = 160  # The first release archived names cut to this length.
+_MATRIX_PRODUCT = re.compile(r"gemm|nvjet|matmul|^Cijk_", re.I)
+_NUMBER_FORMAT = re.compile(r"(c10::|__nv_|__)?(bfloat16|half|float|double|(?<![a-z])(bf|tf|fp?)(8|16|32|64))", re.I)
+
+
+@dataclass
+class Amount:
+    """Items in one step of the whole job."""
+
+    mean: float
+    error: float  # The standard error, as a share of the mean: only some steps are looked at.
+
+
+@dataclass
+class Work:
+    unit: str  # "tokens" or "samples".
+    a: float
+    b: float
+    error: float
+
+
+def rank_count(evidence: Evidence) -> int:
+    """Also those that left neither a log nor a trace."""
+    listed = sum(entry.job_step == evidence.job_step for run in evidence.runs for entry in run.ranks)
+    return max(listed, len(evidence.hosts), *(each.world for each in evidence.ranks[:1]))
+
+
+def _changes_between_trials(log: RankLog, latest: items.ItemsPerStep) -> bool:
+    """The step's time is that of all trials of a sweep, and the items are those of the latest."""
+    return abs(fmean(each.samples for each in log.log.items) - latest.samples) > 0.1 * latest.samples
+
+
+def _amount(evidence: Evidence, unit: str) -> Amount | None:
+    seen = [(log, found) for log in evidence.logs if (found := items.of_rank(log)) and getattr(found, unit) > 0]
+    if not seen or _changes_between_trials(*seen[0]):
+        return None
+    means = [float(getattr(found, unit)) for _, found in seen]
+    counts = [getattr(each, unit) for each in seen[0][0].log.items]
+    error = stdev(counts) / sqrt(len(counts)) / means[0] if len(counts) > 1 else 0.0
+    if evidence.facts.wrapper == "pipeline":  # Its stages pass the same items on.
+        return Amount(means[0], error)
+    return Amount(fmean(means) * rank_count(evidence), error / sqrt(len(means)))
+
+
+def by_items(a: Evidence, b: Evidence) -> Work | None:
+    found = [
+        Work(unit, first.mean, second.mean, hypot(first.error, second.error))
+        for unit in ("tokens", "samples")
+        if (first := _amount(a, unit)) and (second := _amount(b, unit))
+    ]
+    if not found:
+        return None
+    # Batches of uneven length give two runs of one job slightly different means.
+    if all(abs(each.b / each.a - 1) <= 2 * each.error for each in found):
+        return Work(found[0].unit, found[0].a, found[0].a, 0.0)
+    return found[0]
+
+
+def kernel_key(*sides: Summary) -> Callable[[str], str]:
+    """Cuts kernels' names where one side has only cut ones."""
+    longest = (max((len(total.name) for total in side.kernels), default=0) for side in sides)
+    length = OLDER_NAME_LENGTH if OLDER_NAME_LENGTH in longest else None
+    return lambda name: name[:length]
+
+
+def operator_key(name: str) -> str:
+    """Ranges stand in for operators, and may be numbered, as in `step 12` or `aten::mm, op_id = 7`."""
+    return re.sub(r"(?<=[ #])\d+\b", "N", name)
+
+
+def _family(kernel: str) -> str:
+    return "matrix product" if _MATRIX_PRODUCT.search(kernel) else _NUMBER_FORMAT.sub("", kernel)
+
+
+def _sums(totals: list[Total], key: Callable[[str], str]) -> tuple[Counter[str], dict[str, float]]:
+    """Calls, and shares of the time."""
+    calls: Counter[str] = Counter()
+    shares: dict[str, float] = defaultdict(float)
+    whole = sum(each.ms for each in totals)
+    for each in totals:
+        if whole > 0 and each.calls > 0 and each.name not in (OTHER, NO_OPERATOR):
+            calls[key(each.name)] += each.calls
+            shares[key(each.name)] += each.ms / whole
+    return calls, shares
+
+
+def _ratios(a: list[Total], b: list[Total], key: Callable[[str], str]) -> tuple[list[float], float]:
+    """Of the calls of the costly names that both have; and the share of the time that common names cover."""
+    (calls_a, shares_a), (calls_b, shares_b) = _sums(a, key), _sums(b, key)
+    common = sorted((name for name in calls_a if name in calls_b), key=lambda name: -shares_a[name])
+    ratios = [calls_b[name] / calls_a[name] for name in common[:COSTLIEST] if shares_a[name] >= LEAST_SHARE]
+    return ratios, min(sum(shares[name] for name in common) for shares in (shares_a, shares_b))
+
+
+def by_calls(a: Summary, b: Summary) -> tuple[str, float] | None:
+    """What was counted, and B's work over A's. A change of precision renames kernels, and leaves operators alone."""
+    on_device, key = a.kernels and b.kernels, kernel_key(a, b)
+    operators = (a.device_operators or [], b.device_operators or []) if on_device else (a.operators, b.operators)
+    tries = [
+        ("kernel counts", *_ratios(a.kernels, b.kernels, key)),
+        ("operator counts", *_ratios(*operators, operator_key)),
+    ]
+    if not tries[1][1]:
+        tries.append(("kernel counts", *_ratios(a.kernels, b.kernels, lambda name: _family(key(name)))))
+    good = [(basis, ratios) for basis, ratios, coverage in tries if ratios and coverage >= LEAST_COVERAGE]
+    good += [(basis, ratios) for basis, ratios, _ in tries[:1] if len(ratios) >= 3]
+    return (good[0][0], median(good[0][1])) if good else None
