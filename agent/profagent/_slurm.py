@@ -11,6 +11,8 @@ import msgspec
 
 MAX_HOSTS = 100_000
 _TIMEOUT = 20
+_SHORT_TIMEOUT = 2  # For an answer that a report can do without.
+_PROLOG_DELAY = 900  # At most this long after its start, a job has run its first prolog.
 _ACTIVE = ("RUNNING", "CONFIGURING", "SUSPENDED")
 
 # A child, because importing pyslurm can end the interpreter. It exits 3 on another Slurm release than its own.
@@ -39,13 +41,13 @@ class Job(msgspec.Struct):
         return self.state in _ACTIVE
 
 
-def _output(*command: str) -> str | None:
+def _output(*command: str, timeout: float = _TIMEOUT) -> str | None:
     # Users keep filters and formats for squeue in their environment.
     environment = {name: value for name, value in os.environ.items() if not name.startswith("SQUEUE_")}
     environment["SLURM_TIME_FORMAT"] = "%s"
     try:
         done = subprocess.run(
-            command, capture_output=True, errors="replace", timeout=_TIMEOUT, stdin=subprocess.DEVNULL, env=environment
+            command, capture_output=True, errors="replace", timeout=timeout, stdin=subprocess.DEVNULL, env=environment
         )
     except (OSError, subprocess.TimeoutExpired):
         return None
@@ -73,6 +75,20 @@ def job_from_commands(job_id: str) -> Job | None:
         for state, uid, end, comment in re.findall(r"^([A-Z_]+) (\d+) (\S+) (.*)$", answer or "", re.MULTILINE)
     ]
     return max(jobs, key=lambda each: (each.active, each.waiting), default=None)  # An array has a line per task.
+
+
+def time_limit(job_id: str, user: str, started: float) -> int:
+    """In seconds, or 0. Ids are reused, so the owner and the start must match. Only accounting knows an older job."""
+    queue = ("squeue", "--noheader", "--states=all", f"--jobs={job_id}", "--format=%u|%S|%l")
+    accounting = ("sacct", "-nXPD", f"--jobs={job_id}", "--format=User,Start,Timelimit")
+    for command in (queue, accounting) if re.fullmatch(r"[0-9]{1,10}", job_id) else ():
+        answer = _output(*command, timeout=_SHORT_TIMEOUT) or ""
+        for owner, start, *limit in re.findall(
+            r"^(.*)\|(\d+)\|(?:(\d+)-)?(?:(\d+):)?(\d+):(\d+)$", answer, re.MULTILINE
+        ):
+            if owner == user and abs(started - int(start)) <= _PROLOG_DELAY:
+                return sum(int(part or 0) * unit for part, unit in zip(limit, (86400, 3600, 60, 1), strict=True))
+    return 0
 
 
 def stderr_of(job_id: str) -> str | None:

@@ -17,6 +17,7 @@ _AS_STORED = {"job_step": "step"}
 
 RankNumber = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
+Count = Annotated[int, Meta(ge=0, le=10**11)]
 Frame = tuple[str, int, str]
 # These go from the probe's state into the archive as they are.
 Facts = schema.Facts
@@ -125,6 +126,22 @@ class NodeEnding(Struct, omit_defaults=True):
     ended_at: float = 0.0
 
 
+class Allocation(Struct, omit_defaults=True):
+    """What Slurm gave the job, as a task's environment says. Zero is unknown, or not asked for."""
+
+    noted: Time = 0
+    of_batch_script: bool = False
+    cpus: list[Count] = []  # By node.
+    tasks: Count = 0
+    cpus_per_task: Count = 0
+    mb_per_node: Count = 0
+    mb_per_cpu: Count = 0
+    mb_per_gpu: Count = 0
+    began: Time = 0
+    time_limit: Time = 0
+    ended: Time = 0  # When the node's epilog ran.
+
+
 class Manifest(Versioned):
     """One collector's account of its node. Without hooks each rank has a collector, so `node` can repeat."""
 
@@ -144,6 +161,7 @@ class Manifest(Versioned):
     shipped: dict[str, Shipment] = {}  # By source, so that a restarted collector ships nothing twice.
     answered: list[str] = []
     ending: NodeEnding | None = None
+    allocation: Allocation | None = None
 
 
 class RankLog(Versioned, rename=_AS_STORED):
@@ -220,6 +238,9 @@ class Samples(Versioned):
     # Times, with `memory` less mapped files and shared pages. Apart, since programs unpack a point's six columns.
     held: list[tuple[float, int]] = []
     activity: dict[str, list[GpuActivity]] = {}  # By UUID, for the GPUs that have GPM.
+    peak_memory: int = 0  # The highest sum of the processes' own peaks. 0 is "not measured".
+    least_shared_memory: int = 0  # On the whole node, as is its growth.
+    shared_memory_growth: int = 0
 
 
 class RankStacks(Struct, rename=_AS_STORED):

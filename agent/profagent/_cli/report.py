@@ -50,6 +50,7 @@ def show(
     everything: bool = False,
 ) -> None:
     from .._analysis.verdict import judge
+    from .._measure import allocation
     from .._report import data
 
     evidence = common.evidence_of(target, runs, job_step, window)
@@ -59,6 +60,8 @@ def show(
         evidence.notes += [
             f"Intel's own advice is in {path}" for path in advice.add_missing(runs[0].folder, "gaudi")[:1]
         ]
+    if runs:
+        allocation.ask_slurm_for_limit(runs[0])
     verdict = judge(evidence)
     if page:
         from .._report import html

@@ -12,10 +12,11 @@ import psutil
 from .._archive.records import GpuSample, Sample, Samples
 from .._spool.assignment import JobRecord
 from .._spool.contents import SpoolContents
-from . import gpus
+from . import gpus, peak_memory
 
 MAX_POINTS = 240
 FIRST_INTERVAL = 0.5
+PEAK_INTERVAL = 10
 
 
 def _as_nvml_s(uuid: str) -> str:
@@ -30,7 +31,7 @@ class Sampler:
         self.interval = max(
             FIRST_INTERVAL, (samples.points[-1].time - samples.points[0].time) / MAX_POINTS if samples.points else 0
         )
-        self.last = 0.0
+        self.last = self.last_peak = 0.0
         self.cpu_seconds: dict[int, float] = {}
         # Bytes go by task, because Linux adds those of a child that ends to its parent's.
         self.moved: Counter[tuple[str, str]] = Counter()
@@ -51,11 +52,16 @@ class Sampler:
 
     def sample(self, allocated: str) -> None:
         now = time.time()
-        if now - self.last < self.interval or not (roots := self.live_tasks()):
+        due = now - self.last >= self.interval
+        if not (due or now - self.last_peak >= PEAK_INTERVAL) or not (roots := self.live_tasks()):
+            return
+        family, self.last_peak = self._family(roots), now
+        peak_memory.look((process.pid for _, process in family), self.samples)
+        if not due:
             return
         cpu_seconds, memory, held = {}, 0, 0
         moved: Counter[tuple[str, str]] = Counter()
-        for task, process in self._family(roots):
+        for task, process in family:
             with suppress(psutil.Error), process.oneshot():
                 times = process.cpu_times()
                 memory += process.memory_info().rss

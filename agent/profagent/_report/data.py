@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from .. import _request, _tools
+from .._analysis import sizing
 from .._analysis.verdict import Verdict
 from .._findings._finding import Finding
 from .._measure import functions, pace
@@ -36,6 +37,7 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         or [_logged_rank(each.rank, each.host) for each in evidence.logs],
         "mean_step_ms": round(step.ms, 4) if (step := pace.of(evidence)) else None,
         "lines": lines(evidence),
+        "request": sizing.of(evidence),
         "phases": budget_parts(evidence),
         "device_operators": _device_operators(evidence),
         "functions": functions.as_json(evidence),

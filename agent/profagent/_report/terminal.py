@@ -5,7 +5,7 @@ from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.summary import PARTS, Split
 from .._text import duration, name_ranks
-from . import data, function_rows
+from . import data, function_rows, request_rows
 from .console import Text, hanging, line, table, text
 
 FINDINGS_IN_FULL = 2
@@ -91,6 +91,7 @@ def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None
         rows["whole job"] = [text(", ".join(notable))]
     if not everything and (hottest := function_rows.brief(evidence)):
         rows["host time"] = [text(hottest)]
+    rows |= {label: [text(words)] for label, words in request_rows.brief(evidence).items()}
     width = max(map(len, rows), default=0) + 2
     for label, row in rows.items():
         line(text(label.ljust(width), "dim"), *row)

@@ -1,6 +1,7 @@
 """Joins a run's archive folder for one collector, keeps its manifest there, and names its ranks."""
 
 import time
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 
@@ -76,6 +77,18 @@ class NodeManifestWriter:
         if alias and alias != manifest.alias:
             writer.add_alias(self.folder, alias, self.record.attempt)
             manifest.alias = alias
+        self._note_allocation()
+
+    def _note_allocation(self) -> None:
+        """From the node's first task, which is the batch script where that runs here."""
+        first = min(self.contents.tasks.values(), key=lambda task: task.noted_at, default=None)
+        if first and not self.manifest.allocation and (found := first.note.allocation()):
+            found.noted = min(max(first.noted_at, 0), time.time())
+            found.of_batch_script = first.job_step == "batch"
+            self.manifest.allocation = found
+        if (known := self.manifest.allocation) and not self.inside_job:
+            with suppress(OSError):  # The collector itself may learn of the end much later.
+                known.ended = _layout.NodeSpool(self.contents.spool.path.parent).exit_status.stat().st_mtime
 
     @property
     def gpus(self) -> str:

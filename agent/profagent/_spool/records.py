@@ -3,15 +3,29 @@
 import os
 import re
 import shlex
+from itertools import islice
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta, Struct
 
-from .._archive.records import MAX_RANKS, RankNumber, Versioned
+from .._archive.records import MAX_RANKS, Allocation, RankNumber, Versioned
 
 TASK_NAME = r"[a-z0-9]{1,16}\.[0-9]{1,6}"  # JOB_STEP.NUMBER
 _END = "end"
+MOST_NODES = 100_000
+NO_TIME_LIMIT = 365 * 86400  # Slurm then puts the end a year ahead.
+# Fields of a task's note, and the variables that the task hook takes them from.
+ALLOCATION_VARIABLES = {
+    "job_cpus": "SLURM_JOB_CPUS_PER_NODE",
+    "job_tasks": "SLURM_NTASKS",
+    "cpus_per_task": "SLURM_CPUS_PER_TASK",
+    "mb_per_node": "SLURM_MEM_PER_NODE",
+    "mb_per_cpu": "SLURM_MEM_PER_CPU",
+    "mb_per_gpu": "SLURM_MEM_PER_GPU",
+    "job_start": "SLURM_JOB_START_TIME",
+    "job_end": "SLURM_JOB_END_TIME",
+}
 
 
 def job_step_of(task: str) -> str:
@@ -54,11 +68,37 @@ class TaskNote(Struct):
     wrapper: str = ""
     container: str = ""
     left_out: str = ""  # Not among the request's array tasks.
+    job_cpus: str = ""  # By node, as in "4(x2),8".
+    job_tasks: int = 0
+    cpus_per_task: int = 0
+    mb_per_node: int = 0
+    mb_per_cpu: int = 0
+    mb_per_gpu: int = 0
+    job_start: int = 0  # Both from Slurm 23.02.
+    job_end: int = 0
     watched: dict[str, str] = {}  # The variables in the site's `watch`, each written as $NAME=VALUE.
 
     @property
     def world(self) -> int:
         return min(self.tasks, MAX_RANKS)
+
+    def allocation(self) -> Allocation | None:
+        """None outside Slurm."""
+        groups = re.findall(r"([0-9]{1,6})(?:\(x([0-9]{1,5})\))?", self.job_cpus)
+        by_node = (int(cpus) for cpus, nodes in groups for _ in range(int(nodes or 1)))
+        if not (cpus := list(islice(by_node, MOST_NODES))):
+            return None
+        limit = self.job_end - self.job_start if self.job_start else 0
+        return Allocation(
+            cpus=cpus,
+            tasks=self.job_tasks,
+            cpus_per_task=self.cpus_per_task,
+            mb_per_node=self.mb_per_node,
+            mb_per_cpu=self.mb_per_cpu,
+            mb_per_gpu=self.mb_per_gpu,
+            began=self.job_start,
+            time_limit=limit if 0 < limit < NO_TIME_LIMIT else 0,
+        )
 
     @classmethod
     def from_texts(cls, texts: dict[str, str]) -> "TaskNote":

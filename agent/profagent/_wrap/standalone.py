@@ -19,7 +19,7 @@ from .._layout import Spool
 from .._request import Request
 from .._spool import prepare, slurm_notices
 from .._spool.assignment import Assignment, JobRecord
-from .._spool.records import TaskNote
+from .._spool.records import ALLOCATION_VARIABLES, TaskNote
 from .._text import plain
 from . import last_words
 
@@ -82,7 +82,7 @@ class StandaloneRun:
             "array_step": get("SLURM_ARRAY_TASK_STEP", ""),
             "visible_gpus": get("CUDA_VISIBLE_DEVICES", ""),
         }
-        note = TaskNote.from_texts(texts)
+        note = TaskNote.from_texts(texts | {field: get(name, "") for field, name in ALLOCATION_VARIABLES.items()})
         self.several_tasks = note.tasks > 1
         note.watched = {name: get(name, "") for name in prepare.watched_variables(site)}
         write_whole(self.spool.tasks / self.task, note.encode())

@@ -1,0 +1,157 @@
+"""Sets a job's request beside its use, and finds `#SBATCH` lines under which the same run would have been safe."""
+
+from collections import Counter
+from itertools import pairwise
+from math import ceil
+from statistics import median
+
+from msgspec import Struct
+
+from .._archive.records import Allocation, Samples
+from .._measure import allocation, budget, hardware
+from .._measure.allocation import MEBIBYTE, Asked, Used
+from .._measure.evidence import Evidence
+
+LEAST_SECONDS = 300
+LONGEST_GAP = 60  # Between samples, unless their interval is longer anyway.
+MOST_GROWTH = 1.1
+MEMORY_MARGIN, CPU_MARGIN, TIME_MARGIN = 1.5, 1.25, 1.5
+SPARE_BYTES, SPARE_SECONDS = 1 << 30, 300
+WORTH_CHANGING = 0.75  # Of what was asked.
+NEAR_TIME_LIMIT = 0.9
+NOTABLE_LOADER_SHARE = 0.05
+UNTOUCHED_GPU_BYTES = 1 << 30  # The driver itself holds up to this much.
+
+
+class Request(Struct):
+    asked: Asked
+    used: Used
+    step_share: float | None  # Of `allocation_seconds`.
+    step_seconds: float | None
+    before_python_seconds: float | None
+    allocation_seconds: float
+    attempts: int  # Those that the three times above cover.
+    sbatch: list[str]
+    no_advice: str | None  # Why the run cannot tell what would fit.
+
+
+def _was_watched(node: Samples, began: float, ended: float) -> bool:
+    """The batch script's node is watched from the start. Others have nothing to watch until their first task."""
+    times = [point.time for point in node.points]
+    gaps = [later - earlier for earlier, later in pairwise(times)]
+    return max(gaps) <= max(LONGEST_GAP, 4 * median(gaps)) and times[-1] - times[0] >= 0.8 * (ended - began)
+
+
+def _grows(node: Samples) -> bool:
+    held = [amount for _, amount in node.held] or [point.memory for point in node.points]
+    quarter = max(1, len(held) // 4)
+    return median(held[-quarter:]) > MOST_GROWTH * median(held[quarter : 2 * quarter] or held)
+
+
+def _why_no_advice(evidence: Evidence, asked: Asked, used: Used) -> str | None:
+    run, nodes, ending = evidence.runs[0], allocation.sampled_nodes(evidence), evidence.ending
+    if ending is None:
+        return "the job is still running"
+    if used.seconds < LEAST_SECONDS:
+        return f"the run was shorter than {LEAST_SECONDS // 60} minutes"
+    if ending.how != "finished" or run.info.attempt:
+        return "this run is only part of the job's work"
+    if run.job != run.info.job:
+        return "the job has other parts, which may need more"
+    watched = {node.node for node in nodes if node.peak_memory and _was_watched(node, *allocation.span(run))}
+    if not run.info.nodelist or len(watched) < asked.nodes:
+        return "not all of the job's processes were sampled throughout"
+    return "the job's memory was still growing" if any(map(_grows, nodes)) else None
+
+
+def _cpus_per_task(evidence: Evidence, own: Allocation, nodes: list[Samples]) -> int | None:
+    """Enough for the busiest moment, and a core for each rank and loader worker."""
+    totals = evidence.budget
+    if totals and budget.loader_wait(evidence.logs[0]) > NOTABLE_LOADER_SHARE * (totals.step_time or 0):
+        return None
+    tasks = max(1, own.tasks // len(nodes))  # On a node.
+    processes = max(Counter(evidence.hosts.values()).values(), default=1) * (1 + (evidence.facts.loader_workers or 0))
+    busiest = max(point.cores for node in nodes for point in node.points)
+    wanted = ceil(max(busiest * CPU_MARGIN, processes) / tasks)
+    return wanted if wanted <= WORTH_CHANGING * own.cpus_per_task else None
+
+
+def _gpus_per_node(evidence: Evidence, asked: Asked, nodes: list[Samples]) -> int | None:
+    """Only where each rank has a GPU, and the others were never touched."""
+    series = [hardware.gpu_series(node) for node in nodes]
+    if sum(map(len, series)) != asked.gpus or len(set(map(len, series))) > 1:
+        return None
+    touched = [
+        sum(
+            any(p.busy != 0 or p.memory is None or p.memory > UNTOUCHED_GPU_BYTES for p in gpu) or not gpu
+            for gpu in node
+        )
+        for node in series
+    ]
+    ranks = max(Counter(evidence.hosts.values()).values(), default=0)
+    wanted = max(*touched, ranks)
+    return wanted if any(touched) and ranks and wanted < len(series[0]) else None
+
+
+def _memory_option(own: Allocation, asked: Asked, nodes: list[Samples], cpus_per_task: int | None) -> str | None:
+    """In the form that the job used, since Slurm refuses a mix. Fewer CPUs must not take the memory with them."""
+    peak = max(allocation.peak_memory(node) + node.shared_memory_growth for node in nodes)
+    wanted = max(peak * MEMORY_MARGIN, peak + SPARE_BYTES) / MEBIBYTE
+    if own.mb_per_node:
+        option, shares, now = "--mem", 1, own.mb_per_node
+    elif own.mb_per_cpu and own.cpus:
+        # A job step gets the memory of its own CPUs only.
+        in_tasks = max(1, own.tasks // len(nodes)) * (cpus_per_task or own.cpus_per_task or 1)
+        option, shares, now = "--mem-per-cpu", min(in_tasks, *own.cpus), own.mb_per_cpu
+    elif own.mb_per_gpu and asked.memory_bytes:
+        option, shares, now = "--mem-per-gpu", asked.memory_bytes // MEBIBYTE // own.mb_per_gpu, own.mb_per_gpu
+    else:
+        return None
+    each = ceil(wanted / shares / 1024) * 1024 if wanted / shares > 1024 else ceil(wanted / shares / 256) * 256
+    if each > WORTH_CHANGING * now and not (option == "--mem-per-cpu" and cpus_per_task and each > now):
+        return None
+    return f"{option}={each // 1024}G" if each % 1024 == 0 else f"{option}={each}M"
+
+
+def _time_option(asked: Asked, used: Used) -> str | None:
+    rounding = 5 if used.seconds < 3600 else 30
+    minutes = rounding * ceil((used.seconds * TIME_MARGIN + SPARE_SECONDS) / 60 / rounding)
+    if not asked.seconds or (
+        minutes * 60 > WORTH_CHANGING * asked.seconds and used.seconds < NEAR_TIME_LIMIT * asked.seconds
+    ):
+        return None
+    return f"--time={minutes // 60}:{minutes % 60:02}:00"
+
+
+def _options(evidence: Evidence, own: Allocation, asked: Asked, used: Used) -> list[str]:
+    nodes = allocation.sampled_nodes(evidence)
+    cpus = _cpus_per_task(evidence, own, nodes)
+    # Fewer GPUs would take along the memory and the CPUs that were given for each.
+    gpus = _gpus_per_node(evidence, asked, nodes) if own.cpus_per_task and not own.mb_per_gpu else None
+    options = [
+        cpus and f"--cpus-per-task={cpus}",
+        _memory_option(own, asked, nodes, cpus),
+        gpus and f"--gpus-per-node={gpus}",
+        _time_option(asked, used),
+    ]
+    return [str(option) for option in options if option]
+
+
+def of(evidence: Evidence) -> Request | None:
+    """None outside Slurm, for a heterogeneous job, and for a run that an older release archived."""
+    if len(evidence.runs) != 1 or not (own := allocation.recorded(evidence.runs[0])):
+        return None
+    asked, used = allocation.asked(evidence, own), allocation.used(evidence)
+    times, why_not = allocation.time_in_steps(evidence.runs[0]), _why_no_advice(evidence, asked, used)
+    whole, in_steps = times.allocation_seconds, times.step_seconds
+    return Request(
+        asked,
+        used,
+        step_share=round(in_steps / whole, 4) if in_steps is not None and whole else None,
+        step_seconds=in_steps,
+        before_python_seconds=times.before_python_seconds,
+        allocation_seconds=whole,
+        attempts=times.attempts,
+        sbatch=[] if why_not else [f"#SBATCH {option}" for option in _options(evidence, own, asked, used)],
+        no_advice=why_not,
+    )
