@@ -10,6 +10,7 @@ import shutil
 import sys
 import threading
 import time
+import zlib
 
 from .schema import ProcessState, SpoolRoom
 
@@ -50,6 +51,7 @@ class StateFile:
         self.lock = threading.RLock()
         self.state = ProcessState(os.getpid(), task, started)
         self.state.arguments = _arguments()
+        self.state.command = zlib.crc32(ascii(getattr(sys, "argv", "")).encode())
         self.state.wrap = os.environ.get("PROFAGENT_WRAP", "")
         self.state.in_container = "SINGULARITY_CONTAINER" in os.environ  # Apptainer sets this name too.
 
