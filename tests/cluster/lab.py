@@ -61,8 +61,8 @@ SchedulerParameters=batch_sched_delay=0,sched_min_interval=0,sched_interval=1,bf
 ReturnToService=2
 KillWait=8
 MinJobAge=600
-NodeName=n1 NodeAddr=127.0.0.11 Port=17001 CPUs=16
-NodeName=n2 NodeAddr=127.0.0.12 Port=17002 CPUs=16
+NodeName=n1 NodeAddr=127.0.0.11 Port=17001 CPUs=16 RealMemory=32768
+NodeName=n2 NodeAddr=127.0.0.12 Port=17002 CPUs=16 RealMemory=32768
 PartitionName=main Nodes=n[1-2] Default=YES
 PartitionName=watched Nodes=n[1-2]
 """

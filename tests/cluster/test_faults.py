@@ -80,7 +80,8 @@ def test_a_rank_killed_mid_export_keeps_its_whole_events(lab):
 
 
 def test_each_attempt_of_a_requeued_job_is_a_run_of_its_own(lab, loss):
-    job = lab.submit(f'{LOOP}; [ -n "$SLURM_RESTART_COUNT" ] || sleep 100', "--requeue -N2 --comment=profile:torch")
+    options = "--requeue -N2 --cpus-per-task=3 --mem=2G --time=1:30:00 --comment=profile:torch"
+    job = lab.submit(f'sleep 1; {LOOP}; [ -n "$SLURM_RESTART_COUNT" ] || sleep 100', options)
     lab.status_when(job, lambda status: [rank["state"] for rank in status["ranks"]] == ["captured"])
     lab.sh(f"scontrol requeue {job}")
     until(lambda: lab.sh(f"squeue -h -j {job} -o %T").stdout == "PENDING\n")
@@ -94,6 +95,12 @@ def test_each_attempt_of_a_requeued_job_is_a_run_of_its_own(lab, loss):
         1,
     )
     assert (second["state"], len(check_archive(lab, second)), lab.output(job)) == ("complete", 1, loss)
+    earlier, request = (lab.ask(f"report {name}")["request"] for name in (f"{job}.0", job))
+    assert request["asked"] == {"nodes": 2, "cpus": 6, "memory_bytes": 2 << 30, "gpus": 0, "seconds": 5400}
+    assert (earlier["attempts"], request["attempts"], request["sbatch"]) == (1, 2, [])
+    assert request["allocation_seconds"] == pytest.approx(earlier["used"]["seconds"] + request["used"]["seconds"], 0.01)
+    assert request["before_python_seconds"] > 2 and 0 <= request["step_share"] < 0.5
+    assert 100e6 < request["used"]["memory_bytes"] < 2 << 30
 
 
 def test_a_heterogeneous_job_accounts_for_the_ranks_of_all_components(lab):

@@ -82,14 +82,17 @@ def test_salloc_and_a_bare_srun_are_profiled(lab, start):
 
 def test_an_array_has_a_run_per_task_and_a_cap_on_its_traces(lab):
     lab.configure("limits: {array_traces: 1}")
-    job = lab.submit(LOOP, "--array=3-4 --comment=profile:torch")
+    script = f"{LOOP} --operators $SLURM_ARRAY_TASK_ID --api-key hunter$SLURM_ARRAY_TASK_ID"
+    job = lab.submit(script, "--array=3-4 --comment=profile:torch")
     lab.wait(job)
     whole = lab.status_when(job, lambda status: status["state"] == "complete")
     assert [task["job"] for task in whole["tasks"]] == [f"{job}_3", f"{job}_4"]
     first, second = (lab.archived(f"{job}_{task}") for task in (3, 4))
     assert (len(check_archive(lab, first)), len(check_archive(lab, second))) == (1, 0)
     assert "only the summary was kept" in second["ranks"][0]["reason"]
-    assert [bool(task["step_ms"]) for task in lab.ask(f"report {job}")["tasks"]] == [True, True]
+    tasks = [(bool(task["step_ms"]), task["arguments"]) for task in lab.ask(f"report {job}")["tasks"]]
+    assert tasks == [(True, ["--operators=3"]), (True, ["--operators=4"])]
+    assert lab.sh(f"grep -r hunter {first['path']} {second['path']}", check=False).returncode == 1
 
 
 def test_array_tasks_that_were_not_chosen_run_without_the_probe(lab):

@@ -33,6 +33,7 @@ parser.add_argument("--hang-rank", type=int)
 parser.add_argument("--hold-gil", action="store_true")
 parser.add_argument("--count-signals", action="store_true")
 parser.add_argument("--exit", type=int, default=0)
+parser.add_argument("--api-key", help="not used; it must stay out of the archive")
 args = parser.parse_args()
 
 rank = int(os.environ.get("RANK") or os.environ.get("SLURM_PROCID") or 0)

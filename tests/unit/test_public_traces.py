@@ -179,6 +179,10 @@ def test_four_workers_are_faster_because_of_the_loader():
         ["loader_starvation"],
     )
     assert profagent("compare", fast, slow, "--fail-above", 5, check=False).returncode == 1
+    assert [round(each["b_ms"] - each["a_ms"], 1) for each in result["operators"][:2]] == [-3.8, 3.6]
+    report = report_on(evidence("resnet50-4-workers"))
+    assert report["ranks"][0]["step_ms"] == 126.548 and report["mean_step_ms"] == result["b_step_ms"]
+    assert result["b_step_ms"] == pytest.approx(sum(each["b_ms"] for each in result["parts"]), abs=0.001)
     same = compare(evidence("resnet50-4-workers"), evidence("resnet50-4-workers"))
     assert compare_wording.headline(same).startswith("No change beyond the noise")
 
@@ -187,3 +191,11 @@ def test_nsys_exports_without_steps_are_compared_by_their_work():
     result = ask("compare", public("nsys-2gpu-before"), public("nsys-2gpu-after"))
     assert (result["basis"], result["exceeds_noise"], result["parts"][0]["name"]) == ("kernel counts", None, "host")
     assert 0.05 < result["change"] < 0.2
+    flash = next(each for each in result["operators"] if "flash_fwd" in each["name"])
+    assert (round(flash["b_measured_ms"]), round(flash["b_ms"])) == (120, 133)
+
+
+def test_copies_that_do_not_block_save_28_percent_around_one_kernel():
+    result = compare(evidence("streams-blocking"), evidence("streams-non-blocking"))
+    assert (result.change, result.scale) == (pytest.approx(197 / 274 - 1, abs=0.01), 1)
+    assert compare(evidence("streams-blocking"), evidence("nsys-2gpu-after")).change is None

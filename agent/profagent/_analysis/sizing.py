@@ -7,7 +7,7 @@ from statistics import median
 
 from msgspec import Struct
 
-from .._archive.records import Allocation, Samples
+from .._archive.records import Allocation, GpuSample, Samples
 from .._measure import allocation, budget, hardware
 from .._measure.allocation import MEBIBYTE, Asked, Used
 from .._measure.evidence import Evidence
@@ -36,7 +36,7 @@ class Request(Struct):
 
 
 def _was_watched(node: Samples, began: float, ended: float) -> bool:
-    """The batch script's node is watched from the start. Others have nothing to watch until their first task."""
+    """A collector that was down, or a task that Slurm did not start, leaves use unseen."""
     times = [point.time for point in node.points]
     gaps = [later - earlier for earlier, later in pairwise(times)]
     return max(gaps) <= max(LONGEST_GAP, 4 * median(gaps)) and times[-1] - times[0] >= 0.8 * (ended - began)
@@ -76,21 +76,18 @@ def _cpus_per_task(evidence: Evidence, own: Allocation, nodes: list[Samples]) ->
     return wanted if wanted <= WORTH_CHANGING * own.cpus_per_task else None
 
 
+def _was_touched(gpu: list[GpuSample]) -> bool:
+    return not gpu or any(each.busy != 0 or each.memory is None or each.memory > UNTOUCHED_GPU_BYTES for each in gpu)
+
+
 def _gpus_per_node(evidence: Evidence, asked: Asked, nodes: list[Samples]) -> int | None:
-    """Only where each rank has a GPU, and the others were never touched."""
+    """One for each rank, and all up to the last that was touched, since a script may name that one by its number."""
     series = [hardware.gpu_series(node) for node in nodes]
     if sum(map(len, series)) != asked.gpus or len(set(map(len, series))) > 1:
         return None
-    touched = [
-        sum(
-            any(p.busy != 0 or p.memory is None or p.memory > UNTOUCHED_GPU_BYTES for p in gpu) or not gpu
-            for gpu in node
-        )
-        for node in series
-    ]
+    last = max((number for node in series for number, gpu in enumerate(node, 1) if _was_touched(gpu)), default=0)
     ranks = max(Counter(evidence.hosts.values()).values(), default=0)
-    wanted = max(*touched, ranks)
-    return wanted if any(touched) and ranks and wanted < len(series[0]) else None
+    return max(last, ranks) if last and ranks and max(last, ranks) < len(series[0]) else None
 
 
 def _memory_option(own: Allocation, asked: Asked, nodes: list[Samples], cpus_per_task: int | None) -> str | None:

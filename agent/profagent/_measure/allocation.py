@@ -71,7 +71,7 @@ def sampled_nodes(evidence: Evidence) -> list[Samples]:
 
 
 def peak_memory(samples: Samples) -> int:
-    return max(samples.peak_memory, *(point.memory for point in samples.points))
+    return max([samples.peak_memory, *(point.memory for point in samples.points)])
 
 
 def span(run: Run) -> tuple[float, float]:
@@ -89,7 +89,7 @@ def used(evidence: Evidence) -> Used:
     working = [fmean(busy) / 100 for busy in known if any(busy)]
     return Used(
         cpus=round(sum(fmean(point.cores for point in node.points) for node in nodes), 2) if nodes else None,
-        memory_bytes=max(map(peak_memory, nodes), default=None),
+        memory_bytes=max(map(peak_memory, evidence.samples), default=0) or None,
         gpus=len(working) if known and len(known) >= evidence.gpus else None,
         gpu_busy=round(fmean(working), 4) if working else None,
         seconds=round(ended - began, 2),

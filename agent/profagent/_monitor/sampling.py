@@ -104,9 +104,9 @@ class Sampler:
                 self.allocated_gpus = self._resolve(nvml, slurm_numbers)
             wanted = self.allocated_gpus or []
             if not wanted or not set(used) <= set(wanted):  # The ranks know best.
-                visible = {_as_nvml_s(uuid) for each in processes for uuid in each.visible_gpus}
+                visible = dict.fromkeys(_as_nvml_s(uuid) for each in processes for uuid in each.visible_gpus)
                 all_allocated = slurm_numbers and len(visible) <= len(slurm_numbers.split(","))
-                wanted = used + (sorted(visible) if all_allocated else [])
+                wanted = (list(visible) if all_allocated else []) + used  # In the order of CUDA's numbers.
             self._follow(list(dict.fromkeys(wanted)))
             for uuid, activity in nvml.activity(self.samples.gpus).items():
                 self.samples.activity.setdefault(uuid, []).append(activity)

@@ -31,7 +31,7 @@ def _resources(request: Request) -> list[tuple[str, str, str]]:
     busy = "" if used.gpu_busy is None else f" at {used.gpu_busy:.0%}"
     return [
         ("CPUs", _shown(asked.cpus, str), _shown(used.cpus, "{:.1f}".format)),
-        (memory, _shown(asked.memory_bytes, _memory), _shown(used.memory_bytes, _memory)),
+        (memory, _shown(asked.memory_bytes, _memory), _shown(used.memory_bytes, lambda peak: f"up to {_memory(peak)}")),
         *([("GPUs", str(asked.gpus), _shown(used.gpus, str) + busy)] if asked.gpus else []),
         ("time", _shown(asked.seconds, duration), duration(used.seconds)),
     ]

@@ -20,7 +20,7 @@ class Site(Lab):
         SLURM_CONF.replace("proctrack/linuxproc", "proctrack/cgroup")
         .replace("task/none", "task/cgroup")
         .replace("CR_CPU", "CR_CPU_Memory")
-        .replace("CPUs=16", "CPUs=16 RealMemory=4096")
+        .replace("RealMemory=32768", "RealMemory=4096")
         + f"DefMemPerNode=1024\nPrologFlags=Alloc,DeferBatch\nMessageTimeout={10 * patience}\n"
         + f"BatchStartTimeout={10 * patience}\n"
     )

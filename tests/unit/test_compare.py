@@ -1,0 +1,178 @@
+"""`compare` on runs and traces made to order."""
+
+import itertools
+
+import pytest
+
+from profagent._analysis import files
+from profagent._analysis.compare import compare
+from profagent._archive.records import Facts, PrivateTexts, RankLog, SampledStack, StackSamples
+from profagent._measure.evidence import Evidence
+from profagent._probe.schema import Items, Pause
+from profagent._report import compare_wording, data, html
+from support import ask
+from synthetic import LOADER, GpuTrace, step_log
+
+
+def logged(step=0.1, samples=0, tokens=(0,), ranks=1, pauses=(), start_up=5.0, **facts):
+    """An armed run of 101 steps."""
+    log = step_log([step] * 101)
+    log.pauses = [Pause(cause, "", count, count * seconds) for cause, count, seconds in pauses]
+    log.items = [Items(n + 1, samples, each, 0) for n, each in enumerate(tokens * 4) if samples]
+    ended = start_up + 100 * step + sum(each.seconds for each in log.pauses)
+    times = {"started": 0, "first_step_at": start_up, "last_step_at": ended, "updated": ended, "stalled": 0}
+    logs = [
+        RankLog(job_step="0", rank=rank, host="n0", steps=101, log=log, facts=Facts(**facts), **times)
+        for rank in range(ranks)
+    ]
+    return Evidence("run", {}, logs=logs, job_step="0")
+
+
+@pytest.fixture
+def traced(tmp_path):
+    numbers = itertools.count()
+    return lambda trace: files.from_path(trace.save(tmp_path / str(next(numbers)) / "trace.json"))
+
+
+def cells(result, title):
+    return next(rows for heading, _, rows in compare_wording.tables(result) if heading.startswith(title))
+
+
+@pytest.mark.parametrize(
+    ("a", "b", "unit", "change"),
+    [
+        ({"samples": 1}, {"samples": 32, "step": 0.4}, "samples", -0.875),
+        ({"samples": 8, "tokens": (500,)}, {"samples": 8, "tokens": (2000,), "step": 0.2}, "tokens", -0.5),
+        ({"samples": 8, "tokens": (500,)}, {"samples": 16}, "samples", -0.5),
+        ({"samples": 8, "tokens": (400, 600)}, {"samples": 8, "tokens": (450, 600)}, "tokens", 0),
+        ({"samples": 8}, {"samples": 8, "ranks": 4, "step": 0.12, "wrapper": "DDP"}, "samples", -0.7),
+        ({"samples": 8}, {"samples": 8, "ranks": 4, "step": 0.05, "wrapper": "pipeline"}, "samples", -0.5),
+        ({"samples": 8}, {"step": 0.2}, None, 1),
+    ],
+    ids=["larger batch", "packed text", "one has text", "uneven text", "more ranks", "a pipeline", "not counted"],
+)
+def test_the_change_is_in_the_time_for_the_same_work(a, b, unit, change):
+    result = compare(logged(**a), logged(**b))
+    assert (result.unit, result.change, result.exceeds_noise) == (unit, pytest.approx(change), change != 0)
+    assert sum(each.b_ms for each in result.parts) == pytest.approx(100 * (1 + change), abs=0.01)
+    assert sum(each.b_measured_ms for each in result.parts) == pytest.approx(result.b_step_ms)
+
+
+def test_a_rank_whose_items_are_missing_still_did_its_share():
+    whole, partial = logged(samples=8, ranks=4), logged(samples=8, ranks=4)
+    partial.logs[3].log = step_log([0.1] * 101)
+    assert (compare(whole, partial).b_items, compare(whole, partial).change) == (32, 0)
+
+
+def test_rarer_checkpoints_count_and_a_single_stall_does_not():
+    result = compare(logged(pauses=[("checkpoint", 10, 1)]), logged(pauses=[("checkpoint", 1, 1), ("", 1, 3)]))
+    assert (result.change, result.exceeds_noise, result.parts[0].name) == (-0.45, True, "checkpoints")
+    assert (result.a_step_ms, result.b_step_ms, result.start_up.b_ms) == (100, 100, 8000)
+    assert "plus pauses of 100 ms → 10 ms" in compare_wording.headline(result)
+
+
+def test_a_few_stalls_without_a_cause_are_noise_and_many_are_not():
+    few, many = (compare(logged(), logged(pauses=[("", count, 0.3)])) for count in (2, 20))
+    assert [(each.change, each.exceeds_noise) for each in (few, many)] == [(0.06, False), (0.6, True)]
+
+
+def test_start_up_is_named_only_where_it_rivals_the_change():
+    undone, kept = (compare(logged(), logged(step=0.05, start_up=seconds)) for seconds in (15, 5.5))
+    assert undone.change == kept.change == -0.5 and "start-up" not in compare_wording.headline(kept)
+    assert "But start-up went from 5 s to 15 s" in compare_wording.headline(undone)
+    assert "B is ahead in a run of more than 199 steps of A's size." in compare_wording.notes(undone)
+    assert [compare_wording.tone(each) for each in (undone, kept)] == ["unsure", "good"]
+
+
+def loading(waits, name="ProfilerStep#{}"):
+    left = iter(waits)
+
+    def step(trace):
+        trace.work(next(left), LOADER, "user_annotation")
+        trace.launch(995, blocks=True)
+
+    return GpuTrace().steps(step, len(waits), name)
+
+
+@pytest.mark.parametrize("name", ["ProfilerStep#{}", "ProfilerStep#50{}"])
+def test_a_longer_wait_for_the_first_batch_is_in_the_headline(traced, name):
+    a, b = (traced(loading([first] + [wait] * 19, name)) for first, wait in ((100_000, 20_000), (295_000, 10_000)))
+    result = compare(a, b)
+    assert result.change == pytest.approx(11 / 21 - 1, abs=0.001)
+    assert "first batch went from 100 ms to 295 ms" in compare_wording.headline(result)
+    assert "500 ms → 505 ms" in compare_wording.headline(result)
+
+
+def test_a_report_and_a_comparison_show_one_step_length_where_every_other_step_stalls(traced):
+    bursty, steady = traced(loading([1, 20_000] * 4 + [1])), traced(loading([1] * 9))
+    result = compare(steady, bursty)
+    assert bursty.ranks[0].step_ms == pytest.approx(1, abs=0.01) and result.change == pytest.approx(10, abs=0.05)
+    assert "9 steps of 11 ms on average" in data.overview(bursty) and "→ 11 ms" in compare_wording.headline(result)
+
+
+def without_steps(kernel, length, calls, operator):
+    trace = GpuTrace()
+    for _ in range(calls):
+        with trace.inside(operator or "", "cpu_op" if operator else "unknown"):
+            trace.launch(length, kernel)
+            trace.host += 1
+    return trace
+
+
+@pytest.mark.parametrize(
+    ("kernels", "operator", "basis"),
+    [
+        (("work", "work"), None, "kernel counts"),
+        (("fmha_cutlassF_f32", "flash_fwd_kernel"), "aten::attention", "operator counts"),
+        (("ampere_sgemm_128x64_nn", "nvjet_tst_192x192"), None, "kernel counts"),
+        (("softmax<float>", "softmax<c10::BFloat16>"), None, "kernel counts"),
+    ],
+)
+def test_traces_without_steps_are_matched_by_kernel_or_operator(traced, kernels, operator, basis):
+    a, b = without_steps(kernels[0], 900, 40, operator), without_steps(kernels[1], 300, 80, operator)
+    result = compare(traced(a), traced(b))
+    assert (result.basis, result.scale, result.change) == (basis, 0.5, pytest.approx(-2 / 3, abs=0.01))
+    if kernels[0] != kernels[1]:
+        assert cells(result, "Kernels that appeared") == [
+            [f"new: {kernels[1]}", "0.00", "24.00", "12.00", "+12.00"],
+            [f"gone: {kernels[0]}", "36.00", "0.00", "0.00", "-36.00"],
+        ]
+    assert "rescaled" in html.comparison(result)
+
+
+def test_unrelated_traces_are_not_compared(traced):
+    a, b = without_steps("sort", 900, 40, "aten::sort"), without_steps("scan", 300, 40, "aten::cumsum")
+    assert compare(traced(a), traced(b)).change is None
+
+
+def with_source(run, lines, arguments):
+    """Each line is its number, its text and its seconds."""
+    record = StackSamples(
+        frames=[("/home/ada/train.py", number, "fit") for number, _, _ in lines],
+        stacks=[SampledStack("steps", 2, 0, seconds, [at]) for at, (_, _, seconds) in enumerate(lines)],
+    )
+    texts = {"/home/ada/train.py": {number: text for number, text, _ in lines}}
+    run.stack_samples = {0: lambda: record}
+    run.private = lambda: [PrivateTexts(lines=texts, arguments={"0": ["train.py", *arguments.split()]})]
+    return run
+
+
+def test_settings_and_lines_that_differ_are_listed_although_an_edit_moved_the_lines():
+    a = logged(autocast="off", loader_workers=2, threads=4, peak_host_bytes=1, variables={"CUDA_LAUNCH_BLOCKING": "1"})
+    b = logged(step=0.04, autocast="bfloat16", loader_workers=2, peak_host_bytes=2)
+    with_source(a, [(10, "gc.collect()", 6), (11, "loss.backward()", 4)], "--lr 0.1 --seed 1")
+    with_source(b, [(10, "loss.backward()", 4)], "--lr=0.2 --seed 1 --amp")
+    result = compare(a, b)
+    assert cells(result, "Settings") == [
+        ["autocast", "off", "bfloat16"],
+        ["CUDA_LAUNCH_BLOCKING", "1", "not set"],
+        ["--lr", "0.1", "0.2"],
+        ["--amp", "not set", "set"],
+    ]
+    assert cells(result, "Lines") == [["train.py:10 gc.collect()", "60.00", "0.00", "-60.00"]]
+
+
+def test_two_files_of_one_name_are_told_apart(tmp_path):
+    a, b = (loading([1] * 4).save(tmp_path / side / "out/trace.json") for side in ("before", "after"))
+    result = ask("compare", a, b)
+    assert (result["a"], result["b"]) == ("before/out/trace.json", "after/out/trace.json")
