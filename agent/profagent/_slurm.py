@@ -10,6 +10,7 @@ from itertools import islice, product
 import msgspec
 
 MAX_HOSTS = 100_000
+NO_TIME_LIMIT = 365 * 86400  # Slurm gives a year to a job without a limit.
 _TIMEOUT = 20
 _SHORT_TIMEOUT = 2  # For an answer that a report can do without.
 _PROLOG_DELAY = 900  # At most this long after its start, a job has run its first prolog.

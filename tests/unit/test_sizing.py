@@ -65,8 +65,9 @@ def test_what_is_not_known_is_not_zero(folder):
     assert options(found) == []
     found.samples = []
     assert request_rows.brief(found)["used"] == (
-        "CPUs unknown of 16, memory unknown of unknown, GPUs unknown of 1, time 20 min of unknown"
+        "CPUs unknown of 16, memory unknown (limit unknown), GPUs unknown of 1, time 20 min (limit unknown)"
     )
+    assert request_rows.brief(job(folder, time_limit=365 * 86400))["used"].endswith("time 20 min (no limit)")
 
 
 def grow(found):
@@ -151,4 +152,3 @@ def test_any_environment_gives_an_allocation_that_the_archive_can_read(cpus, num
 def test_newer_slurm_gives_the_time_limit_in_the_environment():
     found = TaskNote(job_cpus="4(x2),8", job_start=1000, job_end=4600).allocation()
     assert (found.cpus, found.began, found.time_limit) == ([4, 4, 8], 1000, 3600)
-    assert TaskNote(job_cpus="4", job_start=1000, job_end=1000 + 365 * 86400).allocation().time_limit == 0

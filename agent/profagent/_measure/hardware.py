@@ -1,7 +1,7 @@
 """The samples of a node's hardware."""
 
-import math
 from collections.abc import Iterable
+from math import inf
 from statistics import fmean
 
 from msgspec import Struct
@@ -19,7 +19,7 @@ class Activity(Struct):
     dram: float | None  # Of the memory's bandwidth.
 
 
-def activity(nodes: Iterable[Samples], since: float = 0, until: float = math.inf) -> Activity | None:
+def activity(nodes: Iterable[Samples], since: float = 0, until: float = inf) -> Activity | None:
     """The mean of the job's GPUs, between two times such as its first and last step. None without NVML's GPM."""
     gpus = [
         [each for each in series if since <= each.time <= until] for node in nodes for series in node.activity.values()
@@ -36,3 +36,10 @@ def activity(nodes: Iterable[Samples], since: float = 0, until: float = math.inf
 
 def gpu_series(samples: Samples) -> list[list[GpuSample]]:
     return [[point.gpus[at] for point in samples.points if at < len(point.gpus)] for at in range(len(samples.gpus))]
+
+
+def mean_gpu_use(nodes: list[Samples], begin: float = 0.0, end: float = inf) -> float | None:
+    """As a share, between these times of day."""
+    points = [point for node in nodes for point in node.points if begin <= point.time <= end]
+    known = [gpu.busy for point in points for gpu in point.gpus if gpu.busy is not None]
+    return fmean(known) / 100 if len(known) >= LEAST_SAMPLES else None

@@ -13,7 +13,7 @@ from .. import _request, _tools
 from .._analysis import sizing
 from .._analysis.verdict import Verdict
 from .._findings._finding import Finding
-from .._measure import functions, pace
+from .._measure import functions, pace, throughput
 from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.profile import Line
@@ -40,6 +40,9 @@ def as_json(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
         "request": sizing.of(evidence),
         "phases": budget_parts(evidence),
         "device_operators": _device_operators(evidence),
+        "throughput": throughput.of(evidence),
+        "settings": evidence.facts.known(),
+        "checked": verdict.checked,
         "functions": functions.as_json(evidence),
         "step": evidence.job_step,
         "window": evidence.window,

@@ -6,12 +6,13 @@ from typing import TypeVar
 from .._analysis import sizing
 from .._analysis.sizing import Request
 from .._measure.evidence import Evidence
+from .._slurm import NO_TIME_LIMIT
 from .._text import count, duration
 from .wording import Table
 
 T = TypeVar("T")
 
-UNKNOWN = "unknown"
+UNKNOWN, NO_LIMIT = "unknown", "no limit"
 
 
 def _shown(value: T | None, form: Callable[[T], str]) -> str:
@@ -24,6 +25,10 @@ def _memory(amount: int) -> str:
     return f"{gibibytes:,.0f} GiB" if gibibytes >= 100 else f"{gibibytes:.3g} GiB"
 
 
+def _time_limit(seconds: float) -> str:
+    return NO_LIMIT if seconds >= NO_TIME_LIMIT else duration(seconds)
+
+
 def _resources(request: Request) -> list[tuple[str, str, str]]:
     """The name, what was asked, and what was used."""
     asked, used = request.asked, request.used
@@ -33,7 +38,7 @@ def _resources(request: Request) -> list[tuple[str, str, str]]:
         ("CPUs", _shown(asked.cpus, str), _shown(used.cpus, "{:.1f}".format)),
         (memory, _shown(asked.memory_bytes, _memory), _shown(used.memory_bytes, lambda peak: f"up to {_memory(peak)}")),
         *([("GPUs", str(asked.gpus), _shown(used.gpus, str) + busy)] if asked.gpus else []),
-        ("time", _shown(asked.seconds, duration), duration(used.seconds)),
+        ("time", _shown(asked.seconds, _time_limit), duration(used.seconds)),
     ]
 
 
@@ -51,7 +56,8 @@ def brief(evidence: Evidence) -> dict[str, str]:
     """At most three lines, by their labels."""
     if not (request := sizing.of(evidence)):
         return {}
-    uses = [f"{name} {used} of {asked}" for name, asked, used in _resources(request)]
+    without_figure = {UNKNOWN: "(limit unknown)", NO_LIMIT: "(no limit)"}
+    uses = [f"{name} {used} {without_figure.get(asked, f'of {asked}')}" for name, asked, used in _resources(request)]
     options = " ".join(line.removeprefix("#SBATCH ") for line in request.sbatch)
     lines = {"used": ", ".join(uses), "allocation": _steps(request), "would fit": options and f"#SBATCH {options}"}
     return {label: words for label, words in lines.items() if words}
