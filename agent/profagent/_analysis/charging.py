@@ -1,7 +1,8 @@
 """Prices findings, and charges time that several of them claim to its root cause."""
 
 from .. import _findings
-from .._findings._finding import NOTABLE_SHARE, Finding, step_ms
+from .._findings._finding import NOTABLE_SHARE, Finding
+from .._measure import pace
 from .._measure.evidence import Evidence
 
 LEAST_SHARE = 0.04  # Of a step. With less left, the whole run has contradicted what the window showed.
@@ -50,8 +51,8 @@ def charge(findings: list[Finding], evidence: Evidence) -> list[Finding]:
 
 def _finish(finding: Finding, evidence: Evidence) -> None:
     if finding.step_share is not None:
-        finding.step_share, length = round(finding.step_share, 4), step_ms(evidence)
-        finding.expected_step_ms = length and round(length * (1 - finding.step_share), 4)
+        finding.step_share, length = round(finding.step_share, 4), pace.of(evidence)
+        finding.expected_step_ms = length and round(length.ms * (1 - finding.step_share), 4)
     if finding.lost_share is not None:
         finding.lost_share = round(min(finding.lost_share, 1.0), 4)
         if evidence.budget and evidence.gpus:

@@ -74,13 +74,6 @@ def in_whole_run(evidence: Evidence, share: float, waiting: bool) -> float:
     return max(0.0, 1 - (1 - share) * ratio) if waiting and not any(each.inflated for each in ranks) else share
 
 
-def step_ms(evidence: Evidence) -> float | None:
-    totals, ranks = evidence.budget, evidence.usable
-    if totals and totals.step_time:
-        return totals.step_time * 1000
-    return typical(ranks, lambda each: each.split.total) if ranks and ranks[0].step_count else None
-
-
 def sampled_share(evidence: Evidence, *activities: str) -> float | None:
     """Of the whole run's steps. None with too few stack samples."""
     steps = evidence.profile.steps

@@ -8,11 +8,12 @@ from .._measure import budget, items, profile, stragglers
 from .._measure.evidence import Evidence
 from .._probe import frames
 from .._text import duration
-from ._finding import LEAST_SAMPLED_SECONDS, NOTABLE_SHARE, Finding, in_whole_run, ms, who
+from ._finding import NOTABLE_SHARE, Finding, in_whole_run, ms, who
 from ._loader_advice import loader_fix
 
 URGENCY = 2
 LEAST_LOGGED_STEPS = 10
+ENOUGH_SAMPLED_SECONDS = 2
 LARGER_INPUT = 1.15
 _SLOWED_BY = {"input": "its data loader", "compute": "compute", "host": "host code", "copies": "device copies"}
 _FIXES = {
@@ -38,7 +39,7 @@ def _gap_in_whole_run(evidence: Evidence, ranks: list[int], cause: str) -> float
         return None
     if cause == "host" and not evidence.on_device:
         groups = [evidence.profile_of(group).steps for group in (others, ranks)]
-        if min(map(profile.total, groups)) < 4 * LEAST_SAMPLED_SECONDS:
+        if min(map(profile.total, groups)) < ENOUGH_SAMPLED_SECONDS:
             return None
         waits = [
             profile.total(s for s in own if s.activity in _WAITS_FOR_OTHERS) / profile.total(own) for own in groups

@@ -2,10 +2,11 @@
 
 from .._measure.evidence import Evidence
 from .._text import count
-from ._finding import NOTABLE_SHARE, Finding, all_ranks, in_model_share, typical
+from ._finding import Finding, all_ranks, in_model_share, typical
 
 URGENCY = 2
 CROWDING = 1.5
+LOST_SHARE = 0.2
 LEAST_STEPS = 5
 EXPLAINS = ("imbalance", "straggler", "exposed_communication", "host_bound", "pauses:unknown", "slow_kernel")
 
@@ -25,7 +26,7 @@ def judge(evidence: Evidence) -> Finding | None:
     else:  # Threads that wait for a sleeping one do nothing useful, so what is left is the CPU time outside the kernel.
         useful = use.user / use.wall * len(sharing) / cores
         share = max(share, (1 - useful) * in_model_share(evidence))
-    if share < 2 * NOTABLE_SHARE:
+    if share < LOST_SHARE:
         return None
     fitting = max(1, cores // len(sharing))
     others = (

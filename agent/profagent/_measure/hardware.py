@@ -38,8 +38,8 @@ def gpu_series(samples: Samples) -> list[list[GpuSample]]:
     return [[point.gpus[at] for point in samples.points if at < len(point.gpus)] for at in range(len(samples.gpus))]
 
 
-def mean_gpu_use(nodes: list[Samples], begin: float = 0.0, end: float = inf) -> float | None:
+def mean_gpu_use(nodes: list[Samples], since: float = 0, until: float = inf) -> float | None:
     """As a share, between these times of day."""
-    points = [point for node in nodes for point in node.points if begin <= point.time <= end]
+    points = [point for node in nodes for point in node.points if since <= point.time <= until]
     known = [gpu.busy for point in points for gpu in point.gpus if gpu.busy is not None]
     return fmean(known) / 100 if len(known) >= LEAST_SAMPLES else None

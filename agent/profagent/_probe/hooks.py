@@ -50,6 +50,7 @@ class Probe:
             for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
                 patcher.before(module, name, self.before_other_profiler)
         patcher.before(getattr(torch.cuda, "CUDAGraph", None), "capture_begin", self.before_graph_capture)
+        patcher.before(torch.utils, "swap_tensors", self.before_swap)
         base = next(kind for kind in torch.profiler.profile.__mro__ if "export_chrome_trace" in vars(kind))
         for owner in (base, torch.autograd.profiler.profile):
             patcher.replace(owner, "export_chrome_trace", self._export, self.exporting)
@@ -115,6 +116,12 @@ class Probe:
         if self.session is not None and self.session.windows.recorder is not None:
             self.session.windows.recorder.uses_graphs = True
             self.session.windows.close(schema.GRAPH_CAPTURE)
+
+    def before_swap(self) -> None:
+        """Recording shapes keeps a weak reference to each tensor, and swap_tensors refuses such a tensor."""
+        windows = self.session and self.session.windows
+        if windows and windows.holds_tensors and windows.is_safe_moment():
+            windows.close(schema.SWAP)
 
     def _export(self, original: Callable[..., Any], profile: Any, path: Any, *args: Any, **kwargs: Any) -> Any:
         try:

@@ -20,6 +20,7 @@ from .state_file import StateFile, has_room
 from .threads import MainThreadCall, WorkerThreadWatch, on_main_thread
 
 HANDOVER_SECONDS = 3.0
+NEARLY_FULL = 0.9
 RECORDERS = {"kineto": Kineto, "nvtx": Nvtx, "cuda-profiler": CudaProfiler, "dlprof": DlProf}
 
 
@@ -42,6 +43,7 @@ class Windows:
         self.on_term = self.shield(on_term)
         self.allowance = Allowance(torch, plan, file.running_processes)
         self.current: Window | None = None
+        self.holds_tensors = False  # The latest window records shapes.
         self.owner = 0  # The thread that opened it.
         self.deadline = 0.0
         self.opening = threading.Lock()  # The watcher sleeps on it, so that it looks at a new window at once.
@@ -92,6 +94,8 @@ class Windows:
         state = self.state
         if not state.windows or state.windows[-1].closed != schema.ALL_STEPS or not recorder.may_capture_again():
             return False
+        if state.facts.peak_device_bytes > NEARLY_FULL * state.facts.device_bytes > 0:
+            return False  # While shapes are recorded, torch copies some tensors that it would otherwise reuse.
         reasons = state.no_room, state.not_opened, state.due_in_graph
         allowed = self._may_open(wanted, recorder)
         state.no_room, state.not_opened, state.due_in_graph = reasons
@@ -110,7 +114,7 @@ class Windows:
             self.stand_down(str(reason))
             return
         self.deadline = time.monotonic() + wanted.seconds
-        self.current = window
+        self.current, self.holds_tensors = window, wanted.shapes
         if for_shapes:
             self.state.shapes = window
         else:

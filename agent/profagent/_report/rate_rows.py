@@ -1,6 +1,6 @@
 """FLOP/s and bytes/s against the device's limits, in words and rows."""
 
-from .._measure import throughput
+from .._measure import hardware, throughput
 from .._measure.evidence import Evidence
 from .._text import size
 from .wording import Table
@@ -10,6 +10,14 @@ MOST_ROWS = 12
 
 def flops(per_second: float) -> str:
     return f"{per_second / 1e12:.3g} TFLOP/s" if per_second >= 1e12 else f"{per_second / 1e9:.3g} GFLOP/s"
+
+
+def activity(evidence: Evidence) -> str:
+    """What the GPUs' own counters say of the steps. Empty where they have none."""
+    log = evidence.logs[0] if evidence.logs else None
+    seen = hardware.activity(evidence.samples, log.first_step_at, log.last_step_at) if log else None
+    parts = [("SMs", seen.sm), ("Tensor Cores", seen.tensor), ("memory", seen.dram)] if seen else []
+    return ", ".join(f"{name} {share:.0%}" for name, share in parts if share is not None)
 
 
 def brief(evidence: Evidence) -> str:

@@ -71,6 +71,7 @@ _CUT_BY = {
     schema.SIGTERM: "the job was terminated",
     schema.GAVE_WAY: "it gave way to the script's own profiler",
     schema.GRAPH_CAPTURE: "a CUDA graph capture began",
+    schema.SWAP: "the job swapped tensors, which recording shapes would have made fail",
     schema.FAULT: "the probe failed",
 }
 _BOUNDS = {
