@@ -52,7 +52,7 @@ def charge(findings: list[Finding], evidence: Evidence) -> list[Finding]:
 def _finish(finding: Finding, evidence: Evidence) -> None:
     if finding.step_share is not None:
         finding.step_share, length = round(finding.step_share, 4), pace.of(evidence)
-        finding.expected_step_ms = length and round(length.ms * (1 - finding.step_share), 4)
+        finding.expected_step_ms = round(length.ms * (1 - finding.step_share), 4) if length else None
     if finding.lost_share is not None:
         finding.lost_share = round(min(finding.lost_share, 1.0), 4)
         if evidence.budget and evidence.gpus:
