@@ -107,7 +107,7 @@ def from_runs(
     evidence.choose_window(window)
     remeasure.fill_in(evidence)
 
-    def timeline(summary: Summary) -> Timeline | None:
+    def timeline(summary: Summary, step: int | None) -> Timeline | None:
         relative = _layout.rank_file(_layout.TIMELINES, summary.job_step, summary.rank, summary.window)
         return next(filter(None, (try_json(run.folder / relative, Timeline) for run in runs)), None)
 

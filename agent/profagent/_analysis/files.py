@@ -6,10 +6,11 @@ import os
 import re
 import signal
 from collections import defaultdict
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from itertools import count
 from pathlib import Path
 
@@ -18,7 +19,7 @@ from .._archive.dumps import Dump
 from .._errors import Failure, NotATrace, Unreadable
 from .._measure.evidence import Evidence
 from .._measure.summary import Summary, Timeline
-from .._measure.timeline import typical_step
+from .._measure.timeline import SHOWN_RANKS, typical_step
 from .._traces.stream import OnProgress
 from .._traces.table import Trace
 from . import dump_files, nsys_reports
@@ -167,9 +168,15 @@ def _natural_order(reading: Reading) -> tuple[str, int]:
     return re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), str(reading.path)), reading.index
 
 
-def _timeline(readings: list[Reading], summary: Summary) -> Timeline | None:
-    reading = next(each for each in readings if each.summary is summary)
-    return typical_step(read_file(reading.path)[reading.index], summary.rank)
+def _timelines(windows: dict[str, list[Reading]]) -> Callable[[Summary, int | None], Timeline | None]:
+    read = lru_cache(maxsize=1)(read_file)  # A merged file holds several ranks.
+
+    def timeline(summary: Summary, step: int | None) -> Timeline | None:
+        ranks = windows[summary.window]
+        reading = next(each for each in ranks if each.summary is summary)
+        return typical_step(read(reading.path)[reading.index], summary.rank, min(len(ranks), SHOWN_RANKS), step)
+
+    return timeline
 
 
 def from_path(path: Path, window: str | None = None, on_progress: OnProgress | None = None) -> Evidence:
@@ -180,7 +187,7 @@ def from_path(path: Path, window: str | None = None, on_progress: OnProgress | N
         {name: [each.summary for each in group] for name, group in windows.items()},
         dumps=dumps,
         notes=notes,
-        timeline=partial(_timeline, [each for group in windows.values() for each in group]),
+        timeline=_timelines(windows),
     )
     evidence.choose_window(window)
     return evidence

@@ -183,6 +183,8 @@ class PrivateTexts(Versioned):
     """A file in private/, which only the job's owner can read unless the site sets `share_source`."""
 
     lines: dict[str, dict[int, str]] = {}  # By path and number.
+    # Likewise, the lines around those that samples fell on, with their indentation. The archived page has none.
+    context: dict[str, dict[int, str]] = {}
     messages: dict[str, str] = {}  # Of exceptions, by the name that a public record gives each.
 
 

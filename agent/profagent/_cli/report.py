@@ -64,7 +64,7 @@ def show(
     if page:
         from .._report import html
 
-        common.write_page(page, html.report(evidence, verdict))
+        common.write_page(page, html.report(evidence, verdict, for_owner=True))
     if as_json:
         common.print_json(data.as_json(evidence, verdict))
     else:

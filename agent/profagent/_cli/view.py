@@ -61,7 +61,7 @@ def _page(
     from .._report import html
 
     evidence = common.evidence_of(target, runs, job_step, window)
-    page = html.report(evidence, judge(evidence)).encode(errors="replace")
+    page = html.report(evidence, judge(evidence), for_owner=True).encode(errors="replace")
 
     class Handler(BaseHTTPRequestHandler):
         timeout = 30

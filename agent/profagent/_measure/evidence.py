@@ -41,7 +41,8 @@ class Evidence:
     # Reads the private texts that the caller may see. For files that staff can open, it gives none.
     private: Callable[[], Iterable[PrivateTexts]] = list
     stack_samples: dict[int, Callable[[], StackSamples | None]] = field(default_factory=dict)  # Read by rank, if asked.
-    timeline: Callable[[Summary], Timeline | None] = lambda summary: None
+    # Of the step with that number, where the trace is at hand. An archive has one step of each rank.
+    timeline: Callable[[Summary, int | None], Timeline | None] = lambda summary, step: None
 
     def choose_window(self, wanted: str | None) -> None:
         """By default the latest of those that show the job's usual work, with enough steps and the most ranks."""

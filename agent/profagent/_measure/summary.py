@@ -147,8 +147,20 @@ class Summary(Versioned):
     data_parallel: bool = False
 
 
+class Block(Struct, array_like=True):
+    """Neighbouring short events, merged to keep a timeline small."""
+
+    lane: int
+    depth: int
+    start: float
+    length: float
+    events: int
+    busy: float
+    part: str  # Of the longest.
+
+
 class Timeline(Versioned):
-    """A typical step. Each span is a lane, a depth in it, a start, a length, a name's index and a part."""
+    """One step. Each span is a lane, a depth in it, a start, a length, a name's index and a part."""
 
     rank: int
     title: str
@@ -156,6 +168,14 @@ class Timeline(Versioned):
     lanes: list[str]
     names: list[str]
     spans: list[tuple[int, int, float, float, int, str]]
+    blocks: list[Block] = []
+    # Events in too many lanes, or nested too deep. None where only the longest events were kept, cut to the step.
+    left_out: int | None = None
+    on_device: list[bool] = []  # For each lane.
+    step_ms: float | None = None  # On the host. `ms` goes on until the device has done the step's work.
+    collectives: list[tuple[str, float, float]] = []  # The step's own: operation and group, start, and end.
+    # Of the whole window: an operator's and a kernel's index in `names`, calls, and time. Only the page needs these.
+    launched: list[tuple[int, int, int, float]] = []
 
 
 def to_ms(microseconds: Any) -> float:

@@ -7,7 +7,7 @@ from statistics import median
 import numpy as np
 
 from .._traces.links import NO_ROW, Floats, Indices
-from .._traces.table import ON_DEVICE, Kind, Trace
+from .._traces.table import ON_DEVICE, Kind, Message, Trace
 from .summary import Collective, Total, to_ms
 
 # A summary must stay small enough to read. Past either limit, the least costly rows are summed in one.
@@ -52,14 +52,34 @@ def device_operators(trace: Trace) -> list[Total]:
     return _by_name(trace, calls, np.bincount(call_of_row, lengths[owned]).astype(float), ownerless)
 
 
+def launched(trace: Trace) -> list[tuple[str, Total]]:
+    """For each operator's name, each kind of kernel or copy that it launched. Costliest first."""
+    rows = trace.rows(*ON_DEVICE)
+    owners, labels = trace.operator_of(rows), len(trace.names)
+    owner_labels = np.where(owners == NO_ROW, labels, trace.label[owners]).astype(np.int64)
+    pairs, pair_of_row, calls = np.unique(
+        owner_labels * labels + trace.label[rows], return_inverse=True, return_counts=True
+    )
+    sums, names = np.bincount(pair_of_row, trace.end[rows] - trace.start[rows]), [*trace.names, NO_OPERATOR]
+    return [
+        (names[pairs[at] // labels], Total(names[pairs[at] % labels], int(calls[at]), to_ms(sums[at])))
+        for at in np.argsort(-sums, kind="stable")[:MAX_ROWS]
+    ]
+
+
+def operation(name: str, message: Message | None) -> str:
+    """Of a collective, in one spelling for all libraries."""
+    name = (message.operation if message else "") or name
+    known = _OPERATION.search(name)
+    return re.sub("[_-]", "", known[0].lower()) if known else name
+
+
 def collectives(trace: Trace) -> list[Collective]:
     rows = trace.rows(Kind.COLLECTIVE, Kind.HOST_COLLECTIVE)
     groups: dict[str, list[tuple[float, int]]] = defaultdict(list)
     for row, message in zip(rows.tolist(), trace.messages_of(rows), strict=True):
-        name = (message.operation if message else "") or trace.name(row)
-        known = _OPERATION.search(name)
         call = trace.end[row] - trace.start[row], message.size if message else 0
-        groups[re.sub("[_-]", "", known[0].lower()) if known else name].append(call)
+        groups[operation(trace.name(row), message)].append(call)
     found = []
     for name, calls in groups.items():
         lengths, sizes = np.array(calls).T

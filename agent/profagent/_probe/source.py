@@ -8,7 +8,7 @@ MAX_FILE_BYTES = 4 << 20
 MAX_LINE_CHARACTERS = 300
 
 
-def read_lines(path: str, numbers: list[int], started: float) -> dict[int, str]:
+def read_lines(path: str, numbers: list[int], started: float, indented: bool = False) -> dict[int, str]:
     """None of a file that has changed since the process began: its lines may have moved."""
     try:
         status = os.stat(path)
@@ -19,4 +19,5 @@ def read_lines(path: str, numbers: list[int], started: float) -> dict[int, str]:
     except (OSError, ValueError):
         return {}
     wanted = (number for number in numbers if 0 < number <= len(lines))
-    return {number: lines[number - 1].decode("utf-8", "replace").strip()[:MAX_LINE_CHARACTERS] for number in wanted}
+    strip = str.rstrip if indented else str.strip
+    return {number: strip(lines[number - 1].decode("utf-8", "replace"))[:MAX_LINE_CHARACTERS] for number in wanted}

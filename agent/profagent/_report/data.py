@@ -1,5 +1,6 @@
 """The report as JSON, and the figures that the terminal and the page both show."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -119,8 +120,9 @@ def cost(finding: Finding, evidence: Evidence) -> str:
     parts = []
     if finding.lost_share is not None:
         totals = evidence.budget
-        of_what = f"the job's time ({duration(finding.lost_share * totals.total)})" if totals else "the time"
-        parts.append(f"up to {finding.lost_share:.0%} of {of_what}")
+        lost = f" ({duration(finding.lost_share * totals.total)} of {duration(totals.total)})" if totals else ""
+        whole = "the job's time" if totals else "the recorded time"
+        parts.append(f"up to {finding.lost_share:.0%} of {whole}{lost}")
         if totals and finding.step_share:
             parts.append(f"{finding.step_share:.0%} of each step")
     if finding.gpu_hours:
@@ -128,6 +130,12 @@ def cost(finding: Finding, evidence: Evidence) -> str:
             f"{finding.gpu_hours:.3g} GPU-hours" if finding.gpu_hours < 1000 else f"{finding.gpu_hours:,.0f} GPU-hours"
         )
     return ", ".join(parts)
+
+
+def window_in_words(name: str) -> str:
+    if steps := re.fullmatch(r"steps(\d+)-(\d+)", name):
+        return f"step {steps[1]} recorded" if steps[1] == steps[2] else f"steps {steps[1]} to {steps[2]} recorded"
+    return f"the recording named {name}"
 
 
 def overview(evidence: Evidence) -> list[str]:
@@ -143,7 +151,7 @@ def overview(evidence: Evidence) -> list[str]:
     elif ranks and ranks[0].step_ms:
         facts.append(f"{count(ranks[0].step_count, 'step')} of {duration(ranks[0].step_ms / 1000)}")
     if evidence.runs and evidence.window:
-        facts.append(f"window {evidence.window}")
+        facts.append(window_in_words(evidence.window))
     for engine, share in ranks[0].engines.items() if ranks else ():
         facts.append(f"{engine} {share:.0%} busy")
     return facts

@@ -12,13 +12,13 @@ from .. import __version__, _text
 from .._analysis.compare import Comparison
 from .._analysis.fleet import Fleet
 from .._analysis.verdict import Verdict
+from .._findings._finding import device_word
 from .._measure.evidence import Evidence
-from .._measure.summary import PARTS, Summary
-from . import data, function_rows, wording
+from .._measure.stragglers import ENOUGH_STEPS
+from .._measure.summary import PARTS
+from . import curves, data, function_rows, ledgers, source_code, timelines, wording
 
-MAX_TIMELINES = 3
-MAX_TABLE_ROWS = 30
-MAX_CHARTED_NODES = 32
+MAX_CHARTED_STEPS = 50
 
 
 @cache
@@ -32,6 +32,7 @@ def _templates() -> jinja2.Environment:
     )
     templates.filters.update(duration=_text.duration, size=_text.size, ranks=_text.name_ranks)
     templates.globals.update(version=__version__, wording=wording, describe=data.describe)
+    templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates
 
 
@@ -39,55 +40,51 @@ def _page(name: str, **values: Any) -> str:
     return _templates().get_template(name).render(made=time.strftime("%Y-%m-%d %H:%M %Z"), **values)
 
 
-def _timeline_ranks(evidence: Evidence, blamed: list[int]) -> list[Summary]:
-    late = [each for each in evidence.ranks if each.rank in blamed]
-    others = [each for each in evidence.ranks if each.rank not in blamed]
-    return (late[:1] + others)[: MAX_TIMELINES if evidence.runs else 1 + bool(late)]
-
-
-def _charts(evidence: Evidence, verdict: Verdict) -> dict[str, Any]:
-    blamed = next((each.ranks for each in verdict.findings if each.rule == "straggler"), [])
-    charts: dict[str, Any] = {"parts": PARTS, "blamed": blamed, "pace": [], "windows": []}
-    if evidence.logs:
-        log = evidence.logs[0]
-        points = [(b.first, b.wall / b.steps, b.loader / b.steps) for b in log.log.buckets if b.steps]
-        charts["pace"] = [
-            (step, wall * 1000, loader * 1000) for step, wall, loader in sorted(points + log.log.disturbed)
-        ]
-        charts["windows"] = [window for window in log.windows if window[2]]
-    elif evidence.ranks:
-        charts["pace"] = [(step.number, step.ms, step.split.loader) for step in evidence.ranks[0].steps]
-    charts["ranks"] = [
+def _steps_by_rank(evidence: Evidence) -> list[dict[str, Any]]:
+    return [
         {
             "rank": each.rank,
             "host": each.host,
             "split": msgspec.structs.astuple(each.split),
-            "work": {step.number: round(step.split.total - step.split.communication, 3) for step in each.steps[:50]},
+            "work": {
+                step.number: round(step.split.total - step.split.communication, 3)
+                for step in each.steps[:MAX_CHARTED_STEPS]
+            },
         }
         for each in evidence.usable
     ]
-    charts["timelines"] = list(filter(None, map(evidence.timeline, _timeline_ranks(evidence, blamed))))
-    charts["nodes"] = [each for each in evidence.samples if len(each.points) > 1][:MAX_CHARTED_NODES]
-    return charts
 
 
-def report(evidence: Evidence, verdict: Verdict) -> str:
-    ranks = evidence.ranks
+def report(evidence: Evidence, verdict: Verdict, *, for_owner: bool = False) -> str:
+    """Only a page `for_owner` has the source around the hot lines, even where a site shares the lines themselves."""
+    blamed = next((each.ranks for each in verdict.findings if each.rule == "straggler"), [])
+    shown, device = timelines.choose(evidence, blamed), device_word(evidence)
+    charts = {
+        "parts": PARTS,
+        "blamed": blamed,
+        "ranks": _steps_by_rank(evidence),
+        "timeline": timelines.as_data(shown, blamed),
+        "flames": source_code.flame_graphs(evidence, blamed),
+        "pace": curves.pace(evidence),
+        "memory": curves.memory(evidence, device),
+        "hardware": curves.hardware(evidence),
+    }
     return _page(
         "report.html",
-        lines=data.lines(evidence, 12),
         title=evidence.title,
+        evidence=evidence,
         verdict=verdict,
-        costs=[data.cost(finding, evidence) or "cost unknown" for finding in verdict.findings],
+        device=device,
+        costs=[data.cost(finding, evidence) for finding in verdict.findings],
         overview=data.overview(evidence),
-        budget=data.budget_parts(evidence),
-        charts=msgspec.to_builtins(_charts(evidence, verdict), str_keys=True),
-        tables={
-            "Kernels": data.mean_totals([each.kernels for each in ranks])[:MAX_TABLE_ROWS],
-            "Operators": data.mean_totals([each.operators for each in ranks])[:MAX_TABLE_ROWS],
-        },
+        phases={name: seconds for name, seconds in data.budget_parts(evidence).items() if seconds > 0},
+        charts=msgspec.to_builtins(charts, str_keys=True),
+        enough_steps=ENOUGH_STEPS,
+        most_charted_nodes=curves.MOST_CHARTED_NODES,
+        timeline_notes=timelines.notes(evidence, shown) if shown else [],
+        excerpts=source_code.excerpts(evidence, with_context=for_owner),
         functions=function_rows.tables(evidence),
-        collectives=ranks[0].collectives[:MAX_TABLE_ROWS] if ranks else [],
+        ledgers=ledgers.of(evidence, shown, device),
         setup=data.setup(evidence),
         viewers=data.viewers(evidence),
     )

@@ -48,7 +48,8 @@ def _summarise(order: ShippingOrder, trace: Trace, facts: Facts) -> list[FileEnt
     summary.job_step, summary.window, summary.kind = order.job_step, order.window, order.kind
     summary.rank, summary.world, summary.host = order.rank, order.world or trace.world, order.host
     summary.facts, summary.began = summary.facts.updated(facts), order.began or summary.began
-    records = {_layout.TIMELINES: timeline.typical_step(trace, order.rank), _layout.SUMMARIES: summary}
+    step = timeline.typical_step(trace, order.rank, max(summary.world, order.rank + 1))
+    records = {_layout.TIMELINES: step, _layout.SUMMARIES: summary}
     return [
         writer.store(
             order.folder,

@@ -15,6 +15,7 @@ from .node_manifest import NodeManifestWriter
 
 FIRST_SECONDS, LATER_SECONDS = 5, 60
 MOST_FILES, MOST_LINES = 200, 5000
+CONTEXT_LINES = 2
 
 
 class StackSampleShipper:
@@ -71,6 +72,9 @@ class StackSampleShipper:
             for name in (f"/proc/{pid}/root{path}", path) if path.startswith("/") else ():
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
+                    around = {number + by for number in found for by in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
+                    context = source.read_lines(name, sorted(around), started, indented=True)
+                    self.texts.context.setdefault(path, {}).update(context)
                     break
         if sum(map(len, lines.values())) > before:
             self.node.store_private(self.name, self.texts)

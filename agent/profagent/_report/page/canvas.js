@@ -1,9 +1,23 @@
-const data = JSON.parse(document.getElementById("data").textContent);
-const tip = document.getElementById("tip");
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent), tip = byId("tip");
+const LEFT = 62, BELOW = 22, DARK_INK = "#10151d";
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue("--" + name);
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 const digits = (value) => String(+value.toPrecision(3));
-const time = (ms) => (ms >= 1000 ? digits(ms / 1000) + " s" : ms >= 1 || !ms ? digits(ms) + " ms" : digits(ms * 1000) + " µs");
+const time = (ms) => (ms >= 999.5 ? digits(ms / 1000) + " s" : ms >= 0.9995 || !ms ? digits(ms) + " ms" : digits(ms * 1000) + " µs");
+const percent = (share) => (100 * share).toFixed(1) + "%";
+const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
+const rankName = (each) => `rank ${each.rank}` + (each.host ? ` on ${each.host}` : "");
+
+function add(parent, tag, text = "", className = "") {
+  return parent.appendChild(Object.assign(document.createElement(tag), { textContent: text, className }));
+}
+
+function addToLegend(legend, words, fill, className = "") {
+  const entry = add(legend, "span");
+  add(entry, "i", "", className).style.setProperty("--fill", `var(--${fill})`);
+  entry.append(words);
+}
 
 // Round values that cover low to high in about `wanted` steps.
 function ticks(low, high, wanted, least = 0) {
@@ -11,50 +25,79 @@ function ticks(low, high, wanted, least = 0) {
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = Math.max(least, [1, 2, 5, 10].find((factor) => factor * power >= rough) * power);
   const values = [];
-  for (let n = Math.ceil(low / step); n * step <= high; n++) values.push(n * step);
+  for (let n = Math.ceil(low / step); n * step <= high && values.length < 100; n++) values.push(n * step);
   return values;
 }
 
-// Calls draw(pen) now and on each resize. The pen remembers what each shape says when the pointer is over it.
+function valueAxis(c, high, format) {
+  const y = (value) => 8 + (c.height - BELOW - 8) * (1 - Math.min(value, high) / high);
+  for (const value of ticks(0, high, 4)) {
+    c.box(LEFT, y(value), c.width, 1, colour("rule"));
+    c.label(format(value), LEFT - 8, y(value), "right");
+  }
+  return y;
+}
+
+function showTip(words, { clientX: x, clientY: y, pointerType }) {
+  tip.hidden = !words;
+  if (!words) return;
+  tip.textContent = words;
+  tip.style.left = 0;
+  const { offsetWidth: wide, offsetHeight: tall } = tip, { clientWidth, clientHeight } = document.documentElement;
+  const fitsBelow = y + 20 + tall <= clientHeight, above = pointerType === "touch" ? y - tall > 28 : !fitsBelow; // A finger hides what is below it.
+  tip.style.left = Math.max(4, Math.min(x + 14, clientWidth - wide - 4)) + "px";
+  tip.style.top = Math.max(0, Math.min(above ? y - tall - 24 : y + 16, clientHeight - tall)) + "px";
+}
+addEventListener("scroll", () => (tip.hidden = true));
+addEventListener("pointerdown", () => (tip.hidden = true), { capture: true });
+
+// Calls draw(c) now and on each resize. A box may have a function that gives its tooltip, and one for a click.
 function chart(canvas, height, draw) {
   if (!canvas) return null;
   let spots = [];
   const paint = () => {
-    const pen = canvas.getContext("2d"), scale = devicePixelRatio, tall = typeof height === "function" ? height() : height;
+    const pen = canvas.getContext("2d"), scale = devicePixelRatio, width = canvas.clientWidth, soft = colour("soft");
+    const tall = typeof height === "function" ? height(width) : height;
     canvas.style.height = tall + "px";
-    canvas.width = canvas.clientWidth * scale;
+    canvas.width = width * scale;
     canvas.height = tall * scale;
     pen.scale(scale, scale);
     pen.font = "12px Inter, system-ui, sans-serif";
     pen.textBaseline = "middle";
     spots = [];
-    draw({
+    const c = {
       pen,
-      width: canvas.clientWidth,
+      width,
       height: tall,
-      box(x, y, w, h, fill, says) {
+      box(x, y, w, h, fill, says, click) {
         if (fill) { pen.fillStyle = fill; pen.fillRect(x, y, w, h); }
-        if (says) spots.push([x, y, w, h, says]);
+        if (says) spots.push({ x, y, w, h, says, click });
       },
-      label(words, x, y, align = "left", fill = colour("soft")) {
-        pen.fillStyle = fill; pen.textAlign = align; pen.fillText(words, x, y);
+      label(words, x, y, align = "left", fill = soft) {
+        const half = align === "center" ? pen.measureText(words).width / 2 : 0;
+        pen.fillStyle = fill; pen.textAlign = align; pen.fillText(words, Math.max(half, Math.min(x, width - half)), y);
       },
-      line(points, stroke) {
-        pen.strokeStyle = stroke; pen.lineWidth = 1.8; pen.lineJoin = "round";
+      labelInside(words, x, y, room, fill = DARK_INK) {
+        if (room < 30) return;
+        let cut = words.slice(0, room / 4);
+        const fits = Math.floor((cut.length * (room - 8)) / pen.measureText(cut).width);
+        if (fits < words.length) cut = cut.slice(0, Math.min(fits, cut.length) - 2) + "…";
+        pen.fillStyle = fill; pen.textAlign = "left"; pen.fillText(cut, x + 4, y, room - 6);
+      },
+      line(points, stroke, dashed = false) {
+        pen.strokeStyle = stroke; pen.lineWidth = 1.8; pen.lineJoin = "round"; pen.setLineDash(dashed ? [5, 4] : []);
         pen.beginPath(); points.forEach(([x, y]) => pen.lineTo(x, y)); pen.stroke();
       },
-    });
+    };
+    draw(c);
   };
-  canvas.addEventListener("pointermove", (event) => {
-    const { offsetX: x, offsetY: y } = event;
-    const spot = spots.findLast(([left, top, w, h]) => x >= left - 1 && x <= left + w + 1 && y >= top && y <= top + h);
-    tip.hidden = !spot;
-    if (!spot) return;
-    tip.textContent = spot[4]();
-    tip.style.left = Math.max(4, Math.min(event.clientX + 14, innerWidth - tip.offsetWidth - 20)) + "px";
-    tip.style.top = event.clientY + 16 + "px";
-  });
-  canvas.addEventListener("pointerleave", () => (tip.hidden = true));
+  const under = ({ offsetX: x, offsetY: y, pointerType }) => {
+    const within = (reach) => spots.findLast((spot) => x >= spot.x - reach && x <= spot.x + spot.w + reach && y >= spot.y && y <= spot.y + spot.h);
+    return within(0) ?? within(pointerType === "touch" ? 10 : 2);
+  };
+  for (const kind of ["pointermove", "pointerdown"]) canvas.addEventListener(kind, (event) => showTip(under(event)?.says(event), event));
+  canvas.addEventListener("click", (event) => under(event)?.click?.());
+  canvas.addEventListener("pointerleave", (event) => event.pointerType === "touch" || (tip.hidden = true));
   addEventListener("resize", paint);
   matchMedia("(prefers-color-scheme: dark)").addEventListener("change", paint);
   paint();

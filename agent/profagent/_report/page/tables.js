@@ -6,7 +6,7 @@ for (const header of document.querySelectorAll("table.sortable th")) {
     const descending = before ? before === "ascending" : numeric;
     for (const other of header.parentNode.children) other.removeAttribute("aria-sort");
     header.setAttribute("aria-sort", descending ? "descending" : "ascending");
-    const value = (row) => row.cells[header.cellIndex].textContent;
+    const value = (row) => row.cells[header.cellIndex].dataset.value ?? row.cells[header.cellIndex].textContent;
     const order = numeric
       ? (a, b) => (parseFloat(value(a)) || 0) - (parseFloat(value(b)) || 0)
       : (a, b) => value(a).localeCompare(value(b), undefined, { numeric: true });
