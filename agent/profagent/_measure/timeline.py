@@ -15,7 +15,7 @@ from .window import Window
 SPANS_OF_A_JOB, LEAST_SPANS, MOST_SPANS = 96_000, 3000, 24_000
 SHOWN_RANKS = 8  # Of a larger job, a page shows only a few.
 MAX_LANES = 24
-MAX_DEPTH = 8
+MAX_DEPTH = 16
 MAX_COLLECTIVES = 2000
 MAX_NAME, MAX_NAME_CHARACTERS = 4000, 1 << 20
 AGREED_STEP = 2  # The third: profiling disturbs the first, and a rank's window can close early.
@@ -48,7 +48,7 @@ def _without_steps(window: Window) -> tuple[str, float, float]:
 
 
 def _lane_names(trace: Trace, lanes: list[int]) -> list[str]:
-    roles = dict.fromkeys(trace.lane[trace.rows(Kind.OPERATOR, named="^autograd::engine")].tolist(), "backward")
+    roles = dict.fromkeys(trace.lane[trace.rows(Kind.OPERATOR, named=r"Backward\d*$")].tolist(), "backward")
     roles |= dict.fromkeys(trace.lane[trace.rows(Kind.STEP)].tolist(), "main")
     names = []
     for number in lanes:

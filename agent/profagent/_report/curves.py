@@ -50,8 +50,10 @@ def _pace_of_the_run(logs: list[RankLog]) -> Chart:
         whose = f", rank {log.rank}{role}" * (len(logs) > 1)
         return Curve(name + whose, [(step[0], round(1000 * step[column], 4)) for step in _steps(log)], colour, dashed)
 
-    curves = [curve("step", logs[0], 1, "compute"), curve("wait for the loader", longest, 2, "loader", " (longest)")]
-    if len(logs) > 1:
+    curves = [curve("step", logs[0], 1, "compute")]
+    if budget.loader_wait(longest):
+        curves.append(curve("wait for the loader", longest, 2, "loader", " (longest)"))
+    if budget.loader_wait(longest) and len(logs) > 1:
         curves.append(curve("wait for the loader", usual, 2, "loader", " (typical)", dashed=True))
     bands = [(window_in_words(name), first, steps) for name, first, steps in logs[0].windows if steps]
     most = max((each.steps for each in logs[0].log.buckets), default=1)

@@ -1,12 +1,11 @@
 """The stack samples as the page shows them: a flame graph, and the hot lines in their source."""
 
-import os
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from .._measure import profile
-from .._measure.evidence import Evidence
+from .._measure import places, profile
+from .._measure.evidence import MOST_PROFILES, Evidence
 from .._measure.profile import Line, Profile
 from .._probe import frames, sampler
 from .._probe.step_samples import END, PAUSES, START_UP, STEPS
@@ -83,7 +82,7 @@ def _stacks(samples: list[profile.Sample], known: dict[tuple[str, str, str], int
         for position in reversed(range(len(sample.stack) * (at < MOST_STACKS))):
             file, line, function = sample.stack[position]
             if position in own:
-                path.append(number(f"{function}  {os.path.basename(file)}:{line}", f"{file}:{line}", "own"))
+                path.append(number(str(places.at(sample.stack, position)), file, "own"))
             else:
                 inside = frames.in_library(file) or file
                 path.append(number(inside if function == "<module>" else function, inside, "library"))
@@ -94,7 +93,8 @@ def _stacks(samples: list[profile.Sample], known: dict[tuple[str, str, str], int
 def flame_graphs(evidence: Evidence, blamed: list[int]) -> dict[str, Any]:
     """Each graph has a title, and stacks with their seconds. A stack indexes the frames, outermost first."""
     several = len(evidence.stack_samples) > 1
-    profiles: dict[str, Profile] = {", mean of the sampled ranks" * several: evidence.profile}
+    mean = ", mean of a few ranks" if len(evidence.stack_samples) > MOST_PROFILES else ", mean of the ranks"
+    profiles: dict[str, Profile] = {mean * several: evidence.profile}
     if several and blamed:
         profiles = {f", rank {blamed[0]}": evidence.profile_of(blamed[:1])} | profiles
     known: dict[tuple[str, str, str], int] = {}

@@ -18,10 +18,11 @@ MOST_DISAGREEMENT = 0.05  # Of a step. Ranks leave a collective together, so end
 LEAST_WAIT = 0.002  # Of a step.
 MOST_NAME = 400
 # A rank can leave these before the others have come.
-_ONE_SIDED = re.compile(r"(\w+:)?(broadcast|i?send|i?recv\w*|reduce|gather|scatter) ", re.IGNORECASE)
+_ONE_SIDED = re.compile(r"(\w+:)?(broadcast|reduce|gather|scatter) ", re.IGNORECASE)
+_EXCHANGE = re.compile(r"^(\w+:)?(send|recv) ")  # One rank's send is the other's receive.
 # What a span is, by its part and by whether its lane is a device's. The page has a colour for each.
 KINDS = {
-    "kernel": "kernel",
+    "kernel": "kernel or memset",
     "operator": "operator",
     "call": "CUDA or HIP call",
     "range": "marked range",
@@ -66,7 +67,7 @@ def _meetings(timeline: Timeline) -> dict[tuple[str, int, int], tuple[float, flo
     by_name = defaultdict(list)
     for name, start, end in timeline.collectives:
         if not _ONE_SIDED.match(name):
-            by_name[name].append((start, end))
+            by_name[_EXCHANGE.sub("sendrecv ", name)].append((start, end))
     return {(name, len(calls), at): call for name, calls in by_name.items() for at, call in enumerate(calls)}
 
 

@@ -1,5 +1,5 @@
 if (byId("timeline")) {
-  const ROW = 17, GAP = 5, NAME_ROW = 16, NARROW = 700, MOST_UNFOLDED = 2;
+  const ROW = 17, FULL_ROWS = 5, THIN_ROW = 6, GAP = 5, NAME_ROW = 16, NARROW = 700, MOST_UNFOLDED = 2;
   const { ranks, names, kinds } = data.timeline, holder = byId("timeline"), ruler = document.querySelector("#ruler canvas");
   const [KERNEL, OPERATOR, , RANGE, LOADER, , COLLECTIVE] = kinds.keys();
   const hasDevice = ranks.some((rank) => rank.lanes.some((lane) => lane.device));
@@ -47,7 +47,7 @@ if (byId("timeline")) {
   function drawRank(c, rank, lanes, namesAbove) {
     const gutter = gutterOf(c.width), x = (ms) => Math.max(gutter, Math.min(c.width, gutter + ((c.width - gutter) * (ms - from)) / (to - from)));
     const fills = kinds.map((_, kind) => colour(fillOf(kind))), [rule, waiting, ink] = ["rule", "waiting", "ink"].map(colour), striped = stripes(c.pen, colour("card"));
-    for (const ms of ticks(from, to, (c.width - gutter) / 110)) c.box(x(ms), 0, 1, c.height, rule);
+    for (const ms of ticks(from, to, 2 + (c.width - gutter) / 130)) c.box(x(ms), 0, 1, c.height, rule);
     let top = 0;
     for (const lane of lanes) {
       if (gutter || namesAbove) c.labelInside(lane.name, gutter ? 10 : -4, top + ROW / 2, gutter ? gutter : c.width, colour("soft"));
@@ -55,46 +55,50 @@ if (byId("timeline")) {
       for (const span of lane.spans) {
         const [start, length, depth, kind, name] = span;
         if (start + length < from || start > to) continue;
-        const left = x(start), room = x(start + length) - left, y = top + (lane.flat ? 0 : depth * ROW);
+        const left = x(start), room = x(start + length) - left, y = top + (lane.flat ? 0 : below(depth));
+        const tall = (lane.flat || depth < FULL_ROWS ? ROW : THIN_ROW) - 1;
         c.pen.globalAlpha = !found || found[name] ? 1 : 0.15;
-        c.box(left, y, room > 4 ? room - 0.6 : Math.max(room, found?.[name] ? 1.5 : 0.3), ROW - 1, fills[kind], () => describe(rank, span));
-        if (name < 0) { c.box(left, y, room, ROW - 1, striped); continue; }
+        c.box(left, y, room > 12 ? room - 0.6 : Math.max(room, found?.[name] ? 1.5 : 0.3), tall, fills[kind], () => describe(rank, span));
+        if (name < 0) c.box(left, y, room, tall, striped);
+        if (name < 0 || tall < THIN_ROW) continue;
         const wait = waitIn(rank, start, kind), waited = wait ? x(wait[1]) - left : 0;
         if (waited) {
-          c.box(left, y, waited, ROW - 1, waiting);
+          c.box(left, y, waited, tall, waiting);
           c.labelInside(`waits ${time(wait[1] - wait[0])} for rank ${wait[2]}`, left, y + ROW / 2, waited);
         }
         c.labelInside(names[name], left + waited, y + ROW / 2, room - waited);
       }
       c.pen.globalAlpha = 1;
-      top += rowsOf(lane) * ROW + (lane.flat ? 1 : GAP);
+      top += heightOf(lane);
     }
     for (const edge of rank.step_ms ? [rank.offset, rank.offset + rank.step_ms] : []) {
       if (edge > from && edge < to - (to - from) / 500) for (let y = 0; y < c.height; y += 6) c.box(x(edge), y, 1, 3, ink);
     }
   }
-  const rowsOf = (lane) => (lane.rows ??= lane.flat ? 1 : 1 + largest(lane.spans.map((span) => span[2])));
+  const below = (depth) => depth * ROW - Math.max(0, depth - FULL_ROWS) * (ROW - THIN_ROW);
+  const heightOf = (lane) => (lane.height ??= lane.flat ? ROW + 1 : below(1 + largest(lane.spans.map((span) => span[2]))) + GAP);
 
   const oneStep = ranks.every((rank) => rank.title === ranks[0].title);
   const painters = ranks.map((rank) => {
     const heading = add(holder, "button", "", rank.blamed ? "blamed" : ""), canvas = add(holder, "canvas"), few = folded(rank);
     Object.assign(canvas, { role: "img", ariaLabel: `The events of rank ${rank.rank}` });
     add(heading, "b", rankName(rank));
-    const facts = [rank.role, !oneStep && rank.title, rank.step_ms && `its step takes ${time(rank.step_ms)}`, rank.waited && `waits ${time(rank.waited)} for other ranks`];
+    const facts = [rank.role, !oneStep && rank.title, rank.step_ms && `takes ${time(rank.step_ms)}`, rank.waited && `waits ${time(rank.waited)}`];
     heading.append(facts.filter(Boolean).join(" · "));
     let open = (heading.ariaExpanded = ranks.length <= MOST_UNFOLDED);
     const lanes = () => (open ? rank.lanes : few), namesAbove = (width) => open && width < NARROW;
-    const height = (width) => lanes().reduce((sum, lane) => sum + rowsOf(lane) * ROW + (lane.flat ? 1 : GAP) + (namesAbove(width) ? NAME_ROW : 0), 1);
+    const height = (width) => lanes().reduce((sum, lane) => sum + heightOf(lane) + (namesAbove(width) ? NAME_ROW : 0), 1);
     const paint = chart(canvas, height, (c) => drawRank(c, rank, lanes(), namesAbove(c.width)));
     heading.addEventListener("click", () => { heading.ariaExpanded = open = !open; paint(); });
     return paint;
   });
   painters.push(chart(ruler, 20, (c) => {
     const gutter = gutterOf(c.width);
-    for (const ms of ticks(from, to, (c.width - gutter) / 110)) c.label(`${+ms.toFixed(4)} ms`, gutter + ((c.width - gutter) * (ms - from)) / (to - from), 10, "center");
+    for (const ms of ticks(from, to, 2 + (c.width - gutter) / 130)) c.label(`${+ms.toFixed(4)} ms`, gutter + ((c.width - gutter) * (ms - from)) / (to - from), 10, "center");
   }));
 
   const spans = ranks.flatMap((rank) => rank.lanes.flatMap((lane) => lane.spans)), present = new Set(spans.map((span) => span[3]));
+  const onDevice = ranks.flatMap((rank) => rank.lanes.flatMap((lane) => (lane.device ? lane.spans : [])));
   const legend = byId("timeline-legend");
   kinds.forEach(([, words], kind) => present.has(kind) && addToLegend(legend, words, fillOf(kind)));
   if (ranks.some((rank) => rank.waits.length)) addToLegend(legend, "waiting in a collective for another rank", "waiting");
@@ -102,9 +106,9 @@ if (byId("timeline")) {
   if (ranks.some((rank) => rank.step_ms && (rank.offset || rank.step_ms < 0.998 * whole))) addToLegend(legend, "the step begins or ends on the host", "ink", "edge");
 
   function sayWhatIsInView() {
-    const seen = spans.filter(([start, length, , kind, name]) => start < to && start + length > from && (found ? found[name] : !hasDevice || kind === KERNEL));
+    const seen = (found || !hasDevice ? spans : onDevice).filter(([start, length, , , name]) => start < to && start + length > from && (!found || found[name]));
     const events = seen.reduce((sum, span) => sum + (span[5] ?? 1), 0), isExact = seen.every((span) => span[4] >= 0 || (span[0] >= from && span[0] + span[1] <= to));
-    const what = count(events, found ? "matching event" : hasDevice ? "kernel" : "event");
+    const what = found ? count(events, "matching event") : count(events, "event") + (hasDevice ? " on the device" : "");
     byId("in-view").textContent = ranks.every((rank) => rank.whole) ? `In view: ${isExact ? "" : "about "}${what}.` : "";
   }
 
