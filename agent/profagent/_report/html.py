@@ -13,10 +13,11 @@ from .._analysis.compare import Comparison
 from .._analysis.fleet import Fleet
 from .._analysis.verdict import Verdict
 from .._findings._finding import device_word
+from .._measure import throughput
 from .._measure.evidence import Evidence
 from .._measure.stragglers import ENOUGH_STEPS
 from .._measure.summary import PARTS
-from . import curves, data, function_rows, ledgers, source_code, timelines, wording
+from . import compare_wording, curves, data, function_rows, ledgers, request_rows, source_code, timelines, wording
 
 MAX_CHARTED_STEPS = 50
 
@@ -65,6 +66,7 @@ def report(evidence: Evidence, verdict: Verdict, *, for_owner: bool = False) -> 
         "ranks": _steps_by_rank(evidence),
         "timeline": timelines.as_data(shown, blamed),
         "flames": source_code.flame_graphs(evidence, blamed),
+        "limits": throughput.of(evidence),
         "pace": curves.pace(evidence),
         "memory": curves.memory(evidence, device),
         "hardware": curves.hardware(evidence),
@@ -85,13 +87,14 @@ def report(evidence: Evidence, verdict: Verdict, *, for_owner: bool = False) -> 
         excerpts=source_code.excerpts(evidence, with_context=for_owner),
         functions=function_rows.tables(evidence),
         ledgers=ledgers.of(evidence, shown, device),
+        request=request_rows.tables(evidence),
         setup=data.setup(evidence),
         viewers=data.viewers(evidence),
     )
 
 
 def comparison(result: Comparison) -> str:
-    return _page("compare.html", title=f"{result.a} → {result.b}", result=result)
+    return _page("compare.html", title=f"{result.a} → {result.b}", result=result, words=compare_wording)
 
 
 def fleet(result: Fleet) -> str:

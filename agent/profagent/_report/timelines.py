@@ -12,7 +12,7 @@ from .._measure.evidence import Evidence
 from .._measure.intervals import Spans
 from .._measure.summary import Summary, Timeline
 from .._measure.timeline import MAX_DEPTH, SHOWN_RANKS
-from .._text import count, duration, name_ranks
+from .._text import count, name_ranks
 
 MOST_DISAGREEMENT = 0.05  # Of a step. Ranks leave a collective together, so ends further apart are not of the same one.
 LEAST_WAIT = 0.002  # Of a step.
@@ -124,7 +124,8 @@ def notes(evidence: Evidence, shown: list[Shown]) -> list[str]:
         found.append("The ranks are aligned so that their collectives end together.")
         found += [f"None could be matched on {name_ranks(apart)}, which starts at 0."] if apart else []
     if (own := timelines[0].step_ms) and (usual := shown[0].summary.step_ms) and abs(own - usual) > 0.1 * usual:
-        found.append(f"This step took {duration(own / 1000)}, and the window's median is {duration(usual / 1000)}.")
+        how = "longer" if own > usual else "shorter"
+        found.append(f"This step was {abs(own / usual - 1):.0%} {how} than is usual in the window.")
     if any(each.left_out is None for each in timelines):
         found.append(
             "An older release stored this timeline with only its longest events, cut to the step. "

@@ -1,5 +1,6 @@
-"""Stores each rank's stack samples, and privately the text of the user's lines in them."""
+"""Stores each rank's stack samples, and privately the text of the user's lines in them and the programs' arguments."""
 
+import os
 import re
 import time
 from collections import defaultdict
@@ -10,7 +11,7 @@ from .._archive import writer
 from .._archive.records import Frame, PrivateTexts, safe_name
 from .._files import names_in, try_json, write_json
 from .._probe import frames, source
-from .._spool import samples
+from .._spool import arguments, samples
 from .._spool.records import TASK_NAME
 from . import mentions
 from .node_manifest import NodeManifestWriter
@@ -50,12 +51,24 @@ class StackSampleShipper:
             if not timed and holder in known and known[holder].steps
         }
         of_ranks, of_tasks = samples.by_rank(processes, set(labels))
-        self._store_texts(processes)
+        if self._add_arguments(labels) | self._add_lines(processes):
+            self.node.store_private(self.name, self.texts)
         for process, sums in of_ranks.items():
             self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums)
         for task, sums in of_tasks.items():
             job_step, _, number = task.partition(".")
             self._store(_layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS), sums)
+
+    def _add_arguments(self, labels: dict[str, str]) -> bool:
+        """For each job step, those of its lowest rank on this node, or else of a program without steps."""
+        chosen: dict[str, list[str]] = {}
+        for each in sorted(self.contents.processes.values(), key=lambda each: (each.id not in labels, each.rank)):
+            if each.arguments:
+                chosen.setdefault(labels.get(each.id, each.job_step), each.arguments)
+        before = dict(self.texts.arguments)
+        for label, (script, *words) in chosen.items():
+            self.texts.arguments[label] = [os.path.basename(script), *arguments.without_secrets(words)]
+        return self.texts.arguments != before
 
     def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
@@ -66,7 +79,7 @@ class StackSampleShipper:
             write_json(self.node.folder / relative, record)
             self.stored[relative] = mark
 
-    def _store_texts(self, processes: list[samples.ProcessSamples]) -> None:
+    def _add_lines(self, processes: list[samples.ProcessSamples]) -> bool:
         lines, wanted = self.texts.lines, defaultdict[str, set[int]](set)
         readers: dict[str, tuple[int, float]] = {}
         for each in processes:
@@ -88,5 +101,4 @@ class StackSampleShipper:
                     lines.setdefault(path, {}).update(found)
                     self.texts.context.setdefault(path, {}).update(_around(found, source.all_lines(name, started)))
                     break
-        if sum(map(len, lines.values())) > before:
-            self.node.store_private(self.name, self.texts)
+        return sum(map(len, lines.values())) > before

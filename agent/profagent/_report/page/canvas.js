@@ -5,6 +5,10 @@ const colour = (name) => getComputedStyle(document.documentElement).getPropertyV
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 const digits = (value) => String(+value.toPrecision(3));
 const time = (ms) => (ms >= 999.5 ? digits(ms / 1000) + " s" : ms >= 0.9995 || !ms ? digits(ms) + " ms" : digits(ms * 1000) + " µs");
+const scaled = (value, unit) => {
+  const power = Math.max(0, Math.min(5, Math.floor(Math.log10(value) / 3)));
+  return `${digits(value / 1000 ** power)} ${["", "k", "M", "G", "T", "P"][power]}${unit}`;
+};
 const percent = (share) => (100 * share).toFixed(1) + "%";
 const count = (number, noun) => `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 const rankName = (each) => `rank ${each.rank}` + (each.host ? ` on ${each.host}` : "");

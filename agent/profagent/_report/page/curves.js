@@ -1,8 +1,4 @@
 const SERIES = ["compute", "communication", "loader", "host", "copies", "call", "range", "idle"];
-const bytes = (value) => {
-  const power = Math.max(0, Math.min(4, Math.floor(Math.log10(value) / 3)));
-  return `${digits(value / 1000 ** power)} ${["B", "kB", "MB", "GB", "TB"][power]}`;
-};
 
 function drawCurves(parent, { title, x: across, unit, curves, bands, note }, isAlone) {
   const figure = add(parent, "figure");
@@ -13,7 +9,7 @@ function drawCurves(parent, { title, x: across, unit, curves, bands, note }, isA
   else curves.forEach((curve, n) => addToLegend(legend, curve.name, fill(n), curve.dashed ? "line dashed" : "line"));
   if (bands.length) addToLegend(legend, "recorded window", "window", "window");
 
-  const format = { ms: time, B: bytes }[unit] ?? ((value) => `${digits(value)} ${unit}`.trim());
+  const format = { ms: time, B: (value) => scaled(value, "B") }[unit] ?? ((value) => `${digits(value)} ${unit}`.trim());
   const values = curves.flatMap((curve) => curve.points.map((point) => point[1])).sort((a, b) => a - b);
   const usual = curves[0].points.map((point) => point[1]).sort((a, b) => a - b)[Math.floor(0.9 * (curves[0].points.length - 1))];
   const high = 1.08 * (isAlone ? Math.min(values.at(-1), 6 * usual) : values.at(-1)) || 1; // One long pause must not flatten the rest.
