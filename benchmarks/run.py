@@ -7,10 +7,11 @@ from pathlib import Path
 
 import in_jobs
 import on_cluster
+import pages
 import reading
 from support import BIN
 
-BENCHMARKS = {each.__name__: each for module in (in_jobs, reading, on_cluster) for each in module.BENCHMARKS}
+BENCHMARKS = {each.__name__: each for module in (in_jobs, reading, pages, on_cluster) for each in module.BENCHMARKS}
 
 os.environ.update(PATH=f"{BIN}:{os.environ['PATH']}", OMP_NUM_THREADS="1", KINETO_LOG_LEVEL="6")
 for name in sys.argv[1:] or BENCHMARKS:

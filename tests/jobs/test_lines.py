@@ -20,7 +20,7 @@ def line_of(command, text):
     return 1 + next(number for number, line in enumerate(Path(command[1]).read_text().splitlines()) if text in line)
 
 
-def test_what_the_loader_s_workers_do_is_named_and_its_text_stays_private(profiled, script):
+def test_what_the_loader_s_workers_do_is_named_and_its_text_stays_private(profiled, script, tmp_path):
     command = script("""
         class Rows(torch.utils.data.Dataset):
             def __len__(self): return 12
@@ -47,7 +47,10 @@ def test_what_the_loader_s_workers_do_is_named_and_its_text_stays_private(profil
     )
     holding = [path for path in folder.rglob("*") if path.is_file() and b"hunter2" in path.read_bytes()]
     assert [path.stat().st_mode & 0o777 for path in holding] == [0o600]
-    assert f"job.py:{number} in decode" in (folder / "report.html").read_text()
+    archived = (folder / "report.html").read_text()
+    assert f"job.py:{number} in decode" in archived and "time.monotonic() + 0.05" not in archived
+    profagent("report", "last", "--html", page := tmp_path / "own.html")
+    assert "<code>        end = time.monotonic() + 0.05</code>" in page.read_text()
 
 
 def test_an_evaluation_at_step_100_is_named_and_its_window_is_recorded_again(profiled, script, site):

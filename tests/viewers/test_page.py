@@ -1,81 +1,121 @@
 """The HTML pages, in Chromium."""
 
 import json
-import shutil
 import subprocess
 import urllib.error
 import urllib.request
+from functools import partial
 
 import pytest
-from playwright.sync_api import sync_playwright
 
-from support import BIN, ROOT, need, profagent
-from synthetic import GpuTrace, archived_run
+from profagent._analysis import evidence, files
+from profagent._archive.records import PrivateTexts, SampledStack, StackSamples
+from profagent._archive.runs import Run
+from profagent._layout import RunFolder
+from profagent._measure.evidence import Evidence
+from profagent._probe.schema import MemoryPoint
+from sampled import BACKWARD_PASS, FORWARD_PASS
+from support import BIN, ROOT, public
+from synthetic import GpuTrace, archived_run, run_evidence, sampled, step_log
+
+from .pointing import figures, point_at_event, rows_of, tip_at
 
 pytestmark = pytest.mark.slow
 
 MARKUP = "</script><img src=x onerror='document.title=1'><!-- {{7*7}} & \u2028"
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 PAINTED = "c => new Set(new Uint32Array(c.getContext('2d').getImageData(0, 0, c.width, c.height).data.buffer)).size"
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=need(shutil.which("chromium"), "Chromium"), args=OFFLINE)
-
-
-@pytest.fixture
-def visit(browser, tmp_path):
-    """No page may raise an error, or fetch anything."""
-    page, trouble = browser.new_page(viewport={"width": 1200, "height": 800}), []
-    page.on("pageerror", trouble.append)
-    page.on("console", trouble.append)
-    page.on("request", lambda request: request.url.endswith("page.html") or trouble.append(request.url))
-
-    def visit(*command):
-        profagent(*command, "--html", tmp_path / "page.html")
-        page.goto((tmp_path / "page.html").as_uri())
-        assert page.locator("img").count() == 0 and page.evaluate("document.documentElement.scrollWidth") <= 1200
-        return page
-
-    yield visit
-    page.close()
-    assert not trouble
-
-
-def test_a_real_run_s_page_opens_with_the_verdict_and_draws_every_chart(visit):
+def test_a_released_run_s_page_draws_every_chart_and_says_what_its_timelines_lack(visit):
     page = visit("report", next(ROOT.glob("tests/fixtures/archive-1/*/*/*")))
-    assert (
-        page.locator("h1").inner_text().startswith("The job waits for rank 1") and page.locator("#budget").is_visible()
-    )
-    for chart in ("#breakdown", "#heat", "#pace", "#timeline", "#hardware canvas"):
+    assert page.locator("h1").inner_text().startswith("The job waits for rank 1")
+    first_card = page.locator("#verdict").inner_text()
+    assert "steps 5 to 9 recorded" in first_card and " s of " in first_card and page.locator("#budget").is_visible()
+    for chart in ("#breakdown", "#heat", "#pace canvas", "#timeline canvas", "#hardware canvas"):
         assert page.locator(chart).first.evaluate(PAINTED) > 5
-    whole = float(page.get_attribute("#timeline", "data-shown-ms"))
+    assert "only its longest events" in page.locator("#events").inner_text()
+    assert not page.locator("#in-view").is_visible() and "costliest were kept" in page.inner_text("#operators")
+    whole = float(page.input_value("#timeline-to"))
     page.click("#zoom-in")
-    assert float(page.get_attribute("#timeline", "data-shown-ms")) == pytest.approx(whole / 2)
-    page.select_option("#timeline-rank", index=1)
+    assert float(page.input_value("#timeline-to")) == pytest.approx(0.75 * whole, abs=0.02)
     page.get_by_role("button", name="calls").first.click()
-    calls = list(map(int, page.locator("#operators td:nth-child(2)").all_inner_texts()))
+    calls = [figures(row)[0] for row in rows_of(page, "#operators")]
     assert calls == sorted(calls, reverse=True) and len(calls) > 5
+
+    page = visit(of=evidence.from_runs([Run.open(RunFolder(ROOT / "tests/fixtures/archive-1-gpu/run"))]))
+    assert "kernel or memset" in page.inner_text("#timeline-legend")
 
 
 def test_markup_in_a_kernel_s_name_stays_text(visit, tmp_path):
-    page = visit(
-        "report",
-        GpuTrace()
-        .steps(lambda trace: (trace.launch(900, MARKUP), trace.work(900, MARKUP)))
-        .save(tmp_path / "<b>.json"),
-    )
-    assert page.locator("#kernels td").first.text_content() == MARKUP and page.title().startswith("<b>.json")
-    page.locator("#timeline").hover(position={"x": 600, "y": 32})
-    assert page.locator("#tip").text_content().startswith(MARKUP)
+    trace = GpuTrace().steps(lambda trace: (trace.launch(900, MARKUP), trace.work(900, MARKUP)))
+    page = visit(of=files.from_path(trace.save(tmp_path / "<b>.json")))
+    assert page.locator("#kernels summary").first.text_content() == MARKUP and page.title().startswith("<b>.json")
+    assert point_at_event(page, 0.5).startswith(MARKUP)
+
+
+def test_a_trace_without_steps_speaks_of_none_and_an_unknown_cost_is_left_out(visit):
+    page = visit(of=files.from_path(public("sglang-decode")))
+    assert not [heading for heading in page.locator("h2").all_inner_texts() if "step" in heading.lower()]
+    assert page.evaluate("data.timeline.ranks[0].lanes.map(lane => lane.name)")[:2] == ["thread 251", "GPU 9 stream 3"]
+    page = visit(of=files.from_path(public("h100-bert")))
+    assert "Cost" not in page.inner_text("#verdict") and all(figures(row)[1] for row in rows_of(page, "#kernels"))
+    assert "0.00 " not in page.inner_text("main") and page.locator("#roofline").evaluate(PAINTED) > 5
+    assert "989.0 TFLOP/s" in page.inner_text("#limits") and "aten::addmm" in page.inner_text("#limits table")
+
+
+def test_charts_over_the_run_say_whose_each_line_is(visit, tmp_path):
+    found = sampled(run_evidence(tmp_path, ranks=8), lambda n: (90, ""), lambda n: (10, ""))
+    found.logs[2].log = step_log([0.1] * 200, loader=0.06)
+    for log in found.logs:
+        log.memory.points = [MemoryPoint(n, 10 * n, 10**9 + (log.rank == 5) * n * 10**8, 0) for n in range(1, 21)]
+    page = visit(of=found)
+    assert "wait for the loader, rank 2 (longest): 60 ms" in tip_at(page, "#pace canvas", 0.5)
+    assert "step 200\nrank 5 (most): 3 GB" in tip_at(page, "#memory canvas", 0.999)
+    assert tip_at(page, "#hardware canvas", 0.5).endswith("GPU 0: 90 %\nGPU 1: 10 %")
+    assert page.locator("#hardware .legend").first.locator("span").all_inner_texts() == ["GPU 0", "GPU 1"]
+
+
+def test_hot_lines_stand_in_their_source_only_for_the_owner_and_the_flame_graph_adds_up(visit):
+    known = list(dict.fromkeys(FORWARD_PASS + BACKWARD_PASS))
+    stacks = [
+        SampledStack("steps", 1, 0, seconds, [known.index(frame) for frame in stack])
+        for seconds, stack in ((1.0, FORWARD_PASS), (3.0, BACKWARD_PASS))
+    ]
+    source = {
+        19: "for batch in loader:  # hunter2",
+        20: "    loss = model(batch)",
+        21: f"    loss.backward()  # {MARKUP}",
+    }
+    path = known[-1][0]
+    texts = PrivateTexts(lines={path: {20: source[20].strip(), 21: source[21].strip()}}, context={path: source})
+    samples = {0: partial(StackSamples, frames=known, stacks=stacks)}
+    found = Evidence("job", {}, stack_samples=samples, private=lambda: [texts])
+    page = visit(of=found, for_owner=True)
+    assert page.locator(".excerpt code").all_text_contents() == list(source.values())
+    assert page.locator(".excerpt b").all_inner_texts() == ["", "25.0%", "75.0%"]
+    assert tip_at(page, "#flame", 0.9, 70) == f"train.py:20 in train\n{path}\n1 s, 25.0%"
+    page.mouse.down(), page.mouse.up()
+    assert tip_at(page, "#flame", 0.1, 70).startswith("train.py:20 in train")
+    assert "hunter2" not in visit(of=found).content() and "loss = model(batch)" in page.inner_text("#lines")
+
+
+def test_on_a_phone_the_timeline_fills_the_width_and_a_tap_shows_a_duration(visit, tmp_path):
+    trace = GpuTrace().steps(lambda trace: (trace.launch(900, "k" * 300), trace.work(900, "long " * 70)))
+    page = visit(of=(found := files.from_path(trace.save(tmp_path / "t.json"))))
+    page.set_viewport_size({"width": 390, "height": 700})
+    page.emulate_media(color_scheme="dark")
+    canvas = visit(of=found).locator("#timeline canvas")
+    canvas.evaluate("canvas => canvas.scrollIntoView({block: 'end'})")
+    page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
+    box = canvas.bounding_box()
+    for x in (0.05, 0.95):
+        page.touchscreen.tap(box["x"] + x * box["width"], box["y"] + 24)
+        tip = page.locator("#tip").bounding_box()
+        assert "900 µs" in page.inner_text("#tip") and box["width"] > 340
+        assert 0 <= tip["x"] <= 390 - tip["width"] and 0 <= tip["y"] <= 700 - tip["height"]
+    page.mouse.move(200, box["y"] + box["height"] - 14)
+    tip = page.locator("#tip").bounding_box()
+    assert page.inner_text("#tip").startswith("kkk") and tip["y"] + tip["height"] < box["y"] + box["height"] - 14
 
 
 def test_512_ranks_stay_readable_and_a_job_s_name_stays_text(visit, tmp_path):

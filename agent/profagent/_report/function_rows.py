@@ -22,7 +22,7 @@ def tables(evidence: Evidence) -> list[Table]:
         [
             str(functions.place_of(each))[-160:],
             each.calls,
-            *(f"{ms:.2f}" for ms in (each.host_ms, each.python_ms, each.device_ms)),
+            *(f"{ms:.2f}" if ms >= 1 else f"{ms:.3g}" for ms in (each.host_ms, each.python_ms, each.device_ms)),
         ]
         for each in functions.table(evidence)[:MOST_ROWS]
     ]

@@ -17,7 +17,7 @@ from .._measure import throughput
 from .._measure.evidence import Evidence
 from .._measure.stragglers import ENOUGH_STEPS
 from .._measure.summary import PARTS
-from . import compare_wording, curves, data, function_rows, ledgers, request_rows, source_code, timelines, wording
+from . import compare_wording, curves, data, function_rows, rankings, request_rows, source_code, timelines, wording
 
 MAX_CHARTED_STEPS = 50
 
@@ -86,7 +86,7 @@ def report(evidence: Evidence, verdict: Verdict, *, for_owner: bool = False) -> 
         timeline_notes=timelines.notes(evidence, shown) if shown else [],
         excerpts=source_code.excerpts(evidence, with_context=for_owner),
         functions=function_rows.tables(evidence),
-        ledgers=ledgers.of(evidence, shown, device),
+        rankings=rankings.of(evidence, shown, device),
         request=request_rows.tables(evidence),
         setup=data.setup(evidence),
         viewers=data.viewers(evidence),

@@ -80,7 +80,7 @@ def _stacks(samples: list[profile.Sample], known: dict[tuple[str, str, str], int
             path.append(number("(rare stacks)", "", "phase"))
         own = frames.users_frames(sample.stack)
         for position in reversed(range(len(sample.stack) * (at < MOST_STACKS))):
-            file, line, function = sample.stack[position]
+            file, _, function = sample.stack[position]
             if position in own:
                 path.append(number(str(places.at(sample.stack, position)), file, "own"))
             else:

@@ -28,7 +28,7 @@ class Row:
 
 
 @dataclass
-class Ledger:
+class Ranking:
     heading: str
     caption: str
     time_header: str
@@ -74,33 +74,33 @@ def _are_cut(ranks: list[Summary], table: Callable[[Summary], list[Total]], kind
     return any(sum(total.calls for total in table(each)) < each.counts.get(kind, 0) for each in ranks)
 
 
-def _ledger(heading: str, what: str, header: str, ranks: int, rows: dict[str, Row], are_cut: bool) -> Ledger:
+def _ranking(heading: str, what: str, header: str, ranks: int, rows: dict[str, Row], are_cut: bool) -> Ranking:
     caption = f"{what} in the recorded window" + f", mean of {count(ranks, 'rank')}" * (ranks > 1)
     caption += "; only each rank's costliest were kept, so the total is of these rows" * are_cut
     ordered = sorted(rows.values(), key=lambda each: (-each.ms, -each.host_ms))
     for number, row in enumerate(ordered[:MOST_ROWS]):
         row.anchor = f"{heading.lower()}-{number}"
-    return Ledger(heading, caption, header, ranks, ordered)
+    return Ranking(heading, caption, header, ranks, ordered)
 
 
-def _operators(ranks: list[Summary], device: str) -> Ledger:
+def _operators(ranks: list[Summary], device: str) -> Ranking:
     are_cut = _are_cut(ranks, lambda each: each.operators, "operator")
     on_host = _means([each.operators for each in ranks], are_cut)
     rows = _means([each.device_operators for each in ranks if each.device_operators])
     if not rows:
         what = "time on the host, without the operators inside each,"
-        return _ledger("Operators", what, "host time", len(ranks), on_host, are_cut)
+        return _ranking("Operators", what, "host time", len(ranks), on_host, are_cut)
     for name, own in on_host.items():
         row = rows.setdefault(name, Row(name))
         row.calls, row.ranks, row.host_ms = own.calls, own.ranks, own.ms
     what = f"{device} time of what each launched, and host time without the operators inside it,"
-    ledger = _ledger("Operators", what, f"{device} time", len(ranks), rows, False)
-    ledger.caption += "; host time was kept only for each rank's costliest" * are_cut
-    ledger.has_host_time = True
-    return ledger
+    ranking = _ranking("Operators", what, f"{device} time", len(ranks), rows, False)
+    ranking.caption += "; host time was kept only for each rank's costliest" * are_cut
+    ranking.has_host_time = True
+    return ranking
 
 
-def _link(operators: Ledger, kernels: Ledger, shown: list[Shown]) -> None:
+def _link(operators: Ranking, kernels: Ranking, shown: list[Shown]) -> None:
     timelines = [each.timeline for each in shown if each.timeline.launched]
     pairs: dict[tuple[str, str], Row] = defaultdict(lambda: Row(""))
     for timeline in timelines:
@@ -108,7 +108,7 @@ def _link(operators: Ledger, kernels: Ledger, shown: list[Shown]) -> None:
         for operator, kernel, calls, ms in timeline.launched:
             pair = pairs[names.get(operator, ""), names.get(kernel, "")]
             pair.calls, pair.ms = pair.calls + calls / len(timelines), pair.ms + ms / len(timelines)
-    by_name = [{row.name[:MAX_NAME]: row for row in ledger.rows} for ledger in (operators, kernels)]
+    by_name = [{row.name[:MAX_NAME]: row for row in ranking.rows} for ranking in (operators, kernels)]
     for ends, pair in sorted(pairs.items(), key=lambda each: -each[1].ms):
         for here, there in ((0, 1), (1, 0)):
             if row := by_name[here].get(ends[here]):
@@ -116,16 +116,16 @@ def _link(operators: Ledger, kernels: Ledger, shown: list[Shown]) -> None:
                 row.links.append(Row(ends[there], pair.calls, pair.ms, anchor=anchor))
     for row in (*operators.rows, *kernels.rows):
         if len(rest := row.links[MOST_LINKS:]) > 1:
-            row.links[MOST_LINKS:] = [Ledger._sum(count(len(rest), "other"), rest)]
+            row.links[MOST_LINKS:] = [Ranking._sum(count(len(rest), "other"), rest)]
     on_some = f", on {name_ranks(each.rank for each in timelines)}" * (len(timelines) < kernels.ranks)
     operators.links_caption, kernels.links_caption = f"It launched{on_some}:", f"Launched by{on_some}:"
 
 
-def of(evidence: Evidence, shown: list[Shown], device: str) -> list[Ledger]:
+def of(evidence: Evidence, shown: list[Shown], device: str) -> list[Ranking]:
     ranks = evidence.ranks
     are_cut = _are_cut(ranks, lambda each: each.kernels, "kernel")
     rows = _means([each.kernels for each in ranks], are_cut)
-    kernels = _ledger("Kernels", "without collectives and copies,", f"{device} time", len(ranks), rows, are_cut)
+    kernels = _ranking("Kernels", "without collectives and copies,", f"{device} time", len(ranks), rows, are_cut)
     operators = _operators(ranks, device)
     _link(operators, kernels, shown)
     return [each for each in (operators, kernels) if each.rows]

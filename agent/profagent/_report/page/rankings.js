@@ -1,9 +1,9 @@
 // A table shows its first rows, or those that match the search. "Other" sums the rest, so the total always adds up.
 const FIRST_ROWS = 12;
 const revealers = new Map();
-for (const ledger of document.querySelectorAll(".ledger")) {
-  const body = ledger.querySelector("tbody"), search = ledger.querySelector("input");
-  const other = ledger.querySelector(".other"), more = other.querySelector("button");
+for (const ranking of document.querySelectorAll(".ranking")) {
+  const body = ranking.querySelector("tbody"), search = ranking.querySelector("input");
+  const other = ranking.querySelector(".other"), more = other.querySelector("button");
   const figures = (row) => [...row.cells].map((cell) => +cell.dataset.value);
   const beyondThePage = figures(other);
   const formats = [null, (calls) => (calls < 99.5 ? digits(calls) : Math.round(calls).toLocaleString("en")), time, percent, () => "–", time];
@@ -16,8 +16,8 @@ for (const ledger of document.querySelectorAll(".ledger")) {
       if (row.hidden) figures(row).forEach((value, n) => (sums[n] += value));
       else shown++;
     }
-    other.hidden = shown === +ledger.dataset.rows;
-    other.querySelector("span").textContent = count(ledger.dataset.rows - shown, "other");
+    other.hidden = shown === +ranking.dataset.rows;
+    other.querySelector("span").textContent = count(ranking.dataset.rows - shown, "other");
     more.hidden = Boolean(wanted) || shown === body.rows.length;
     sums.forEach((sum, n) => {
       if (n) other.cells[n].textContent = sum ? formats[n](sum) : "–";
@@ -25,9 +25,9 @@ for (const ledger of document.querySelectorAll(".ledger")) {
     });
   };
   search.addEventListener("input", update);
-  ledger.querySelector("thead").addEventListener("click", update); // After the header's own listener has sorted.
+  ranking.querySelector("thead").addEventListener("click", update); // After the header's own listener has sorted.
   more.addEventListener("click", () => { most = Infinity; update(); });
-  revealers.set(ledger, (row) => {
+  revealers.set(ranking, (row) => {
     search.value = "";
     most = Math.max(most, row.sectionRowIndex + 1);
     update();
@@ -35,10 +35,10 @@ for (const ledger of document.querySelectorAll(".ledger")) {
   });
   update();
 }
-for (const link of document.querySelectorAll(".ledger a[href]")) {
+for (const link of document.querySelectorAll(".ranking a[href]")) {
   link.addEventListener("click", () => {
     const row = document.querySelector(link.hash);
-    revealers.get(row.closest(".ledger"))(row);
+    revealers.get(row.closest(".ranking"))(row);
   });
 }
 
