@@ -36,3 +36,10 @@ def activity(nodes: Iterable[Samples], since: float = 0, until: float = math.inf
 
 def gpu_series(samples: Samples) -> list[list[GpuSample]]:
     return [[point.gpus[at] for point in samples.points if at < len(point.gpus)] for at in range(len(samples.gpus))]
+
+
+def mean_gpu_use(nodes: list[Samples], begin: float = 0.0, end: float = math.inf) -> float | None:
+    """As a share, between these times of day."""
+    points = [point for node in nodes for point in node.points if begin <= point.time <= end]
+    known = [gpu.busy for point in points for gpu in point.gpus if gpu.busy is not None]
+    return fmean(known) / 100 if len(known) >= LEAST_SAMPLES else None
