@@ -60,7 +60,7 @@ def test_a_trace_without_steps_speaks_of_none_and_an_unknown_cost_is_left_out(vi
     page = visit(of=files.from_path(public("h100-bert")))
     assert "Cost" not in page.inner_text("#verdict") and all(figures(row)[1] for row in rows_of(page, "#kernels"))
     assert "0.00 " not in page.inner_text("main") and page.locator("#roofline").evaluate(PAINTED) > 5
-    assert "989.0 TFLOP/s" in page.inner_text("#limits") and "aten::addmm" in page.inner_text("#limits table")
+    assert "989 TFLOP/s" in page.inner_text("#limits") and "aten::addmm" in page.inner_text("#limits table")
 
 
 def test_charts_over_the_run_say_whose_each_line_is(visit, tmp_path):

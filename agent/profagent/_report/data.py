@@ -19,10 +19,12 @@ from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.profile import Line
 from .._measure.summary import PARTS, Split, Summary, Total
-from .._text import count, duration, size
+from .._text import count, duration
 
 SCHEMA = 1
 MOST_LINES = 30
+_CHANGE_THE_STEP = ("batch", "parallelism")
+_AFTER = {False: "A step would then take", True: "The work of today's step would then take"}
 _PAUSE_PHASES = {"checkpoint": "checkpoints", "compile": "compiling", "alternating": "pauses", "": "pauses"}
 
 
@@ -138,6 +140,12 @@ def cost(finding: Finding, evidence: Evidence) -> str:
     return ", ".join(parts)
 
 
+def fix(finding: Finding) -> str:
+    if not (ms := finding.expected_step_ms):
+        return finding.fix
+    return f"{finding.fix} {_AFTER[finding.cause in _CHANGE_THE_STEP]} {duration(ms / 1000)}."
+
+
 def window_in_words(name: str) -> str:
     if steps := re.fullmatch(r"steps(\d+)-(\d+)", name):
         return f"step {steps[1]} recorded" if steps[1] == steps[2] else f"steps {steps[1]} to {steps[2]} recorded"
@@ -186,14 +194,3 @@ def mean_totals(tables: list[list[Total]]) -> list[Total]:
             times[total.name] += total.ms
     ordered = sorted(times, key=lambda name: -times[name])
     return [Total(name, max(1, round(calls[name] / len(tables))), times[name] / len(tables)) for name in ordered]
-
-
-def setup(evidence: Evidence) -> dict[str, str]:
-    facts = dict(vars(evidence.facts))
-    facts["cpus"] = len(facts["cpus"]) or ""
-    shown = {
-        name: size(value) if name.endswith("_bytes") else str(value)
-        for name, value in facts.items()
-        if value not in ("", None) and (value != 0 or name in ("loader_workers", "pin_memory"))
-    }
-    return {name.replace("_bytes", " memory").replace("_", " "): value for name, value in shown.items()}

@@ -17,7 +17,19 @@ from .._measure import throughput
 from .._measure.evidence import Evidence
 from .._measure.stragglers import ENOUGH_STEPS
 from .._measure.summary import PARTS
-from . import compare_wording, curves, data, function_rows, rankings, request_rows, source_code, timelines, wording
+from . import (
+    compare_wording,
+    curves,
+    data,
+    function_rows,
+    rankings,
+    rate_rows,
+    request_rows,
+    settings,
+    source_code,
+    timelines,
+    wording,
+)
 
 MAX_CHARTED_STEPS = 50
 
@@ -32,7 +44,9 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(duration=_text.duration, size=_text.size, ranks=_text.name_ranks)
-    templates.globals.update(version=__version__, wording=wording, describe=data.describe)
+    templates.globals.update(
+        version=__version__, wording=wording, describe=data.describe, fix=data.fix, flops=rate_rows.flops
+    )
     templates.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return templates
 
@@ -88,7 +102,7 @@ def report(evidence: Evidence, verdict: Verdict, *, for_owner: bool = False) -> 
         functions=function_rows.tables(evidence),
         rankings=rankings.of(evidence, shown, device),
         request=request_rows.tables(evidence),
-        setup=data.setup(evidence),
+        settings=settings.in_words(evidence.facts),
         viewers=data.viewers(evidence),
     )
 

@@ -12,8 +12,6 @@ FINDINGS_IN_FULL, MOST_FINDINGS, MOST_NOTES = 2, 3, 3
 MOST_DEVICES = 4
 HOT_LINES, LEAST_LINE_SHARE = 3, 0.01
 BAR = 30
-_CHANGE_THE_STEP = ("batch", "parallelism")
-_AFTER = {False: "A step would then take", True: "The work of today's step would then take"}
 # Each part has a character of its own too, for a log file without colours.
 _LOOKS = dict(
     zip(
@@ -56,12 +54,7 @@ def _findings(evidence: Evidence, verdict: Verdict, everything: bool) -> None:
         if number > 1:
             line(f"{number}. {finding.title}.", style="bold")
         rows = _where(finding.where) + ([("Cost", cost)] if cost else [])
-        after = (
-            f" {_AFTER[finding.cause in _CHANGE_THE_STEP]} {duration(ms / 1000)}."
-            if (ms := finding.expected_step_ms)
-            else ""
-        )
-        hanging([*rows, ("Why", finding.message), ("Fix", text(finding.fix + after, "green"))])
+        hanging([*rows, ("Why", finding.message), ("Fix", text(data.fix(finding), "green"))])
         line()
     if not everything and len(verdict.findings) > MOST_FINDINGS:
         line(f"--all shows {len(verdict.findings) - MOST_FINDINGS} more.", style="dim")
