@@ -50,8 +50,8 @@ class StateFile:
         self.exists = False
         self.lock = threading.RLock()
         self.state = ProcessState(os.getpid(), task, started)
-        self.state.command = zlib.crc32(ascii(getattr(sys, "argv", "")).encode())
         self.state.arguments = _arguments()
+        self.state.command = zlib.crc32(ascii(getattr(sys, "argv", "")).encode())
         self.state.wrap = os.environ.get("PROFAGENT_WRAP", "")
         self.state.in_container = "SINGULARITY_CONTAINER" in os.environ  # Apptainer sets this name too.
 

@@ -13,6 +13,7 @@ from .wording import Table
 ROWS_IN_TERMINAL, ROWS_ON_PAGE = 5, 30
 NAME_IN_TERMINAL = 70
 LEAST_SHARE = 0.005  # Of the step. A smaller change is not listed.
+NOTABLE_PAUSES = 0.01
 LEAST_LINE_SHARE = 0.03  # Lines are sampled, and so are less exact.
 
 
@@ -28,7 +29,7 @@ def _way(change: float) -> str:
 def _of_steps(result: Comparison, change: float, a_ms: float, b_ms: float) -> str:
     figures = f"mean step {_from_to(a_ms, b_ms)}"
     a_pause, b_pause = result.a_pause_ms or 0, result.b_pause_ms or 0
-    if paused := a_pause >= LEAST_SHARE * a_ms or b_pause >= LEAST_SHARE * b_ms:
+    if paused := a_pause >= NOTABLE_PAUSES * a_ms or b_pause >= NOTABLE_PAUSES * b_ms:
         figures += f", plus pauses of {_from_to(a_pause, b_pause)}"
     if result.scale != 1:
         figures += f", for {result.a_items:,.0f} → {result.b_items:,.0f} {result.unit}"

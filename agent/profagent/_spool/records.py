@@ -14,7 +14,6 @@ from .._archive.records import MAX_RANKS, Allocation, RankNumber, Versioned
 TASK_NAME = r"[a-z0-9]{1,16}\.[0-9]{1,6}"  # JOB_STEP.NUMBER
 _END = "end"
 MOST_NODES = 100_000
-NO_TIME_LIMIT = 365 * 86400  # Slurm then puts the end a year ahead.
 # Fields of a task's note, and the variables that the task hook takes them from.
 ALLOCATION_VARIABLES = {
     "job_cpus": "SLURM_JOB_CPUS_PER_NODE",
@@ -97,7 +96,7 @@ class TaskNote(Struct):
             mb_per_cpu=self.mb_per_cpu,
             mb_per_gpu=self.mb_per_gpu,
             began=self.job_start,
-            time_limit=limit if 0 < limit < NO_TIME_LIMIT else 0,
+            time_limit=max(0, limit),
         )
 
     @classmethod
