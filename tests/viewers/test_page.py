@@ -38,6 +38,11 @@ def test_a_released_run_s_page_draws_every_chart_and_says_what_its_timelines_lac
     whole = float(page.input_value("#timeline-to"))
     page.click("#zoom-in")
     assert float(page.input_value("#timeline-to")) == pytest.approx(0.75 * whole, abs=0.02)
+    point_at_event(page, 0.9)
+    page.mouse.down()
+    point_at_event(page, 0.1)
+    page.mouse.up()
+    assert float(page.input_value("#timeline-to")) == pytest.approx(whole, abs=0.02)
     page.get_by_role("button", name="calls").first.click()
     calls = [figures(row)[0] for row in rows_of(page, "#operators")]
     assert calls == sorted(calls, reverse=True) and len(calls) > 5

@@ -68,7 +68,8 @@ def pace(evidence: Evidence) -> list[Chart]:
         return []
     first, starved = evidence.ranks[0], max(evidence.ranks, key=lambda each: each.split.loader)
     several, held_up = len(evidence.ranks) > 1, "idle for the loader" if starved.device else "wait for the loader"
-    curves = [Curve("step" + f", rank {first.rank}" * several, [(s.number, s.ms) for s in first.steps], "compute")]
+    lengths: list[tuple[float, float]] = [(step.number, round(step.split.total, 4)) for step in first.steps]
+    curves = [Curve("step" + f", rank {first.rank}" * several, lengths, "compute")]
     if starved.split.loader:
         name = held_up + f", rank {starved.rank} (longest)" * several
         curves.append(Curve(name, [(step.number, step.split.loader) for step in starved.steps], "loader"))

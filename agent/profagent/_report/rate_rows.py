@@ -9,6 +9,8 @@ MOST_ROWS = 12
 
 
 def flops(per_second: float) -> str:
+    if per_second >= 999.5e12:
+        return f"{per_second / 1e15:.3g} PFLOP/s"
     return f"{per_second / 1e12:.3g} TFLOP/s" if per_second >= 1e12 else f"{per_second / 1e9:.3g} GFLOP/s"
 
 

@@ -132,7 +132,7 @@ def notes(evidence: Evidence, shown: list[Shown]) -> list[str]:
             "A gap does not mean that nothing ran."
         )
     if merged := sum(block.events for each in timelines for block in each.blocks):
-        found.append(f"{count(merged, 'short event')} are merged into striped blocks.")
+        found.append(f"{count(merged, 'short event')} are merged into striped blocks, paler where less runs.")
     if left_out := sum(each.left_out or 0 for each in timelines):
         found.append(
             f"Left out: {count(left_out, 'event')} nested deeper than {MAX_DEPTH}, or in the least used lanes."

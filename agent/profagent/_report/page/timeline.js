@@ -53,11 +53,11 @@ if (byId("timeline")) {
       if (gutter || namesAbove) c.labelInside(lane.name, gutter ? 10 : -4, top + ROW / 2, gutter ? gutter : c.width, colour("soft"));
       top += namesAbove ? NAME_ROW : 0;
       for (const span of lane.spans) {
-        const [start, length, depth, kind, name] = span;
+        const [start, length, depth, kind, name, , busy] = span;
         if (start + length < from || start > to) continue;
         const left = x(start), room = x(start + length) - left, y = top + (lane.flat ? 0 : below(depth));
         const tall = (lane.flat || depth < FULL_ROWS ? ROW : THIN_ROW) - 1;
-        c.pen.globalAlpha = !found || found[name] ? 1 : 0.15;
+        c.pen.globalAlpha = found && !found[name] ? 0.15 : name < 0 ? Math.min(1, 0.2 + busy / length) : 1; // A sparse block is pale.
         c.box(left, y, room > 12 ? room - 0.6 : Math.max(room, found?.[name] ? 1.5 : 0.3), tall, fills[kind], () => describe(rank, span));
         if (name < 0) c.box(left, y, room, tall, striped);
         if (name < 0 || tall < THIN_ROW) continue;
@@ -83,7 +83,7 @@ if (byId("timeline")) {
     const heading = add(holder, "button", "", rank.blamed ? "blamed" : ""), canvas = add(holder, "canvas"), few = folded(rank);
     Object.assign(canvas, { role: "img", ariaLabel: `The events of rank ${rank.rank}` });
     add(heading, "b", rankName(rank));
-    const facts = [rank.role, !oneStep && rank.title, rank.step_ms && `takes ${time(rank.step_ms)}`, rank.waited && `waits ${time(rank.waited)}`];
+    const facts = [rank.role, !oneStep && rank.title, rank.step_ms && `takes ${time(rank.step_ms)}${hasDevice ? " on the host" : ""}`, rank.waited && `waits ${time(rank.waited)}`];
     heading.append(facts.filter(Boolean).join(" · "));
     let open = (heading.ariaExpanded = ranks.length <= MOST_UNFOLDED);
     const lanes = () => (open ? rank.lanes : few), namesAbove = (width) => open && width < NARROW;
