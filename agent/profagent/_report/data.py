@@ -1,5 +1,6 @@
 """The report as JSON, and the figures that the terminal and the page both show."""
 
+import re
 import shlex
 from collections import Counter, defaultdict
 from contextlib import suppress
@@ -18,10 +19,12 @@ from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.profile import Line
 from .._measure.summary import PARTS, Split, Summary, Total
-from .._text import count, duration, size
+from .._text import count, duration
 
 SCHEMA = 1
 MOST_LINES = 30
+_CHANGE_THE_STEP = ("batch", "parallelism")
+_AFTER = {False: "A step would then take", True: "The work of today's step would then take"}
 _PAUSE_PHASES = {"checkpoint": "checkpoints", "compile": "compiling", "alternating": "pauses", "": "pauses"}
 
 
@@ -125,8 +128,9 @@ def cost(finding: Finding, evidence: Evidence) -> str:
     parts = []
     if finding.lost_share is not None:
         totals = evidence.budget
-        of_what = f"the job's time ({duration(finding.lost_share * totals.total)})" if totals else "the time"
-        parts.append(f"up to {finding.lost_share:.0%} of {of_what}")
+        lost = f" ({duration(finding.lost_share * totals.total)} of {duration(totals.total)})" if totals else ""
+        whole = "the job's time" if totals else "the recorded time"
+        parts.append(f"up to {finding.lost_share:.0%} of {whole}{lost}")
         if totals and finding.step_share:
             parts.append(f"{finding.step_share:.0%} of each step")
     if finding.gpu_hours:
@@ -134,6 +138,18 @@ def cost(finding: Finding, evidence: Evidence) -> str:
             f"{finding.gpu_hours:.3g} GPU-hours" if finding.gpu_hours < 1000 else f"{finding.gpu_hours:,.0f} GPU-hours"
         )
     return ", ".join(parts)
+
+
+def fix(finding: Finding) -> str:
+    if not (ms := finding.expected_step_ms):
+        return finding.fix
+    return f"{finding.fix} {_AFTER[finding.cause in _CHANGE_THE_STEP]} {duration(ms / 1000)}."
+
+
+def window_in_words(name: str) -> str:
+    if steps := re.fullmatch(r"steps(\d+)-(\d+)", name):
+        return f"step {steps[1]} recorded" if steps[1] == steps[2] else f"steps {steps[1]} to {steps[2]} recorded"
+    return f"the recording named {name}"
 
 
 def overview(evidence: Evidence) -> list[str]:
@@ -147,7 +163,7 @@ def overview(evidence: Evidence) -> list[str]:
     if step := pace.of(evidence):
         facts.append(f"{count(step.steps, 'step')} of {duration(step.ms / 1000)}" + " on average" * (step.steps > 1))
     if evidence.runs and evidence.window:
-        facts.append(f"window {evidence.window}")
+        facts.append(window_in_words(evidence.window))
     for engine, share in ranks[0].engines.items() if ranks else ():
         facts.append(f"{engine} {share:.0%} busy")
     return facts
@@ -178,14 +194,3 @@ def mean_totals(tables: list[list[Total]]) -> list[Total]:
             times[total.name] += total.ms
     ordered = sorted(times, key=lambda name: -times[name])
     return [Total(name, max(1, round(calls[name] / len(tables))), times[name] / len(tables)) for name in ordered]
-
-
-def setup(evidence: Evidence) -> dict[str, str]:
-    facts = dict(vars(evidence.facts))
-    facts["cpus"] = len(facts["cpus"]) or ""
-    shown = {
-        name: size(value) if name.endswith("_bytes") else str(value)
-        for name, value in facts.items()
-        if value not in ("", None) and (value != 0 or name in ("loader_workers", "pin_memory"))
-    }
-    return {name.replace("_bytes", " memory").replace("_", " "): value for name, value in shown.items()}

@@ -4,6 +4,7 @@ import os
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from .. import _layout
 from .._archive import writer
@@ -17,6 +18,12 @@ from .node_manifest import NodeManifestWriter
 
 FIRST_SECONDS, LATER_SECONDS = 5, 60
 MOST_FILES, MOST_LINES, MOST_MENTIONS = 200, 5000, 100
+CONTEXT_LINES = 2
+
+
+def _around(numbers: Iterable[int], text: list[str]) -> dict[int, str]:
+    near = {number + by for number in numbers for by in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
+    return {at: text[at - 1].rstrip()[: source.MAX_LINE_CHARACTERS] for at in sorted(near) if 0 < at <= len(text)}
 
 
 class StackSampleShipper:
@@ -92,5 +99,6 @@ class StackSampleShipper:
                     numbers.update(frame[1] for _, frame in self.mentions[path])
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
+                    self.texts.context.setdefault(path, {}).update(_around(found, source.all_lines(name, started)))
                     break
         return sum(map(len, lines.values())) > before
