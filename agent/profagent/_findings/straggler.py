@@ -47,9 +47,11 @@ def _gap_in_whole_run(evidence: Evidence, ranks: list[int], cause: str) -> float
         return waits[0] - waits[1]
     seconds = {log.rank: own for log in evidence.logs if (own := _own_seconds(log, cause)) is not None}
     late, usual = ([seconds[rank] for rank in group if rank in seconds] for group in (ranks, others))
-    return (
-        (median(late) - median(usual)) / totals.step_time if late and usual and cause in ("input", "compute") else None
-    )
+    if not late or not usual or cause not in ("input", "compute"):
+        return None
+    use = next(log.log.cpu for log in evidence.logs if log.rank in ranks)
+    stretch = 1 + use.queued / use.running if cause == "compute" and use.running else 1  # On a busy machine.
+    return (median(late) - median(usual)) * stretch / totals.step_time
 
 
 def judge(evidence: Evidence) -> Finding | None:
