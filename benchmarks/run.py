@@ -8,9 +8,10 @@ from pathlib import Path
 import in_jobs
 import on_cluster
 import reading
+import verdicts
 from support import BIN
 
-BENCHMARKS = {each.__name__: each for module in (in_jobs, reading, on_cluster) for each in module.BENCHMARKS}
+BENCHMARKS = {each.__name__: each for module in (in_jobs, reading, on_cluster, verdicts) for each in module.BENCHMARKS}
 
 os.environ.update(PATH=f"{BIN}:{os.environ['PATH']}", OMP_NUM_THREADS="1", KINETO_LOG_LEVEL="6")
 for name in sys.argv[1:] or BENCHMARKS:

@@ -1,0 +1,5 @@
+"""The cases that verdicts.py scores. Their right answers are model-labelled, except where a trace's author gave one."""
+
+from . import real, shared
+
+CASES = shared.CASES + real.CASES

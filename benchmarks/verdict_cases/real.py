@@ -1,0 +1,33 @@
+"""Programs built on real packages, each with one cause planted. To add one, write it in programs/ and list it here."""
+
+from pathlib import Path
+
+from support import TOOLS
+
+from .kinds import Cause, Job
+
+PYTHON = TOOLS / "verdicts/bin/python"
+
+
+def program(name, *right, **options):
+    return Job(name, "real", right, python=PYTHON, words=(Path(__file__).parent / f"programs/{name}.py",), **options)
+
+
+CASES = [
+    program("trainer_padding", Cause("padding")),
+    program("generate_singly", Cause("batch")),
+    program("llama_attention", Cause("attention")),
+    program("peft_checkpoints", Cause("checkpoint", function="keep_progress")),
+    program("lightning_validation", Cause("evaluation")),
+    program("lightning_anomaly", Cause("anomaly")),
+    program("torchvision_loader", Cause("input", words="num_workers")),
+    program("timm_threads", Cause("threads")),
+    program("timm_logging", Cause("logging", "host", function="record")),
+    program("geometric_negatives", Cause("host", "input", function="draw_negatives")),
+    program("geometric_respawn", Cause("input", words="persistent_workers")),
+    program("baselines_rollouts", Cause("rollouts"), Cause("host", function="draw")),
+    program("accelerate_accumulation", Cause("communication", words="no_sync|accumulate"), ranks=2),
+    program("accelerate_lengths", Cause("imbalance"), ranks=2),
+    program("sentences_singly", Cause("batch")),
+    program("diffusers_garbage", Cause("garbage")),
+]
