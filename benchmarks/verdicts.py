@@ -59,7 +59,8 @@ def judge_prediction(case, report, score):
     if share is None:
         score.unpredicted.append(case.name)
         return f"no prediction, {measured}"
-    score.close[case.name] = abs(share * whole - saved) <= CLOSE * saved
+    # A wrong cause that happens to cost as much has predicted nothing.
+    score.close[case.name] = score.right[case.name] and abs(share * whole - saved) <= CLOSE * saved
     return f"{'' if score.close[case.name] else 'OFF: '}predicted {share * whole:.1f}{unit}, {measured}"
 
 

@@ -27,8 +27,9 @@ def _says(pattern, text):
 class Cause:
     """The first finding has one of these causes. `words` and `never` are patterns for its title, message and fix."""
 
-    def __init__(self, *causes, function=None, words="", never=None, ranks=None):
+    def __init__(self, *causes, function=None, words="", never=None, ranks=None, cost_unknown=False):
         self.causes, self.function, self.words, self.never, self.ranks = causes, function, words, never, ranks
+        self.cost_unknown = cost_unknown
 
     def holds(self, report):
         first = next(iter(findings(report)), None)
@@ -37,13 +38,15 @@ class Cause:
             and first["cause"] in self.causes
             and self.function in (None, (first["where"] or {}).get("function"))
             and self.ranks in (None, first["ranks"])
+            and not (self.cost_unknown and first["lost_share"] is not None)
             and _says(self.words, _text(first))
             and not (self.never and _says(self.never, _text(first)))
         )
 
     def __str__(self):
         details = {"in": self.function, "ranks": self.ranks, "with": self.words, "without": self.never}
-        return " ".join(["|".join(self.causes), *(f"{word} {value!r}" for word, value in details.items() if value)])
+        parts = ["|".join(self.causes), *(f"{word} {value!r}" for word, value in details.items() if value)]
+        return " ".join(parts) + " and no cost" * self.cost_unknown
 
 
 @dataclass

@@ -78,7 +78,7 @@ CASES = [
     public("resnet50-no-workers", Cause("input"), saved_share=0.28),
     public("resnet50-4-workers", Cause("precision")),
     public("dlrm-8-ranks", Cause("host")),
-    public("h100-bert", Cause("host", "batch")),
+    public("h100-bert", Cause("host", "batch", cost_unknown=True)),
     public("sglang-decode"),
     public("mi300-allreduce", Cause("communication")),
     public("triton"),
