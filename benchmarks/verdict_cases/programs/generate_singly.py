@@ -13,4 +13,4 @@ torch.manual_seed(0)
 config = GPT2Config(vocab_size=500, n_embd=256, n_layer=2, n_head=4, bos_token_id=None, eos_token_id=None)
 model = GPT2LMHeadModel(config).eval()
 with stopwatch():
-    answers = [complete(prompts) for prompts in torch.randint(1, 500, (384, 8)).split(1 if PLANTED else 32)]
+    answers = [complete(prompts) for prompts in torch.randint(1, 500, (192, 24)).split(1 if PLANTED else 16)]

@@ -1,4 +1,4 @@
-"""Lightning trains an autoencoder. Planted: val_check_interval=15, meant as 15% of an epoch, is every 15 batches."""
+"""Lightning trains an autoencoder. Planted: val_check_interval=10, meant as 10% of an epoch, is every 10 batches."""
 
 import lightning
 import torch
@@ -31,7 +31,7 @@ training, validation = (DataLoader(torch.rand(32 * batches, 3, 16, 16), 32) for 
 trainer = lightning.Trainer(
     accelerator="cpu",
     max_epochs=1,
-    val_check_interval=15 if PLANTED else 1.0,
+    val_check_interval=10 if PLANTED else 1.0,
     enable_checkpointing=False,
     logger=False,
 )

@@ -5,7 +5,7 @@ from planting import PLANTED, stopwatch
 from transformers import AutoModelForCausalLM, LlamaConfig
 
 torch.manual_seed(0)
-config = LlamaConfig(vocab_size=256, hidden_size=128, intermediate_size=256, num_hidden_layers=1, num_attention_heads=4)
+config = LlamaConfig(vocab_size=256, hidden_size=128, intermediate_size=256, num_hidden_layers=1, num_attention_heads=8)
 model = AutoModelForCausalLM.from_config(config, attn_implementation="eager" if PLANTED else "sdpa")
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 documents = torch.randint(256, (115, 1, 768))

@@ -28,5 +28,5 @@ with stopwatch():
         model(tokens, labels=tokens[:, 0] % 2).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
-        if step % 10 == 0:
+        if step % 6 == 0:
             keep_progress()

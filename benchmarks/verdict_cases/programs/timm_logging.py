@@ -1,4 +1,4 @@
-"""timm trains a small ResNet. Planted: TensorBoard gets a histogram of every weight in every step."""
+"""timm trains a small ResNet. Planted: TensorBoard gets a histogram of each layer in every step."""
 
 import timm
 import torch
@@ -10,7 +10,8 @@ def record(step, loss):
     writer.add_scalar("loss", loss.item(), step)
     if PLANTED or step == 0:
         for name, weight in model.named_parameters():
-            writer.add_histogram(name, weight, step)
+            if weight.ndim > 1:
+                writer.add_histogram(name, weight, step)
 
 
 torch.manual_seed(0)

@@ -7,7 +7,7 @@ from timm.loss import LabelSmoothingCrossEntropy
 from timm.optim import create_optimizer_v2
 
 if PLANTED:
-    torch.set_num_threads(48)
+    torch.set_num_threads(8)
 torch.manual_seed(0)
 model = timm.create_model("vit_tiny_patch16_224", img_size=32, patch_size=8, depth=2, num_classes=10)
 optimizer = create_optimizer_v2(model, "momentum", lr=1e-3)
