@@ -27,7 +27,7 @@ def _run(command, log, fails=False, **variables):
     environment = os.environ | {"OMP_NUM_THREADS": "1", "KINETO_LOG_LEVEL": "6", "HF_HUB_OFFLINE": "1"} | variables
     environment["CUDA_VISIBLE_DEVICES"] = ""  # The answers are those for a CPU.
     environment.pop("PYTHONDONTWRITEBYTECODE", None)
-    limited = ["timeout", "--kill-after=30", str(LONGEST_SECONDS), *map(str, command)]
+    limited = ["timeout", "--foreground", "--kill-after=30", str(LONGEST_SECONDS), *map(str, command)]
     with tempfile.TemporaryDirectory() as folder, open(log, "w") as errors:
         done = subprocess.run(limited, cwd=folder, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True)
     if bool(done.returncode) != fails or done.returncode == 124:
