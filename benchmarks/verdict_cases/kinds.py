@@ -27,9 +27,9 @@ def _says(pattern, text):
 class Cause:
     """The first finding has one of these causes. `words` and `never` are patterns for its title, message and fix."""
 
-    def __init__(self, *causes, function=None, words="", never=None, ranks=None, cost_unknown=False):
+    def __init__(self, *causes, function=None, words="", never=None, ranks=None, headline="", cost_unknown=False):
         self.causes, self.function, self.words, self.never, self.ranks = causes, function, words, never, ranks
-        self.cost_unknown = cost_unknown
+        self.headline, self.cost_unknown = headline, cost_unknown
 
     def holds(self, report):
         first = next(iter(findings(report)), None)
@@ -39,6 +39,7 @@ class Cause:
             and self.function in (None, (first["where"] or {}).get("function"))
             and self.ranks in (None, first["ranks"])
             and not (self.cost_unknown and first["lost_share"] is not None)
+            and _says(self.headline, report["headline"])
             and _says(self.words, _text(first))
             and not (self.never and _says(self.never, _text(first)))
         )
@@ -46,6 +47,7 @@ class Cause:
     def __str__(self):
         details = {"in": self.function, "ranks": self.ranks, "with": self.words, "without": self.never}
         parts = ["|".join(self.causes), *(f"{word} {value!r}" for word, value in details.items() if value)]
+        parts += [f"under a headline with {self.headline!r}"] if self.headline else []
         return " ".join(parts) + " and no cost" * self.cost_unknown
 
 

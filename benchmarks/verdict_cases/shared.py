@@ -42,7 +42,7 @@ CASES = [
     slow("two_trials", timed=False),
     slow("idle_server", Cause("waiting", "signal"), timed=False, fails=True),
     slow("crash", Cause("exception", function="crash", words="ValueError"), timed=False, fails=True),
-    slow("leak", Cause("memory"), Cause("signal", words="memory.*gr[eo]w|gr[eo]w.*memory"), timed=False, fails=True),
+    slow("leak", Cause("memory", "signal", headline="(?=.*kill).*memory"), timed=False, fails=True),
     slow("one_at_a_time", Cause("batch"), fixed_is_healthy=True),
     slow("anomaly", Cause("anomaly")),
     slow("garbage", Cause("garbage")),

@@ -25,10 +25,10 @@ class Molecules(torch.utils.data.Dataset):
 torch.manual_seed(0)
 torch.save([(torch.randn(30, 16), torch.randint(30, (2, 64))) for _ in range(256)], "molecules.pt")
 loader = DataLoader(Molecules(), 32, shuffle=True, num_workers=1, persistent_workers=not PLANTED)
-model = GIN(16, 192, 3, 2)
+model = GIN(16, 256, 3, 2)
 optimizer = torch.optim.Adam(model.parameters())
 with stopwatch():
-    for _ in range(15):
+    for _ in range(18):
         for graphs in loader:
             scores = global_mean_pool(model(graphs.x, graphs.edge_index), graphs.batch)
             torch.nn.functional.cross_entropy(scores, graphs.y).backward()
