@@ -8,7 +8,7 @@ from planting import PLANTED, stopwatch
 from torch import nn
 
 accelerator = Accelerator(cpu=True)
-lengths = [100, 120, 160, 1200] * 60
+lengths = [60, 80, 100, 1400] * 60
 random.Random(0).shuffle(lengths)
 if not PLANTED:  # The same batches, paired by length.
     lengths.sort()
@@ -19,7 +19,7 @@ if not PLANTED:  # The same batches, paired by length.
 torch.manual_seed(0)
 model = nn.Sequential(*(layer for _ in range(3) for layer in (nn.Conv1d(64, 64, 5, padding=2), nn.GELU())))
 model, optimizer = accelerator.prepare(model, torch.optim.SGD(model.parameters(), 1e-3))
-recordings = torch.randn(8, 64, 1200)
+recordings = torch.randn(8, 64, 1400)
 with stopwatch():
     for length in lengths[accelerator.process_index :: 2]:
         sound = recordings[..., :length]
