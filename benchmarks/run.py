@@ -9,9 +9,11 @@ import in_jobs
 import on_cluster
 import pages
 import reading
+import verdicts
 from support import BIN
 
-BENCHMARKS = {each.__name__: each for module in (in_jobs, reading, pages, on_cluster) for each in module.BENCHMARKS}
+MODULES = in_jobs, reading, pages, on_cluster, verdicts
+BENCHMARKS = {each.__name__: each for module in MODULES for each in module.BENCHMARKS}
 
 os.environ.update(PATH=f"{BIN}:{os.environ['PATH']}", OMP_NUM_THREADS="1", KINETO_LOG_LEVEL="6")
 for name in sys.argv[1:] or BENCHMARKS:

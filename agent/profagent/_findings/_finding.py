@@ -1,7 +1,7 @@
 """A finding, and the helpers for its figures and words."""
 
 from collections.abc import Callable, Iterable
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import Literal
 
 from msgspec import Struct
@@ -110,7 +110,7 @@ def confidence(evidence: Evidence) -> Literal["high", "low"]:
 def of_step(evidence: Evidence, share: float) -> str:
     """'34% of a step (60 ms)'."""
     whole = "a step" if evidence.usable[0].step_count else "the window"
-    return f"{share:.0%} of {whole} ({ms(share * typical(evidence.usable, lambda each: each.split.total))})"
+    return f"{share:.0%} of {whole} ({ms(share * fmean(each.split.total for each in evidence.usable))})"
 
 
 def ms(milliseconds: float) -> str:

@@ -29,7 +29,7 @@ def brief(evidence: Evidence) -> str:
         return ""
     words = flops(rates.flops_per_s)
     if rates.mfu is not None:
-        words += f", {rates.mfu:.0%} of the {rates.format} peak (MFU)"
+        words += f", {rates.mfu:.{int(rates.mfu < 0.1)}%} of the {rates.format} peak (MFU)"
     top = rates.operators[0] if rates.operators else None
     return words + (
         f"; {top.name[:40]} is bound by {top.bound}, at {top.share_of_peak:.0%}" if top and top.bound else ""

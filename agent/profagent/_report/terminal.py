@@ -47,9 +47,9 @@ def _findings(evidence: Evidence, verdict: Verdict, everything: bool) -> None:
     in_full = len(verdict.findings) if everything else FINDINGS_IN_FULL
     for number, finding in enumerate(verdict.findings[: None if everything else MOST_FINDINGS], 1):
         doubt = "low confidence" if finding.confidence == "low" else ""
-        cost = "; ".join(filter(None, [data.cost(finding, evidence), doubt]))
+        cost = "; ".join(filter(None, [data.cost(finding, evidence) or "not known" * bool(doubt), doubt]))
         if number > in_full:
-            line(f"{number}. {finding.title}: {cost or 'cost unknown'}.")
+            line(f"{number}. {finding.title}." + f" Cost: {cost}." * (finding.lost_share is not None))
             continue
         if number > 1:
             line(f"{number}. {finding.title}.", style="bold")
