@@ -66,7 +66,8 @@ scratch: /var/tmp/profagent
 #   report_days: 365
 #   user_gb: null           # per user; the oldest traces go first, and reports only after all traces
 
-# Lets staff who may read the archive also see the text of users' source lines, and the messages of their exceptions.
+# Lets staff who may read the archive also see the text of users' source lines, the messages of their exceptions, and
+# their programs' arguments, without secrets.
 # share_source: false
 
 # Example. The limits of a device that profagent does not know, or knows wrongly: dense TFLOP/s for each number format,

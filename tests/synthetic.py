@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from profagent import _layout, _traces
-from profagent._analysis import evidence, files, fleet, reduce, verdict
+from profagent._analysis import digests, evidence, files, reduce, verdict
 from profagent._archive import homes, writer
 from profagent._archive.records import Facts, GpuSample, Manifest, RankEntry, RankLog, RunInfo, Sample, Samples
 from profagent._archive.runs import Run
@@ -241,5 +241,5 @@ def archived_run(
         )
         write_json(writer.manifest_path(folder, manifest.node), manifest)
     found = evidence.from_runs([Run.open(folder)])
-    write_json(folder.digest, fleet.digest(found, verdict.judge(found)))
+    write_json(folder.digest, digests.digest(found, verdict.judge(found)))
     return folder

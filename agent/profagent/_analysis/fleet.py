@@ -10,7 +10,6 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct
 
 from .digests import Cost
-from .digests import digest as digest
 from .ledger import Entry, Ledger
 
 K = TypeVar("K", bound=Hashable)

@@ -17,6 +17,7 @@ _AS_STORED = {"job_step": "step"}
 
 RankNumber = Annotated[int, Meta(ge=0, le=MAX_RANKS)]
 Time = Annotated[float, Meta(ge=0, le=1e11)]
+Count = Annotated[int, Meta(ge=0, le=10**11)]
 Frame = tuple[str, int, str]
 # These go from the probe's state into the archive as they are.
 Facts = schema.Facts
@@ -125,6 +126,21 @@ class NodeEnding(Struct, omit_defaults=True):
     ended_at: float = 0.0
 
 
+class Allocation(Struct, omit_defaults=True):
+    """What Slurm gave the job, as a task's environment says. Zero is unknown, or not asked for."""
+
+    noted: Time = 0
+    of_batch_script: bool = False
+    cpus: list[Count] = []  # By node.
+    tasks: Count = 0
+    cpus_per_task: Count = 0
+    mb_per_node: Count = 0
+    mb_per_cpu: Count = 0
+    mb_per_gpu: Count = 0
+    began: Time = 0
+    time_limit: Time = 0
+
+
 class Manifest(Versioned):
     """One collector's account of its node. Without hooks each rank has a collector, so `node` can repeat."""
 
@@ -145,6 +161,7 @@ class Manifest(Versioned):
     shipped: dict[str, Shipment] = {}  # By source, so that a restarted collector ships nothing twice.
     answered: list[str] = []
     ending: NodeEnding | None = None
+    allocation: Allocation | None = None
 
 
 class RankLog(Versioned, rename=_AS_STORED):
@@ -186,7 +203,10 @@ class PrivateTexts(Versioned):
     """A file in private/, which only the job's owner can read unless the site sets `share_source`."""
 
     lines: dict[str, dict[int, str]] = {}  # By path and number.
+    # Likewise, the lines around those that samples fell on, with their indentation. The archived page has none.
+    context: dict[str, dict[int, str]] = {}
     messages: dict[str, str] = {}  # Of exceptions, by the name that a public record gives each.
+    arguments: dict[str, list[str]] = {}  # By job step: the script and its arguments, without secrets.
 
 
 class GpuSample(Struct, array_like=True):
@@ -194,6 +214,15 @@ class GpuSample(Struct, array_like=True):
     memory: int | None
     watts: float | None
     throttled: str
+
+
+class GpuActivity(Struct, array_like=True):
+    """Percentages from NVML's GPM, over a moment. None where the driver cannot say."""
+
+    time: float
+    sm: float | None
+    tensor: float | None
+    dram: float | None
 
 
 class Sample(Struct, array_like=True):
@@ -212,6 +241,10 @@ class Samples(Versioned):
     points: list[Sample] = []
     # Times, with `memory` less mapped files and shared pages. Apart, since programs unpack a point's six columns.
     held: list[tuple[float, int]] = []
+    activity: dict[str, list[GpuActivity]] = {}  # By UUID, for the GPUs that have GPM.
+    peak_memory: int = 0  # The highest sum of the processes' own peaks. 0 is "not measured".
+    least_shared_memory: int = 0  # On the whole node, as is its growth.
+    shared_memory_growth: int = 0
 
 
 class RankStacks(Struct, rename=_AS_STORED):

@@ -1,7 +1,7 @@
 """A finding, and the helpers for its figures and words."""
 
 from collections.abc import Callable, Iterable
-from statistics import median_low
+from statistics import fmean, median_low
 from typing import Literal
 
 from msgspec import Struct
@@ -74,13 +74,6 @@ def in_whole_run(evidence: Evidence, share: float, waiting: bool) -> float:
     return max(0.0, 1 - (1 - share) * ratio) if waiting and not any(each.inflated for each in ranks) else share
 
 
-def step_ms(evidence: Evidence) -> float | None:
-    totals, ranks = evidence.budget, evidence.usable
-    if totals and totals.step_time:
-        return totals.step_time * 1000
-    return typical(ranks, lambda each: each.split.total) if ranks and ranks[0].step_count else None
-
-
 def sampled_share(evidence: Evidence, *activities: str) -> float | None:
     """Of the whole run's steps. None with too few stack samples."""
     steps = evidence.profile.steps
@@ -117,7 +110,7 @@ def confidence(evidence: Evidence) -> Literal["high", "low"]:
 def of_step(evidence: Evidence, share: float) -> str:
     """'34% of a step (60 ms)'."""
     whole = "a step" if evidence.usable[0].step_count else "the window"
-    return f"{share:.0%} of {whole} ({ms(share * typical(evidence.usable, lambda each: each.split.total))})"
+    return f"{share:.0%} of {whole} ({ms(share * fmean(each.split.total for each in evidence.usable))})"
 
 
 def ms(milliseconds: float) -> str:

@@ -12,10 +12,11 @@ import psutil
 from .._archive.records import GpuSample, Sample, Samples
 from .._spool.assignment import JobRecord
 from .._spool.contents import SpoolContents
-from . import gpus
+from . import gpus, peak_memory
 
 MAX_POINTS = 240
 FIRST_INTERVAL = 0.5
+PEAK_INTERVAL = 10
 
 
 def _as_nvml_s(uuid: str) -> str:
@@ -30,7 +31,7 @@ class Sampler:
         self.interval = max(
             FIRST_INTERVAL, (samples.points[-1].time - samples.points[0].time) / MAX_POINTS if samples.points else 0
         )
-        self.last = 0.0
+        self.last = self.last_peak = 0.0
         self.cpu_seconds: dict[int, float] = {}
         # Bytes go by task, because Linux adds those of a child that ends to its parent's.
         self.moved: Counter[tuple[str, str]] = Counter()
@@ -51,11 +52,16 @@ class Sampler:
 
     def sample(self, allocated: str) -> None:
         now = time.time()
-        if now - self.last < self.interval or not (roots := self.live_tasks()):
+        due = now - self.last >= self.interval
+        if not (due or now - self.last_peak >= PEAK_INTERVAL) or not (roots := self.live_tasks()):
+            return
+        family, self.last_peak = self._family(roots), now
+        peak_memory.look((process.pid for _, process in family), self.samples)
+        if not due:
             return
         cpu_seconds, memory, held = {}, 0, 0
         moved: Counter[tuple[str, str]] = Counter()
-        for task, process in self._family(roots):
+        for task, process in family:
             with suppress(psutil.Error), process.oneshot():
                 times = process.cpu_times()
                 memory += process.memory_info().rss
@@ -83,6 +89,8 @@ class Sampler:
         if len(self.samples.points) > MAX_POINTS:
             self.interval *= 2
             del self.samples.points[1::2], self.samples.held[1::2]
+            for series in self.samples.activity.values():
+                del series[1::2]
 
     def _sample_gpus(self, slurm_numbers: str) -> list[GpuSample]:
         processes = self.contents.processes.values()
@@ -96,10 +104,12 @@ class Sampler:
                 self.allocated_gpus = self._resolve(nvml, slurm_numbers)
             wanted = self.allocated_gpus or []
             if not wanted or not set(used) <= set(wanted):  # The ranks know best.
-                visible = {_as_nvml_s(uuid) for each in processes for uuid in each.visible_gpus}
+                visible = dict.fromkeys(_as_nvml_s(uuid) for each in processes for uuid in each.visible_gpus)
                 all_allocated = slurm_numbers and len(visible) <= len(slurm_numbers.split(","))
-                wanted = used + (sorted(visible) if all_allocated else [])
+                wanted = (list(visible) if all_allocated else []) + used  # In the order of CUDA's numbers.
             self._follow(list(dict.fromkeys(wanted)))
+            for uuid, activity in nvml.activity(self.samples.gpus).items():
+                self.samples.activity.setdefault(uuid, []).append(activity)
             return [nvml.sample(uuid) for uuid in self.samples.gpus]
 
     def _resolve(self, nvml: gpus.Nvml, slurm_numbers: str) -> list[str]:
@@ -118,6 +128,7 @@ class Sampler:
             for point in self.samples.points:
                 point.gpus = [point.gpus[at] for at in kept if at < len(point.gpus)]
         self.samples.gpus = list(dict.fromkeys([*(self.samples.gpus[at] for at in kept), *wanted]))
+        self.samples.activity = {uuid: series for uuid, series in self.samples.activity.items() if uuid in wanted}
 
     @staticmethod
     def _family(roots: dict[str, int]) -> list[tuple[str, psutil.Process]]:

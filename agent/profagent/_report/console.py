@@ -24,6 +24,8 @@ STATE_STYLES = {
     "skipped": "dim",
 }
 
+Table = tuple[str, list[str], list[list[object]]]  # Its title, headers and rows.
+
 
 class Text(NamedTuple):
     words: str

@@ -5,15 +5,13 @@ from .._measure.evidence import Evidence
 from .._measure.places import Place
 from .._measure.summary import PARTS, Split
 from .._text import duration, name_ranks
-from . import data, function_rows, rate_rows
+from . import data, function_rows, rate_rows, request_rows
 from .console import Text, hanging, line, table, text
 
 FINDINGS_IN_FULL, MOST_FINDINGS, MOST_NOTES = 2, 3, 3
 MOST_DEVICES = 4
 HOT_LINES, LEAST_LINE_SHARE = 3, 0.01
 BAR = 30
-_CHANGE_THE_STEP = ("batch", "parallelism")
-_AFTER = {False: "A step would then take", True: "The work of today's step would then take"}
 # Each part has a character of its own too, for a log file without colours.
 _LOOKS = dict(
     zip(
@@ -49,19 +47,14 @@ def _findings(evidence: Evidence, verdict: Verdict, everything: bool) -> None:
     in_full = len(verdict.findings) if everything else FINDINGS_IN_FULL
     for number, finding in enumerate(verdict.findings[: None if everything else MOST_FINDINGS], 1):
         doubt = "low confidence" if finding.confidence == "low" else ""
-        cost = "; ".join(filter(None, [data.cost(finding, evidence), doubt]))
+        cost = "; ".join(filter(None, [data.cost(finding, evidence) or "not known" * bool(doubt), doubt]))
         if number > in_full:
-            line(f"{number}. {finding.title}: {cost or 'cost unknown'}.")
+            line(f"{number}. {finding.title}." + f" Cost: {cost}." * (finding.lost_share is not None))
             continue
         if number > 1:
             line(f"{number}. {finding.title}.", style="bold")
         rows = _where(finding.where) + ([("Cost", cost)] if cost else [])
-        after = (
-            f" {_AFTER[finding.cause in _CHANGE_THE_STEP]} {duration(ms / 1000)}."
-            if (ms := finding.expected_step_ms)
-            else ""
-        )
-        hanging([*rows, ("Why", finding.message), ("Fix", text(finding.fix + after, "green"))])
+        hanging([*rows, ("Why", finding.message), ("Fix", text(data.fix(finding), "green"))])
         line()
     if not everything and len(verdict.findings) > MOST_FINDINGS:
         line(f"--all shows {len(verdict.findings) - MOST_FINDINGS} more.", style="dim")
@@ -103,8 +96,11 @@ def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None
         rows["whole job"] = [text(", ".join(notable))]
     if speed := rate_rows.brief(evidence):
         rows["speed"] = [text(speed)]
+    if active := rate_rows.activity(evidence):
+        rows["GPU active"] = [text(active)]
     if not everything and (hottest := function_rows.brief(evidence)):
         rows["host time"] = [text(hottest)]
+    rows |= {label: [text(words)] for label, words in request_rows.brief(evidence).items()}
     width = max(map(len, rows), default=0) + 2
     for label, row in rows.items():
         line(text(label.ljust(width), "dim"), *row)

@@ -76,6 +76,15 @@ class NodeManifestWriter:
         if alias and alias != manifest.alias:
             writer.add_alias(self.folder, alias, self.record.attempt)
             manifest.alias = alias
+        self._note_allocation()
+
+    def _note_allocation(self) -> None:
+        """From the node's first task, which is the batch script where that runs here."""
+        first = min(self.contents.tasks.values(), key=lambda task: task.noted_at, default=None)
+        if first and not self.manifest.allocation and (found := first.note.allocation()):
+            found.noted = min(max(first.noted_at, 0), time.time())
+            found.of_batch_script = first.job_step == "batch"
+            self.manifest.allocation = found
 
     @property
     def gpus(self) -> str:

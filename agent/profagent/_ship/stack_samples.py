@@ -1,15 +1,17 @@
-"""Stores each rank's stack samples, and privately the text of the user's lines in them."""
+"""Stores each rank's stack samples, and privately the text of the user's lines in them and the programs' arguments."""
 
+import os
 import re
 import time
 from collections import defaultdict
+from collections.abc import Iterable
 
 from .. import _layout
 from .._archive import packed, writer
 from .._archive.records import Frame, PrivateTexts, safe_name
 from .._files import names_in, try_json, write_whole
 from .._probe import frames, source
-from .._spool import samples
+from .._spool import arguments, samples
 from .._spool.records import TASK_NAME
 from . import mentions
 from .node_manifest import NodeManifestWriter
@@ -18,6 +20,12 @@ FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5.0, 60, 600
 STALE_SHARE = 0.05  # Of the job's time so far. Sums over hours change little in a minute.
 MOST_BYTES = 64_000
 MOST_FILES, MOST_LINES, MOST_MENTIONS = 200, 5000, 100
+CONTEXT_LINES = 2
+
+
+def _around(numbers: Iterable[int], text: list[str]) -> dict[int, str]:
+    near = {number + by for number in numbers for by in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
+    return {at: text[at - 1].rstrip()[: source.MAX_LINE_CHARACTERS] for at in sorted(near) if 0 < at <= len(text)}
 
 
 def next_interval(last: float, age: float) -> float:
@@ -62,12 +70,24 @@ class StackSampleShipper:
             if not timed and holder in known and known[holder].steps
         }
         of_ranks, of_tasks = samples.by_rank(processes, set(labels))
-        self._store_texts(processes)
+        if self._add_arguments(labels) | self._add_lines(processes):
+            self.node.store_private(self.name, self.texts)
         for process, sums in of_ranks.items():
             self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums)
         for task, sums in of_tasks.items():
             job_step, _, number = task.partition(".")
             self._store(_layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS), sums)
+
+    def _add_arguments(self, labels: dict[str, str]) -> bool:
+        """For each job step, those of its lowest rank on this node, or else of a program without steps."""
+        chosen: dict[str, list[str]] = {}
+        for each in sorted(self.contents.processes.values(), key=lambda each: (each.id not in labels, each.rank)):
+            if each.arguments:
+                chosen.setdefault(labels.get(each.id, each.job_step), each.arguments)
+        before = dict(self.texts.arguments)
+        for label, (script, *words) in chosen.items():
+            self.texts.arguments[label] = [os.path.basename(script), *arguments.without_secrets(words)]
+        return self.texts.arguments != before
 
     def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
@@ -77,7 +97,7 @@ class StackSampleShipper:
             write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums, mentioned))
             self.stored[relative] = mark
 
-    def _store_texts(self, processes: list[samples.ProcessSamples]) -> None:
+    def _add_lines(self, processes: list[samples.ProcessSamples]) -> bool:
         lines, wanted = self.texts.lines, defaultdict[str, set[int]](set)
         readers: dict[str, tuple[int, float]] = {}
         for each in processes:
@@ -97,6 +117,6 @@ class StackSampleShipper:
                     numbers.update(frame[1] for _, frame in self.mentions[path])
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
+                    self.texts.context.setdefault(path, {}).update(_around(found, source.all_lines(name, started)))
                     break
-        if sum(map(len, lines.values())) > before:
-            self.node.store_private(self.name, self.texts)
+        return sum(map(len, lines.values())) > before
