@@ -78,7 +78,7 @@ def grow(found):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (lambda found: setattr(own := found.runs[0].manifests[0].allocation, "ended", own.began + 299), "shorter"),
+        (lambda found: setattr(own := found.runs[0].manifests[0], "ended", own.allocation.began + 299), "shorter"),
         (lambda found: setattr(found.runs[0].manifests[0].ending, "exit_code", 1), "only part"),
         (lambda found: setattr(found.runs[0].manifests[0].ending, "stopped_by", "time limit"), "only part"),
         (lambda found: setattr(found.runs[0].info, "attempt", 1), "only part"),
