@@ -143,7 +143,7 @@ def _job_row(job: JobRow, has_gpus: bool) -> list[object]:
     else:
         figures = [hours(used), hours(lost)]
     share = _share(job.lost_node_hours, job.used_node_hours)
-    names = map(_short, (job.cluster, job.date[:10], job.user, job.name))
+    names = _short(job.cluster), job.date[:10], _short(job.user), job.name
     return [Link(_short(f"{job.job}.{job.attempt}"), job.report), *names, job.finding, *figures, share]
 
 
