@@ -14,6 +14,10 @@ def test_all_but_one_repeat_the_work():
     assert savings(ranks()) == {"separate_copies": 0.75}
 
 
+def test_plain_tasks_may_be_an_ensemble_and_are_not_charged():
+    assert savings(ranks(variables={})) == {"separate_copies": None}
+
+
 @pytest.mark.parametrize(
     "facts", [{"wrapper": "DDP", "backend": "nccl"}, {"backend": "horovod"}, {"trains": False}, {"wrapper": ""}]
 )

@@ -18,14 +18,15 @@ def judge(evidence: Evidence) -> Finding | None:
         facts.backend and (not traced or any(each.collectives for each in traced))
     ):
         return None
-    is_launched = facts.variables.get("WORLD_SIZE", "1") != "1"
+    # Plain tasks may be an ensemble, each with a seed of its own, and ranks in a group may exchange only now and then.
+    is_mistake = facts.variables.get("WORLD_SIZE", "1") != "1" and not facts.backend
     how = "form a process group, but exchange nothing in their steps" if facts.backend else "never form a process group"
     fix = "" if facts.backend else "Call torch.distributed.init_process_group(). "
     return Finding(
         cause="parallelism",
         ranks=all_ranks(evidence),
-        step_share=1 - 1 / len(logs),
-        confidence="high" if is_launched and not facts.backend else "low",
+        step_share=1 - 1 / len(logs) if is_mistake else None,
+        confidence="high" if is_mistake else "low",
         title=f"Each of the {count(len(logs), 'rank')} trains a copy of its own",
         message=f"They run the same command, and {how}. Unless each is meant to be a trial of its own, they repeat "
         "each other's work.",

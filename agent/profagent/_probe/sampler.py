@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 PYTHON, NATIVE, IDLE, SUSPENDED = range(4)
 MAIN, OTHER_THREADS = "start-up", "others"
 
-FIRST_INTERVAL, LATER_INTERVAL, LATER_AFTER = 0.03, 0.1, 120
+FIRST_INTERVAL, LATER_INTERVAL, LATER_AFTER = 0.03, 0.1, 60
 WRITE_SECONDS = 1.0
 REST_PER_SAMPLE, REST_PER_WRITE = 500, 2000  # Times what each took, so deep stacks and large tables cost no more.
 MAX_STACKS, MAX_THREADS = 1000, 8
@@ -84,7 +84,7 @@ class Sampler:
         last, cpu, jitter, cost = time.monotonic(), time.process_time(), os.getpid(), 0.0
         while True:
             jitter = (jitter * 1103515245 + 12345) % 2**31  # A steady beat could keep meeting one line of a loop.
-            usual = FIRST_INTERVAL if last - self.started < LATER_AFTER else LATER_INTERVAL
+            usual = max(FIRST_INTERVAL, LATER_INTERVAL * min(1, (last - self.started) / LATER_AFTER))
             waits, own_cpu = self._waits(), time.thread_time()
             if stop_requested(max(usual, min(cost * REST_PER_SAMPLE, 1)) * (0.5 + jitter / 2**31)):
                 return

@@ -20,6 +20,7 @@ from .shield import Shield
 from .threads import MainThreadCall
 
 BEAT = 0.1
+QUIET_BEAT, QUIET_AFTER = 0.25, 10.0  # Each beat takes the GIL from the job several times.
 WINDOW_BEAT = 0.01  # A job can record 6,000 operators in this time.
 PYTHON_BEAT = 0.002
 SAVE_SECONDS = 1.0
@@ -60,12 +61,17 @@ class Watcher:
             elif windows.allowance.recording:
                 sleep(WINDOW_BEAT)
             else:
-                windows.opening.acquire(timeout=BEAT)
+                windows.opening.acquire(timeout=QUIET_BEAT if self._is_quiet() else BEAT)
             self.bound_window()
             # While Python code keeps the GIL, each system call of a beat would delay the next look by 5 ms.
             if clock() - self.beat_at >= (SAVE_SECONDS if calls is not None and calls.gil_was_busy else BEAT):
                 self.beat()
         self.garbage.stop()
+
+    def _is_quiet(self) -> bool:
+        session = self.session
+        is_idle = session.windows.current is None and not session.window_is_near
+        return is_idle and 0 < session.state.first_step_at < time.time() - QUIET_AFTER
 
     def _bound_window(self) -> None:
         windows = self.session.windows
