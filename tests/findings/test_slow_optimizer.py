@@ -21,3 +21,15 @@ def test_a_dense_embedding_on_a_cpu_is_told_of_sparse_gradients():
 def test_an_armed_job_s_samples_show_it():
     stacks = {library("torch/optim/adam.py", "step") + own("train:30"): 7, FORWARD_PASS: 3}
     assert first_finding(logged(stacks=stacks, optimizer="Adam"))["where"]["line"] == 30
+
+
+def test_passes_that_run_inside_its_closure_are_not_its_own_work():
+    def step(trace):
+        with trace.inside("Optimizer.step#Adam.step", "user_annotation"):
+            trace.work(4000, "aten::mm")
+            trace.work(5000, "autograd::engine::evaluate_function: MmBackward0")
+            trace.work(1000, "aten::sqrt")
+
+    under_lightning = library("lightning/closure.py", "Closure.closure") + library("torch/optim/adam.py", "step")
+    assert savings(GpuTrace().steps(step)) == {}
+    assert "slow_optimizer" not in savings(logged(stacks={own("training_step:9") + under_lightning: 10}))

@@ -64,8 +64,8 @@ def test_nothing_to_fix_is_not_said_of_products_far_below_the_limit():
 @pytest.mark.parametrize(
     ("spec", "expected"),
     [
-        ("torch", [(11, [[0, 0]])]),
-        ("torch,ranks=2-3,skip=1,steps=2,repeat=2", [(8, [[2, 2]])]),
+        ("torch", [(12, [[0, 0]])]),
+        ("torch,ranks=2-3,skip=1,steps=2,repeat=2", [(9, [[2, 2]])]),
         ("torch,armed", []),
         ("torch,shapes", []),
         ("nsys", []),

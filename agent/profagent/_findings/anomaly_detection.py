@@ -6,6 +6,7 @@ from .._measure.intervals import Spans
 from .._measure.summary import Cost
 from .._measure.window import Window
 from .._traces.links import NO_ROW
+from .._traces.names import BACKWARD_NODE
 from .._traces.table import Kind
 from . import _kernels
 from ._finding import Finding, all_ranks, cost_share, typical
@@ -13,7 +14,6 @@ from ._finding import Finding, all_ranks, cost_share, typical
 URGENCY = 3
 CHECKED_SHARE = 0.3  # Of the backward pass's nodes. Some give no gradient to check.
 EXPLAINS = ("host_bound", "blocking_reads", "host_code", "small_batch", "one_at_a_time", "slow_kernel")
-_NODE = r"^autograd::engine::evaluate_function"
 
 
 class Measured(Cost):
@@ -23,11 +23,11 @@ class Measured(Cost):
 def measure(window: Window) -> Measured | None:
     trace = window.trace
     checks = trace.rows(Kind.OPERATOR, named=r"^aten::isnan$")
-    nodes = trace.enclosing(checks, Kind.OPERATOR, named=_NODE) if len(checks) else checks
-    if len(set(nodes.tolist()) - {NO_ROW}) <= CHECKED_SHARE * len(trace.rows(Kind.OPERATOR, named=_NODE)):
+    nodes = trace.enclosing(checks, Kind.OPERATOR, named=BACKWARD_NODE) if len(checks) else checks
+    if len(set(nodes.tolist()) - {NO_ROW}) <= CHECKED_SHARE * len(trace.rows(Kind.OPERATOR, named=BACKWARD_NODE)):
         return None
     calls = trace.rows(Kind.OPERATOR, named=r"^aten::(isnan|_is_any_true|any|item|is_nonzero)$")
-    calls = calls[trace.enclosing(calls, Kind.OPERATOR, named=_NODE) != NO_ROW]
+    calls = calls[trace.enclosing(calls, Kind.OPERATOR, named=BACKWARD_NODE) != NO_ROW]
     if not window.has_device:
         return Measured(window.per_step(lambda _: Spans.of(trace, calls)))
     return Measured(_kernels.time_and_place(window, owners.work_of(window, calls, with_backward=False))[0])

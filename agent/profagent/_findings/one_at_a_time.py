@@ -1,5 +1,6 @@
 """The model is called with one item, or a few, so each call reads all of its weights for next to no work."""
 
+import re
 from statistics import median
 
 from .._measure import throughput
@@ -12,7 +13,9 @@ MOST_ITEMS = 4
 SAVED_SHARE = 0.5
 LEAST_CALLS = 30
 BATCH = 32
+LARGE_CALL_BYTES = 1e6  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
+FEW_TOKENS = 32
 FLOPS_PER_BYTE = {"cpu": 8.0, "device": 150.0}  # From here on, a product is bound by compute.
 EXPLAINS = (
     "host_bound",
@@ -24,16 +27,19 @@ EXPLAINS = (
 )
 
 
-def _needed_share(evidence: Evidence, elements: float) -> float | None:
-    """Of a step: what the matrix products would take even in a large batch."""
+def _needed_share(evidence: Evidence, elements: float, tokens: float) -> float | None:
+    """Of a step: what the operators would take even in a large batch."""
     rates = throughput.of(evidence)
     if rates is None:
-        return 0.15 if elements <= SMALL_INPUT else None
+        return 0.15 if elements <= SMALL_INPUT and tokens <= FEW_TOKENS else None
     balance = FLOPS_PER_BYTE["device" if evidence.on_device else "cpu"]
-    needed = sum(each.ms * min(1.0, each.flops_per_byte / balance) for each in rates.operators)
-    # Other operators have work of their own only on large tensors.
-    large = sum(each.ms for each in rates.operators if not each.flops_per_s) * (elements > 16 * SMALL_INPUT)
-    return min(1.0, (needed + large) / evidence.usable[0].split.total)
+
+    def needed(rate: throughput.OperatorRate) -> float:
+        if rate.flops_per_s and not re.search("bmm|attention", rate.name):  # Only these read weights.
+            return min(1.0, rate.flops_per_byte / balance)
+        return min(1.0, rate.bytes_per_call / LARGE_CALL_BYTES)
+
+    return min(1.0, sum(each.ms * needed(each) for each in rates.operators) / evidence.usable[0].split.total)
 
 
 def judge(evidence: Evidence) -> Finding | None:
@@ -46,8 +52,10 @@ def judge(evidence: Evidence) -> Finding | None:
         or log.facts.wrapper == "pipeline"
     ):
         return None
-    items = median(each.samples for each in log.log.items) / calls
-    needed = _needed_share(evidence, median(each.elements for each in log.log.items) / calls)
+    items, elements, tokens = (
+        median(getattr(each, name) for each in log.log.items) / calls for name in ("samples", "elements", "tokens")
+    )
+    needed = _needed_share(evidence, elements, tokens)
     if not 0 < items <= MOST_ITEMS or needed is None:
         return None
     share = (in_model_share(evidence) - needed) * (1 - items / BATCH)

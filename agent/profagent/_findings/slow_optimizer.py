@@ -4,7 +4,6 @@ from typing import ClassVar
 
 from .._measure import busy, owners, profile
 from .._measure.evidence import Evidence
-from .._measure.intervals import Spans
 from .._measure.summary import Cost
 from .._measure.window import Window
 from .._probe import frames
@@ -26,11 +25,11 @@ def measure(window: Window) -> Measured | None:
     trace, steps = window.trace, owners.optimizer_steps(window.trace)
     if not len(steps):
         return None
-    name, spans = trace.name(steps[0]).partition("#")[2].removesuffix(".step")[:80], Spans.of(trace, steps)
+    name, spans = owners.optimizer_name(trace), owners.optimizer_spans(trace)
     if not window.has_device:
         return Measured(0.0, window.per_step(lambda host: spans - host.communication), name)
     waiting = window.per_step(lambda device: device.host & spans)
-    whole = waiting + _kernels.time_and_place(window, owners.work_of(window, steps, with_backward=False))[0]
+    whole = waiting + _kernels.time_and_place(window, owners.optimizer_kernels(window))[0]
     # A smaller wait stays with host_bound, since this finding will not name it.
     return Measured(waiting * (whole >= OPTIMIZER_SHARE * window.step_ms), whole, name)
 

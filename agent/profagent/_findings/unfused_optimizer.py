@@ -25,9 +25,8 @@ def measure(window: Window) -> Measured | None:
     unfused = trace.rows(
         Kind.KERNEL, named=r"^(?!.*(Fused|AdamFunctor|LAMB))(?=.*(multi_tensor_apply|elementwise_kernel))"
     )
-    rows = np.intersect1d(owners.work_of(window, steps, with_backward=False), unfused)
-    name = trace.name(steps[0]).partition("#")[2].removesuffix(".step")[:80]
-    return Measured(*_kernels.time_and_place(window, rows), name)
+    rows = np.intersect1d(owners.optimizer_kernels(window), unfused)
+    return Measured(*_kernels.time_and_place(window, rows), owners.optimizer_name(trace))
 
 
 def judge(evidence: Evidence) -> Finding | None:

@@ -30,7 +30,7 @@ def measure(window: Window) -> Measured | None:
     chain = np.cumsum(~is_pointwise)[is_pointwise]
     rows = kernels[is_pointwise][np.bincount(chain)[chain] >= LEAST_CHAIN]
     if _kernels.time_and_place(window, rows)[0] >= DEVICE_SHARE * window.step_ms:  # The owners are costly to find.
-        optimizer = owners.work_of(window, owners.optimizer_steps(trace), with_backward=False)
+        optimizer = owners.optimizer_kernels(window)
         rows = np.setdiff1d(
             rows, np.concatenate([optimizer, owners.math_attention(window), owners.attention_by_hand(window)])
         )

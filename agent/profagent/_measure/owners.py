@@ -5,8 +5,9 @@ from numpy.typing import NDArray
 
 from .._traces import links
 from .._traces.links import NO_ROW, Indices
-from .._traces.names import MATH_ATTENTION, OPTIMIZER_STEP
+from .._traces.names import BACKWARD_NODE, MATH_ATTENTION, OPTIMIZER_STEP
 from .._traces.table import Kind, Trace
+from .intervals import Spans
 from .window import Window
 
 MOST_OPERATORS_IN_ATTENTION = 120  # Between its two products, with those inside them.
@@ -34,6 +35,24 @@ def work_of(window: Window, calls: Indices, with_backward: bool = True) -> Indic
 
 def optimizer_steps(trace: Trace) -> Indices:
     return trace.rows(Kind.ANNOTATION, Kind.OPERATOR, named=OPTIMIZER_STEP)
+
+
+def optimizer_spans(trace: Trace) -> Spans:
+    """A step that is given a closure, as under Lightning, runs both passes first. Its own work comes after them."""
+    steps, backward = optimizer_steps(trace), np.sort(trace.end[trace.rows(Kind.OPERATOR, named=BACKWARD_NODE)])
+    last_backward = np.append(-np.inf, backward)[np.searchsorted(backward, trace.end[steps])]
+    return Spans.union(np.maximum(trace.start[steps], last_backward), trace.end[steps])
+
+
+def optimizer_kernels(window: Window) -> Indices:
+    trace = window.trace
+    rows = work_of(window, optimizer_steps(trace), with_backward=False)
+    launches = trace.launch_of(rows)
+    return rows[optimizer_spans(trace).between(trace.start[launches], trace.end[launches]) > 0]
+
+
+def optimizer_name(trace: Trace) -> str:
+    return trace.name(optimizer_steps(trace)[0]).partition("#")[2].removesuffix(".step")[:80]
 
 
 def math_attention(window: Window) -> Indices:

@@ -86,6 +86,7 @@ class OperatorWork(Struct, array_like=True):
     flops: float
     bytes: float
     format: str
+    calls: float = 0.0
 
 
 class Work(Versioned):

@@ -1,5 +1,6 @@
 """How well the device works: the FLOPs and bytes of the shapes step, over the times of a window."""
 
+from math import isclose
 from typing import Literal
 
 from msgspec import Struct
@@ -22,6 +23,7 @@ class OperatorRate(Struct):
     format: str
     flops_per_s: float | None  # None for an operator that is no matrix work.
     bytes_per_s: float
+    bytes_per_call: float
     # The rest is None for an unknown device.
     share_of_peak: float | None = None  # Of the limit that bounds it.
     bound: Literal["compute", "memory"] | None = None
@@ -53,13 +55,26 @@ def _format(operator: str, stored: str, summary: Summary, facts: Facts) -> str:
 
 def _rate(work: OperatorWork, ms: float, number_format: str, peak: Peak | None) -> OperatorRate:
     seconds = ms / 1000
-    rate = OperatorRate(work.name, round(ms, 4), number_format, work.flops / seconds or None, work.bytes / seconds)
+    speeds = work.flops / seconds or None, work.bytes / seconds
+    rate = OperatorRate(work.name, round(ms, 4), number_format, *speeds, work.bytes / (work.calls or 1))
     most_flops = peak and peak.flops_per_s(number_format)
     if peak and peak.gb_per_s and (most_flops or not work.flops):
         computing, moving = (rate.flops_per_s or 0) / (most_flops or 1), rate.bytes_per_s / (peak.gb_per_s * 1e9)
         rate.bound = "compute" if computing > moving else "memory"
         rate.share_of_peak = round(min(1.0, max(computing, moving)), 4)  # A cache is faster than the memory.
     return rate
+
+
+def _is_of_the_same_step(work: Work, summary: Summary, trials: list[int]) -> bool:
+    """The shapes step may have held an evaluation, or belong to a sweep's earlier model."""
+    if not summary.steps or any(work.step < first <= summary.steps[-1].number for first in trials):
+        return False
+    calls = {each.name: each.calls / summary.step_count for each in summary.operators}
+    return all(
+        isclose(each.calls, calls.get(each.name, 0), rel_tol=0.2)
+        for each in work.operators
+        if each.flops and each.calls
+    )
 
 
 def of(evidence: Evidence) -> Throughput | None:
@@ -69,12 +84,8 @@ def of(evidence: Evidence) -> Throughput | None:
     if summary is None or work is None:
         return None
     log = next((each for each in evidence.logs if each.rank == summary.rank), None)
-    if (
-        log
-        and not summary.work
-        and any(work.step < first <= summary.steps[-1].number for first in log.log.trials if summary.steps)
-    ):
-        return None  # Those were the shapes of a sweep's earlier model.
+    if not summary.work and not _is_of_the_same_step(work, summary, log.log.trials if log else []):
+        return None
     facts, steps, devices = evidence.facts_of(summary.rank), max(1, summary.step_count), max(1, len(summary.devices))
     peak = peaks.of(facts.device) if summary.device else None
     timed = (summary.device_operators if summary.device else summary.operators) or []

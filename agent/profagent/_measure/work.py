@@ -35,6 +35,7 @@ def of(trace: Trace, steps: int) -> Work | None:
         if found := inputs and arithmetic.of(trace.names[counted], inputs):
             own, times = sums.setdefault(name, OperatorWork(name, 0, 0, "")), calls / max(1, steps)
             own.flops, own.bytes = own.flops + found.flops * times, own.bytes + found.bytes * times
+            own.calls += times
             formats[name][found.format] += (found.flops or found.bytes) * calls
             work.flops += found.flops * times * is_outermost
             formats[""][found.format] += found.flops * calls * is_outermost

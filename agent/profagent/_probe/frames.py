@@ -104,13 +104,19 @@ def _activity_number(path: str, function: str) -> int:
 def activity(stack: Stack) -> str:
     """One of this module's constants, or an empty text for other code."""
     # Frames outside a module's body say how it was imported, and a whole job may run in one.
-    number = min((_activity_number(path, function) for path, _, function in _below_users_import(stack)), default=99)
+    inner = _below_closure(_below_users_import(stack))
+    number = min((_activity_number(path, function) for path, _, function in inner), default=99)
     if number < len(_ACTIVITIES):
         return _ACTIVITIES[number][0]
     below_user = takewhile(lambda frame: not is_users(frame[0]), stack)
     if any(_LOGGERS.match(f"{in_library(path)}:{function}") for path, _, function in below_user):
         return LOGGING
     return WAITING if stack and _WAITS.match(in_library(stack[0][0]) or "") else ""
+
+
+def _below_closure(stack: Stack) -> Stack:
+    """Lightning hands the optimizer a closure that runs the whole step, which is not the optimizer's own work."""
+    return stack[: next((at for at, frame in enumerate(stack) if frame[2].endswith("closure")), len(stack))]
 
 
 def _below_users_import(stack: Stack) -> Stack:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from . import frames, stacks
 from .schema import Bucket, CpuUse, Garbage, Items, Log, Pause, WorkerRestarts
-from .step_samples import SUSPENDED, Part, StepSamples
+from .step_samples import EVALUATION, SUSPENDED, Part, StepSamples
 
 MAX_BUCKETS = 256
 MAX_PLACES = 32
@@ -85,11 +85,12 @@ class StepLog:
     def _add(self, step: int, wall: float, loader: float, excess: float) -> None:
         disturbed = self.is_disturbed(step, step)
         parts = self.samples.explain(step, excess) if excess else []
-        if disturbed and not any(map(self.samples.is_unlike_a_step, parts)):
+        if parts:
+            self.paused_steps.add(step)  # Whatever held it up, its samples are not those of an ordinary step.
+        if disturbed and not any(part.cause == EVALUATION or self.samples.is_unlike_a_step(part) for part in parts):
             parts, excess = [], 0.0
         warming_up = any(first <= step < first + WARM_UP_STEPS for first in (1, *self.trials[-2:]))
         for part in parts:
-            self.paused_steps.add(step)
             set_up = warming_up and part.cause not in (frames.CHECKPOINT, SUSPENDED)
             self._pause(part._replace(cause="warm-up") if set_up else part, excess * part.share)
         if disturbed:

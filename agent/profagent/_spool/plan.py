@@ -47,7 +47,9 @@ def _shapes_step(request: Request, limits: Limits, planned: list[PlannedWindow])
     """One step of one rank, in the first gap between windows. Recording shapes would distort a window's times."""
     if request.shapes or _tools.named(request.tool).recorder != "kineto":
         return []
-    after = (each.first + each.steps + 1 for each in planned)
+    after = (
+        each.first + each.steps + 2 for each in planned
+    )  # By default step 12: the 11th holds what follows the 10th.
     free = (step for step in after if all(not each.first - 3 < step < each.first + each.steps for each in planned))
     rank = min(low for low, _ in request.ranks) if request.ranks else 0
     seconds = min(SECONDS, limits.window_seconds)
