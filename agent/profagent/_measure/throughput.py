@@ -10,7 +10,7 @@ from .._peak import Peak
 from .._traces.names import is_matrix_work
 from . import peaks
 from .evidence import Evidence
-from .summary import OperatorWork, Summary
+from .summary import OperatorWork, Summary, Work
 
 COSTLY_SHARE = 0.01  # Of the time of all operators.
 LEAST_COUNTED = 0.8  # Of the time of matrix work. With less, the step's FLOPs would be far too low.
