@@ -1,16 +1,18 @@
 """Much of each step goes to one function of the user's, outside the model, the loader and torch's operators."""
 
-from .._measure import profile
+from .._measure import busy, profile
 from .._measure.evidence import Evidence
 from .._measure.profile import Sample
+from .._measure.summary import Summary
 from .._probe import frames, sampler
 from .._text import duration
 from ._finding import Finding, all_ranks, typical
 
 URGENCY = 1
-FUNCTION_SHARE = 0.2
+FUNCTION_SHARE = 0.25
 LEAST_SECONDS = 0.5  # Of samples in the function; fewer could be chance.
-MOSTLY_HOST = 0.5
+MOSTLY_OVERHEAD = 0.45
+TINY_OPERATOR_MS = 0.01
 _FIXES = {
     frames.LOGGING: "Log every few hundred steps, and keep images and histograms for the end of an epoch.",
     frames.CHECKPOINT: "Save every few minutes, or use torch.distributed.checkpoint.async_save.",
@@ -29,13 +31,19 @@ def _is_host_work(sample: Sample, operators_are_few: bool) -> bool:
     return sample.state == sampler.PYTHON or (operators_are_few and sample.state == sampler.NATIVE)
 
 
+def _overhead_share(summary: Summary) -> float:
+    """Python's time, and that of operators too small to do real work, as in a loop over a tensor's elements."""
+    tiny = (each for each in summary.operators if each.ms < TINY_OPERATOR_MS * each.calls)
+    return summary.split.share("host") + sum(busy.step_share(summary, each, summary.operators) for each in tiny)
+
+
 def judge(evidence: Evidence) -> Finding | None:
     totals, samples = evidence.budget, evidence.profile
     if evidence.on_device or not totals or not totals.step_time or not samples.steps:
         return None  # With a device's trace, host_bound knows how much of this time the device hides.
-    host_share = typical(evidence.usable, lambda each: each.split.share("host"))
+    overhead = typical(evidence.usable, _overhead_share)
     outside_loader = [each for each in samples.steps if each.activity != frames.LOADER]
-    work = [each for each in samples.behind_waits(outside_loader) if _is_host_work(each, host_share >= MOSTLY_HOST)]
+    work = [each for each in samples.behind_waits(outside_loader) if _is_host_work(each, overhead >= MOSTLY_OVERHEAD)]
     function = next(iter(profile.by_function(work)), [])
     share = profile.total(function) / profile.total(samples.steps)
     where = profile.hottest(function)

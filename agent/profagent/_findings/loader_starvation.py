@@ -7,6 +7,7 @@ from ._finding import Finding, all_ranks, confidence, device_word, of_step, typi
 from ._loader_advice import loader_fix
 
 LOADER_SHARE = 0.1
+CPU_SHARE = 0.2  # There, workers take their cores from the model.
 LEAST_LOADER_MS = 2.0  # Taking a batch from a worker costs about as much, so workers would not help.
 
 
@@ -38,4 +39,5 @@ def judge(evidence: Evidence) -> Finding | None:
         finding.confidence = confidence(evidence)
         if evidence.logs and totals and totals.step_time:  # The device cannot have waited longer than the host did.
             finding.step_share = min(finding.step_share, max(map(budget.loader_wait, evidence.logs)) / totals.step_time)
-    return finding if (finding.step_share or 0) >= LOADER_SHARE else None
+    least = LOADER_SHARE if evidence.on_device or evidence.facts.accelerator else CPU_SHARE
+    return finding if (finding.step_share or 0) >= least else None

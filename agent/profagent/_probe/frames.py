@@ -20,7 +20,7 @@ ENVIRONMENT, WAITING = "environment", "waiting"
 _LIBRARY = re.compile(
     r".*(?:/(?:site|dist)-packages|/lib(?:64)?/python3[.\dt]*)/(?P<inside>.*)|<frozen (?P<frozen>.*)>"
 )
-_GENERATED = re.compile(r"^<(?!string>|stdin>)|/torchinductor_|/\.triton/|/bin/[^/.]*$")
+_GENERATED = re.compile(r"^<(?!string>|stdin>)|/torchinductor_|/\.triton/|/bin/[^/.]*$|/torch_geometric\.nn\.")
 _FRAMEWORKS = re.compile(
     r"(torch\w*|lightning\w*|pytorch_lightning|transformers|accelerate|deepspeed|numpy|jax\w*|joblib|submitit|hydra"
     r"|click|typer|fire|absl|tqdm|ray|pip|conda|profagent)[/.]"
