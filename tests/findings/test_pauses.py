@@ -2,6 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe import sampler
+from profagent._probe.schema import Items
 from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
 
 LOOP = "<module>:50", "train:30"
@@ -67,3 +68,20 @@ def test_short_pauses_a_suspension_and_a_server_s_waits_are_no_finding():
     assert pausing((600, FORWARD_PASS, sampler.SUSPENDED)).findings() == []
     assert pausing((60, own(*LOOP, "serve:3"), sampler.IDLE), job=SampledJob(trains=False)).findings() == []
     assert pausing((60, own(*LOOP, "fetch:3"), sampler.IDLE)).findings() == [("pauses", "waiting", "fetch:3")]
+
+
+@pytest.mark.parametrize(("largest", "expected"), [(100, ["pauses"]), (900, [])])
+def test_long_steps_with_large_batches_are_no_pauses(largest, expected):
+    job = SampledJob()
+    for _ in range(10):
+        job.train(9).train(1, seconds=0.6)
+    job.log.items = [Items(step, 8, 0, 0, size) for step, size in enumerate([100, 100, largest])]
+    assert [rule for rule, _, _ in job.findings()] == expected
+
+
+def test_a_function_that_saves_and_then_waits_is_a_checkpoint():
+    job = SampledJob()
+    for _ in range(4):
+        job.train(30).samples.note_save(SAVE + own("<module>:50", "train:25", "keep:8"))
+        job.spend(1.0, own("<module>:50", "train:25", "keep:9"), sampler.IDLE)
+    assert job.train(30).findings() == [("pauses", "checkpoint", "keep:9")]

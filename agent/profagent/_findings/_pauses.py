@@ -1,10 +1,12 @@
 """The pauses in the step logs, for the findings on their causes."""
 
+from statistics import median
 from typing import NamedTuple
 
 from .._measure.evidence import Evidence
 from .._measure.pauses import NamedPauses
 from .._measure.places import Place
+from .._probe import frames
 from .._text import count, duration
 from ._finding import who
 
@@ -31,6 +33,8 @@ def caused_by(evidence: Evidence, cause: str) -> Pauses | None:
     worst = max(seconds, key=seconds.__getitem__)
     lost, longest = seconds[worst], by_rank[worst][0]
     if vague := cause in _UNEXPLAINED and not longest.is_own_function:
+        if longest.activity in (frames.MODEL, frames.BACKWARD) and _inputs_vary(evidence):
+            return None  # Those are the steps with large batches.
         # While one rank saves, the others pause without knowing why.
         lost -= max(sum(each.seconds for each in named if _is_explained(each)) for named in evidence.pauses.values())
         lost /= 2 if lost < 10 else 1  # A little of it is the machine's noise, so the bar is higher.
@@ -43,6 +47,11 @@ def caused_by(evidence: Evidence, cause: str) -> Pauses | None:
     return Pauses(
         ranks, seconds[worst] / totals.total, description + (f", at {where}." if where else "."), longest.where, longest
     )
+
+
+def _inputs_vary(evidence: Evidence) -> bool:
+    sizes = [each.elements for each in evidence.logs[0].log.items]
+    return bool(sizes) and max(sizes) > 1.5 * median(sizes)
 
 
 def _is_explained(pauses: NamedPauses) -> bool:

@@ -27,6 +27,7 @@ class NamedPauses:
     old_where: str  # All that a log of format 1 may have.
     is_own_function: bool  # Ordinary steps do not enter `where`.
     phase: str  # The outermost function that ordinary steps do not enter, if there is one.
+    activity: str
     count: int = 0
     seconds: float = 0.0
     samples: list[Sample] = field(default_factory=list)
@@ -82,7 +83,10 @@ def of(log: RankLog, samples: Profile) -> list[NamedPauses]:
         kind = "" if own and cause in (EVALUATION, frames.WAITING) else cause
         key = kind, (place.path, place.function, place.inside * (not own)) if place else pause.where
         group = groups.setdefault(
-            key, NamedPauses(cause, place, pause.where, own and distinct, _phase(pause.stack, ordinary))
+            key,
+            NamedPauses(
+                cause, place, pause.where, own and distinct, _phase(pause.stack, ordinary), frames.activity(pause.stack)
+            ),
         )
         group.count, group.seconds = group.count + pause.count, group.seconds + pause.seconds
     found = sorted(groups.values(), key=lambda each: -each.seconds)
