@@ -110,14 +110,15 @@ vars(torch.cuda).update(is_initialized=lambda: True, is_current_stream_capturing
 def test_cupti_is_torn_down_except_in_a_dying_rank_and_no_variable_stays(profiled, script):
     body = """
 before = dict(os.environ)
-train(9, optimizer)
-time.sleep(1)
-assert dict(os.environ) == before
+for steps in (9, 3):  # Past the first window, and then past the step that is recorded for its shapes.
+    train(steps, optimizer)
+    time.sleep(1)
+    assert dict(os.environ) == before
 torch.cuda.device = fails
-train(93, optimizer)
+train(90, optimizer)
 """
     outcome = profiled(script(DEVICE + body), compare=False)
-    assert json.loads(outcome.done.stdout.splitlines()[-1]) == ["1", "1", None]
+    assert json.loads(outcome.done.stdout.splitlines()[-1]) == ["1", "1", "1", "1", None]
     assert sorted(outcome.steps) == [[5, 6, 7, 8, 9], [101, 102, 103, 104]]
     assert all(line.startswith("profagent: ") for line in outcome.done.stderr.splitlines())
 

@@ -49,8 +49,8 @@ class Kineto(Recorder):
     def start(self, window: PlannedWindow, name: str, rank: int) -> None:
         profiler = self.torch.profiler  # Looked up late, because Gaudi's bridge replaces its classes.
         activities = [profiler.ProfilerActivity.CPU]
-        kind = None if window.kind == SHAPES else facts.accelerator(self.torch)  # Shapes need no device events.
-        if kind:
+        kind = facts.accelerator(self.torch)
+        if kind and window.kind != SHAPES:  # Shapes need no device events. Kineto may attach CUPTI even so.
             activities.append(getattr(profiler.ProfilerActivity, kind.upper()))
         self.cupti = kind == "cuda" and bool(self.torch.version.cuda)
         if self.torn_down_at:
