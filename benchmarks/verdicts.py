@@ -89,8 +89,8 @@ def show_totals(title, score):
 
 def keep_score(cases, profile=True, repeats=1):
     groups = {case.group for case in cases}
-    if groups - {"real"} and not shared.FOLDER.is_dir():
-        raise SystemExit(f"The shared cases are not in {shared.FOLDER}. Only the group `real` runs without them.")
+    if groups - {"real", "simulated"} and not shared.FOLDER.is_dir():
+        raise SystemExit(f"The shared cases are not in {shared.FOLDER}. The groups `real` and `simulated` need none.")
     if "real" in groups and (profile or repeats):
         subprocess.run([ROOT / "scripts/setup-verdicts.sh"], check=True)
     if "synthetic" in groups:
@@ -130,7 +130,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(
         description=f"Scores the verdicts. Runs are kept in {os.path.relpath(running.KEPT)}."
     )
-    parser.add_argument("only", nargs="*", help="cases, or groups: slow, synthetic, public, real, known, held-out")
+    parser.add_argument(
+        "only", nargs="*", help="cases, or groups: slow, synthetic, public, real, simulated, known, held-out"
+    )
     parser.add_argument("--again", action="store_true", help="run no job: judge the kept runs by today's rules")
     parser.add_argument("--repeats", type=int, default=1, help="unprofiled timings of each job; 0 uses the kept ones")
     options = parser.parse_args()

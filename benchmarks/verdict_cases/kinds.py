@@ -1,7 +1,9 @@
 """What a case is, and the ways to state its right answer. An answer's `holds` takes the output of `report --json`."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 ALARM_SHARE = 0.1
@@ -106,6 +108,23 @@ class Case:
 class Trace(Case):
     folder: Path | None = None  # None for one that the shared traces.py writes.
     saved_share: float | None = None  # What its author's fix saved.
+
+
+@dataclass(kw_only=True)
+class Simulated(Case):
+    """`record(fixed)` gives a Recorder that holds the job's trace, and the job's mean step."""
+
+    record: Callable
+    twin: bool
+
+    @cached_property
+    def saved_share(self):
+        return 1 - self.record(True)[1] / self.record(False)[1] if self.twin else None
+
+    def write(self, folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        self.record(False)[0].write(folder / "rank0.pt.trace.json")
+        return folder
 
 
 @dataclass(kw_only=True)

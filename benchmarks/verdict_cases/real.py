@@ -30,4 +30,17 @@ CASES = [
     program("accelerate_lengths", Cause("imbalance"), ranks=2),
     program("sentences_singly", Cause("batch")),
     program("diffusers_garbage", Cause("garbage")),
+    program("timm_recovery", Cause("checkpoint"), held_out=True),
+    program("timm_attention", Cause("attention"), held_out=True),
+    program("diffusers_previews", Cause("evaluation"), Cause("logging", function="preview"), held_out=True),
+    program("torchvision_anomaly", Cause("anomaly"), held_out=True),
+    program("torchvision_singly", Cause("batch"), held_out=True),
+    program("torchvision_threads", Cause("threads"), ranks=2, held_out=True),
+    program(
+        "lightning_metrics", Cause("logging", "evaluation"), Cause("host", function="show_progress"), held_out=True
+    ),
+    program("geometric_transform", Cause("input"), held_out=True),
+    program("geometric_padding", Cause("padding"), held_out=True),
+    program("accelerate_garbage", Cause("garbage"), held_out=True),
+    program("transformers_remote", Cause("input"), Cause("waiting", "host", function="download"), held_out=True),
 ]
