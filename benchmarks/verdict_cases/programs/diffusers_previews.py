@@ -9,7 +9,7 @@ PREVIEW_STEPS = 15 if PLANTED else 1500
 
 def preview(step):
     model.eval()
-    pipeline(batch_size=8, num_inference_steps=50).images[0].save(f"sample-{step}.png")
+    pipeline(batch_size=8, num_inference_steps=35).images[0].save(f"sample-{step}.png")
     model.train()
 
 
@@ -27,7 +27,7 @@ pipeline = DDIMPipeline(model, DDIMScheduler())
 pipeline.set_progress_bar_config(disable=True)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
 with stopwatch():
-    for step, images in enumerate(torch.rand(115, 8, 3, 16, 16), 1):
+    for step, images in enumerate(torch.rand(80, 8, 3, 16, 16), 1):
         noise, times = torch.randn_like(images), torch.randint(1000, (len(images),))
         guess = model(pipeline.scheduler.add_noise(images, noise, times), times).sample
         torch.nn.functional.mse_loss(guess, noise).backward()

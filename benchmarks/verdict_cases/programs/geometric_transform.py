@@ -8,9 +8,9 @@ from torch_geometric.nn import GraphSAGE, global_add_pool
 from torch_geometric.transforms import AddRandomWalkPE
 
 torch.manual_seed(0)
-encode = AddRandomWalkPE(24, attr_name=None)
+encode = AddRandomWalkPE(32, attr_name=None)
 graphs = [Data(torch.randn(48, 8), torch.randint(48, (2, 120)), y=torch.tensor([row % 2])) for row in range(128)]
-model = GraphSAGE(32, 256, 4, 2)
+model = GraphSAGE(40, 192, 3, 2)
 optimizer = torch.optim.Adam(model.parameters(), fused=True)
 with stopwatch():
     dataset = InMemoryDataset(transform=encode if PLANTED else None)

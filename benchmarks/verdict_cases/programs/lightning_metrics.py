@@ -11,14 +11,14 @@ from torchmetrics.classification import BinaryAUROC
 class Tagger(lightning.LightningModule):
     def __init__(self):
         super().__init__()
-        self.layers = nn.Sequential(nn.Linear(128, 768), nn.ReLU(), nn.Linear(768, 768), nn.ReLU(), nn.Linear(768, 16))
+        self.layers = nn.Sequential(nn.Linear(128, 768), nn.ReLU(), nn.Linear(768, 768), nn.ReLU(), nn.Linear(768, 6))
         self.auroc = BinaryAUROC(validate_args=False)
 
     def show_progress(self):
         self.log("auroc", self.auroc.compute(), prog_bar=True)
 
     def training_step(self, features):
-        scores, tags = self.layers(features), features[:, :16] > 0
+        scores, tags = self.layers(features), features[:, :6] > 0
         self.auroc.update(scores.detach().sigmoid(), tags.long())
         if PLANTED:
             self.show_progress()

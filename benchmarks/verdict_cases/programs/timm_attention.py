@@ -7,9 +7,9 @@ from planting import PLANTED, stopwatch
 if PLANTED:
     timm.layers.set_fused_attn(False)
 torch.manual_seed(0)
-model = timm.models.VisionTransformer(img_size=128, patch_size=4, num_classes=10, embed_dim=96, depth=1, num_heads=6)
+model = timm.models.VisionTransformer(img_size=112, patch_size=4, num_classes=10, embed_dim=128, depth=1, num_heads=8)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused=True)
-batches = zip(torch.randn(50, 2, 3, 128, 128), torch.randint(10, (50, 2)), strict=True)
+batches = zip(torch.randn(50, 1, 3, 112, 112), torch.randint(10, (50, 1)), strict=True)
 with stopwatch():
     for images, labels in batches:
         torch.nn.functional.cross_entropy(model(images), labels).backward()
