@@ -31,7 +31,7 @@ CASES = [
     program("sentences_singly", Cause("batch")),
     program("diffusers_garbage", Cause("garbage")),
     program("timm_recovery", Cause("checkpoint"), held_out=True),
-    program("timm_attention", Cause("attention"), held_out=True),
+    program("timm_tracker", Cause("logging"), Cause("waiting", "host", function="log_metrics"), held_out=True),
     program("diffusers_previews", Cause("evaluation"), Cause("logging", function="preview"), held_out=True),
     program("torchvision_anomaly", Cause("anomaly"), held_out=True),
     program("torchvision_singly", Cause("batch"), held_out=True),
