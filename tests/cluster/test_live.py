@@ -47,7 +47,8 @@ def test_a_noisy_healthy_job_triggers_nothing(lab):
 def test_a_hung_job_says_which_rank_never_reached_the_collective_even_after_it_is_killed(lab):
     lab.configure("timing: {stall: 4}")
     job = lab.submit(
-        f"srun {LOOP} --ddp --steps 50 --stop-at 20 --hang-rank 2 --hold-gil", "-N2 -n3 --comment=profile:armed"
+        f"srun {LOOP} --ddp --steps 50 --sleep 0.1 --stop-at 20 --hang-rank 2 --hold-gil",
+        "-N2 -n3 --comment=profile:armed",
     )
     until(lambda: "waiting" in lab.output(job), 120)
     folder = lab.path(lab.ask(f"status {job}")["path"])

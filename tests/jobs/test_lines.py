@@ -7,7 +7,9 @@ import subprocess
 import time
 from pathlib import Path
 
-from support import BIN, ask, profagent, until
+import pytest
+
+from support import BIN, ask, profagent, read_trace, until
 
 BUSY = """
 def busy(seconds):
@@ -131,3 +133,16 @@ def test_a_suspended_job_and_an_idle_server_have_not_hung(script, site):
     report = ask("report", "last")
     assert not {"hang", "pauses"} & {each["rule"] for each in report["findings"]}
     assert report["phases"]["suspended"] > 5 and not json.loads(next(folder.glob("stacks/*")).read_text())["stalled"]
+
+
+@pytest.mark.parametrize(
+    "loop",
+    ["train(10)", "with torch.no_grad(): [model(torch.ones(4)) for _ in range(10)]"],
+    ids=["training", "inference"],
+)
+def test_python_frames_have_their_modules_although_our_hook_is_on_as_the_window_opens(profiled, script, loop):
+    (trace,) = profiled(script(loop), "torch,stack").traces
+    modules = [
+        each["name"] for each in read_trace(trace)["traceEvents"] if each.get("name", "").startswith("nn.Module")
+    ]
+    assert modules == ["nn.Module: Linear_0"] * 5

@@ -85,6 +85,7 @@ class JobMonitor:
         self.switches: dict[str, int] = {}
         self.last_moved: dict[str, tuple[object, float]] = {}
         self.slowdowns_seen = 0
+        self.saved_as_hung: set[str] = set()
 
     def _ranks(self) -> list[Process]:
         alive = [each for each in self.contents.processes.values() if each.alive]
@@ -117,6 +118,10 @@ class JobMonitor:
     def _save_stacks(self, ranks: list[Process], stalled: bool) -> None:
         now, found = time.time(), []
         dumps = flight_records.collect(self.contents.spool.processes, ranks)
+        self.contents.refresh()
+        if stalled and self.saved_as_hung - {each.id for each in self._ranks()}:
+            return  # The job is being killed, and what its ranks say now would replace the evidence of the hang.
+        self.saved_as_hung = {each.id for each in ranks if stalled}
         for each in ranks:
             threads, stale = each.stacks, now - each.updated > STALE_SECONDS
             if stale and (outside := _stacks_from_outside(each.pid)):
@@ -164,7 +169,7 @@ class JobMonitor:
             self._withdraw_hang()
 
     def _withdraw_hang(self) -> None:
-        self.hung = False
+        self.hung, self.saved_as_hung = False, set()
         if saved := try_json(self.stacks_file, Stacks):
             saved.stalled = False
             write_json(self.stacks_file, saved)

@@ -49,6 +49,7 @@ class Probe:
         for module in (torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)):
             for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
                 patcher.before(module, name, self.before_other_profiler)
+        patcher.replace(torch.autograd.profiler, "_enable_profiler", self._with_torchs_module_call)
         patcher.before(getattr(torch.cuda, "CUDAGraph", None), "capture_begin", self.before_graph_capture)
         patcher.before(torch.utils, "swap_tensors", self.before_swap)
         base = next(kind for kind in torch.profiler.profile.__mro__ if "export_chrome_trace" in vars(kind))
@@ -111,6 +112,16 @@ class Probe:
     def before_other_profiler(self) -> None:
         if self.session is not None and not self.session.windows.ours_is_calling:
             self.session.windows.give_way()
+
+    def _with_torchs_module_call(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """The Python tracer notes Module.__call__ once, at its first start, and our hook there comes and goes."""
+        module = self.torch.nn.Module
+        found = vars(module)["__call__"]
+        self.patcher.restore(module, "__call__")
+        try:
+            return original(*args, **kwargs)
+        finally:
+            module.__call__ = found
 
     def before_graph_capture(self) -> None:
         if self.session is not None and self.session.windows.recorder is not None:

@@ -29,17 +29,24 @@ class _Replacement(functools.partial):  # type: ignore[type-arg]
         return bool, ()
 
 
-def _patched(original: Any, replacement: _Replacement, bypass: Bypass, compiling: Callable[[], bool]) -> Any:
+def _patched(
+    original: Any, replacement: _Replacement, bypass: Bypass, compiling: Callable[[], bool], is_module_call: bool
+) -> Any:
     def patched(*args: Any, **kwargs: Any) -> Any:
         # Inside Dynamo's trace this must be a plain call, or it would add graph breaks and false steps.
         if compiling() or bypass.active:
             return original(*args, **kwargs)
         return replacement(*args, **kwargs)
 
+    # torch's Python tracer knows modules by the code of Module.__call__, and crashes if that has no local `self`.
+    def module_call(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if compiling() or bypass.active:
+            return original(self, *args, **kwargs)
+        return replacement(self, *args, **kwargs)
+
     # Without this module's globals, which dill would pickle by name. An import from C code needs `__builtins__`.
-    return FunctionType(
-        patched.__code__, {"__name__": "builtins", "__builtins__": builtins}, closure=patched.__closure__
-    )
+    chosen = module_call if is_module_call else patched
+    return FunctionType(chosen.__code__, {"__name__": "builtins", "__builtins__": builtins}, closure=chosen.__closure__)
 
 
 class Patcher:
@@ -47,7 +54,9 @@ class Patcher:
         self.shield = shield
         newer = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
         self.compiling = newer or getattr(torch._utils, "is_compiling", bool)
-        self.code = shield.uncompiled(_patched(None, _Replacement(bool), Bypass(), bool)).__code__
+        self.module = torch.nn.Module
+        samples = (_patched(None, _Replacement(bool), Bypass(), bool, each) for each in (False, True))
+        self.codes = [shield.uncompiled(each).__code__ for each in samples]
 
     def replace(self, owner: Any, name: str, around: Callable[..., Any], bypass: Bypass | None = None) -> None:
         """Calls now go to `around`, with the original as its first argument. A name that is absent stays so."""
@@ -55,7 +64,8 @@ class Patcher:
         if original is None:
             return
         replacement = _Replacement(self.shield.uncompiled(around), original)
-        patched = functools.wraps(original)(_patched(original, replacement, bypass or Bypass(), self.compiling))
+        patched = _patched(original, replacement, bypass or Bypass(), self.compiling, owner is self.module)
+        functools.update_wrapper(patched, original)
         setattr(patched, _MARK, replacement)
         # pickle stores a function by these names, and insists that they lead back to it.
         if isinstance(owner, ModuleType):
@@ -76,7 +86,7 @@ class Patcher:
     def restore(self, owner: Any, name: str) -> None:
         """Unless somebody has wrapped ours since."""
         current = vars(owner).get(name)
-        if current is not None and getattr(current, "__code__", None) == self.code:
+        if current is not None and getattr(current, "__code__", None) in self.codes:
             setattr(owner, name, current.__wrapped__)
 
     @staticmethod
