@@ -27,12 +27,20 @@ def test_the_user_s_function_that_takes_much_of_a_step_is_named(stack, state, ca
 
 
 @pytest.mark.parametrize(
-    ("seconds", "state"), [(0.005, PYTHON), (0.02, NATIVE), (0.02, IDLE)], ids=["little", "an operator", "a sleep"]
+    ("seconds", "stack", "state"),
+    [(0.005, DECODE, PYTHON), (0.02, DECODE, NATIVE), (0.02, own("<module>:50", "train:19"), IDLE)],
+    ids=["little", "an operator", "the loop's own sleep"],
 )
-def test_what_may_be_the_job_s_real_work_is_not(seconds, state):
-    assert SampledJob().train(100, also=(seconds, DECODE, state)).findings() == []
+def test_what_may_be_the_job_s_real_work_is_not(seconds, stack, state):
+    assert SampledJob().train(100, also=(seconds, stack, state)).findings() == []
 
 
 def test_a_job_that_a_logger_s_sweep_runs_is_not_all_logging():
     sweep = own("trial:7") + library("wandb/agents/pyagent.py", "run") + own("<module>:50")
     assert SampledJob().train(100, also=(0.02, sweep, PYTHON)).findings() == [("host_code", "host", "trial:7")]
+
+
+def test_a_function_that_waits_in_every_step():
+    reading = (("/usr/lib/python3.11/socket.py", 7, "readinto"), *own("<module>:50", "train:18", "download:9"))
+    job = SampledJob().train(100, also=(0.03, reading, NATIVE))
+    assert job.findings() == [("host_code", "waiting", "download:9")]

@@ -19,6 +19,10 @@ _FIXES = {
     "": "Make it cheaper: use tensor or NumPy operations in place of Python loops, compute it once before the loop, or "
     "move it into a Dataset that a DataLoader's workers run.",
 }
+_PREFETCH = (
+    "It waits, as for a server or a file. Fetch that ahead of time, in a thread or in a DataLoader's workers; copy "
+    "the data to $JOBSCRATCH first; or do it less often."
+)
 
 
 def _is_host_work(sample: Sample, operators_are_few: bool) -> bool:
@@ -37,19 +41,34 @@ def _overhead_share(summary: Summary) -> float:
     return summary.split.share("host") + sum(busy.step_share(summary, each, summary.operators) for each in tiny)
 
 
+def _waiting_function(samples: list[Sample]) -> list[Sample]:
+    """One that the loop calls, and that reads a socket or leaves the CPU idle. A sleep in the loop only sets its pace."""
+    loops = {
+        function for each in samples if each.activity in (frames.MODEL, frames.BACKWARD) for function in each.functions
+    }
+    outside = [each for each in samples if each.activity in ("", frames.WAITING) and each.state != sampler.PYTHON]
+    called = (each for each in outside if each.place and (each.place.path, each.place.function) not in loops)
+    function = next(iter(profile.by_function(called)), [])
+    idle = profile.total(each for each in function if each.state == sampler.IDLE or each.activity)
+    return function if idle > profile.total(function) / 2 else []
+
+
 def judge(evidence: Evidence) -> Finding | None:
     totals, samples = evidence.budget, evidence.profile
     if evidence.on_device or not totals or not totals.step_time or not samples.steps:
         return None  # With a device's trace, host_bound knows how much of this time the device hides.
     overhead = typical(evidence.usable, _overhead_share)
     outside_loader = [each for each in samples.steps if each.activity != frames.LOADER]
-    work = [each for each in samples.behind_waits(outside_loader) if _is_host_work(each, overhead >= MOSTLY_OVERHEAD)]
-    function = next(iter(profile.by_function(work)), [])
+    candidates = samples.behind_waits(outside_loader)
+    work = [each for each in candidates if _is_host_work(each, overhead >= MOSTLY_OVERHEAD)]
+    waiting = _waiting_function(candidates) if evidence.facts.trains else []
+    function = max([*profile.by_function(work)[:1], waiting], key=profile.total)
     share = profile.total(function) / profile.total(samples.steps)
     where = profile.hottest(function)
     if where is None or share < FUNCTION_SHARE or profile.total(function) < LEAST_SECONDS:
         return None
     kind = max(_FIXES, key=lambda activity: profile.total(each for each in function if each.activity == activity))
+    kind = frames.WAITING if function is waiting else kind
     on_device = bool(evidence.facts.accelerator) or evidence.lacks_device_data
     return Finding(
         cause=kind or "host",
@@ -60,5 +79,5 @@ def judge(evidence: Evidence) -> Finding | None:
         title=f"Each step spends {share:.0%} of its time in {where.function}, outside the model",
         message=f"That is {duration(share * totals.step_time)} of {duration(totals.step_time)}, over the whole run."
         + " The device may have been working meanwhile; no trace shows it." * on_device,
-        fix=_FIXES[kind],
+        fix=_FIXES.get(kind, _PREFETCH),
     )
