@@ -6,7 +6,7 @@ export PATH := $(BIN):$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 SHELL_SCRIPTS := slurm/prolog slurm/epilog slurm/task-prolog .ci/run $(wildcard scripts/*.sh packaging/*.sh examples/*.sh tests/sites/*.sh)
 
-.PHONY: demo demo-slurm check test test-sites lint tools bench deb rpm
+.PHONY: demo demo-slurm check test test-all test-sites lint tools bench deb rpm
 
 demo: .venv/demo
 	OMP_NUM_THREADS=1 profagent run -- torchrun --standalone --nproc-per-node 2 examples/train.py --plant slow-rank
@@ -19,12 +19,14 @@ demo-slurm: tools
 
 # The quick loop. `slow` marks the test files that start the most jobs, or a browser.
 check: lint
-	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet and not slow" --ignore tests/cluster
+	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet and not slow and not thorough" --ignore tests/cluster
 
 # Tests marked `quiet` judge a job by its timing, so they have the machine to themselves.
-test: lint
-	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet"
-	$(BIN)/pytest -m quiet
+# Those marked `thorough` are slow variants of other tests, and would take CI past its 20 minutes.
+test: LEFT_OUT = and not thorough
+test test-all: lint
+	$(BIN)/pytest -n 4 --dist worksteal -m "not quiet $(LEFT_OUT)"
+	$(BIN)/pytest -m "quiet $(LEFT_OUT)"
 
 # Too slow for CI. ONLY picks among the stages: guest, rare and roots.
 test-sites: tools

@@ -170,6 +170,7 @@ def test_an_agent_that_was_down_for_the_whole_job_ships_it_later(lab, loss):
     assert is_whole(lab, job, loss)
 
 
+@pytest.mark.thorough
 def test_an_agent_killed_again_and_again_and_upgraded_mid_job_ships_each_trace_once(lab):
     job = lab.submit(f"{LOOP} --steps 40 --operators 300 --sleep 0.15", ON_N1 + ",skip=2,steps=3,repeat=8")
     until(lambda: list(lab.path(SPOOL, "n1").glob("*/user/processes/*/state.json")))
@@ -188,6 +189,7 @@ def test_an_agent_killed_again_and_again_and_upgraded_mid_job_ships_each_trace_o
     assert (status["state"], len(check_archive(lab, status))) == ("complete", 8)
 
 
+@pytest.mark.thorough
 def test_a_node_that_stays_away_shows_as_lost_and_ships_when_it_is_back(lab):
     lab.configure("timing: {heartbeat: 0.5}")
     lab.stop_agent("n2")

@@ -83,6 +83,7 @@ def test_two_runs_are_compared_and_the_fleet_counts_both(lab):
     assert (fleet["runs"], fleet["causes"][0]["rule"], fleet["jobs"][0]["job"]) == (2, "loader_starvation", slow)
 
 
+@pytest.mark.thorough
 def test_a_job_under_scontrol_suspend_has_not_hung(lab):
     lab.configure("timing: {stall: 2}")
     lab.sh("rm -f go", user="ada")

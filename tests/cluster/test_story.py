@@ -49,6 +49,7 @@ def test_an_unedited_four_rank_job_reaches_the_archive(lab):
     until(lambda: not lab.leftovers(), 3)
 
 
+@pytest.mark.thorough
 def test_torchrun_under_srun_gives_a_trace_per_rank_and_none_for_launchers(lab):
     launch = "torchrun --nnodes 2 --nproc-per-node 1 --node-rank $SLURM_NODEID --master-addr n1 --master-port 29611"
     job = lab.submit(f"srun bash -c '{launch} {HOME}/tests/scripts/loop.py --ddp'", "-N2 --profagent=skip=2,steps=3")
@@ -182,12 +183,14 @@ def test_traces_ship_while_the_job_runs_and_watched_folders_once(lab):
     lab.sh(f"cmp {HOME}/tests/fixtures/small.trace.json logs/{job}/rank3.json", user="ada")
 
 
+@pytest.mark.thorough
 def test_run_under_a_plain_srun_collects_by_itself(lab):
     job = lab.submit(f"srun profagent run -- {LOOP} --ddp", "-N2")
     status = lab.finish(job)
     assert (status["state"], states(status)) == ("complete", [("0", 0, "n1", "captured"), ("0", 1, "n2", "captured")])
 
 
+@pytest.mark.thorough
 def test_submitit_passes_the_comment_on(lab):
     program = f"""import runpy, submitit, sys
 def train():

@@ -26,11 +26,11 @@ class Case(NamedTuple):
     profiled_ways: tuple = ("default", "often")
 
 
-# The two that are slowest to start take only one of the profiled ways.
+# The slowest take only one of the profiled ways.
 CASES = {
     "frameworks": Case([sys.executable, PROGRAMS / "frameworks.py"], 0, 4, ("often",)),
     "ddp": Case([BIN / "torchrun", "--standalone", "--nproc-per-node=2", PROGRAMS / "ddp.py"], 0, 2, ("default",)),
-    "copies": Case([sys.executable, PROGRAMS / "copies.py"], 3, 5),
+    "copies": Case([sys.executable, PROGRAMS / "copies.py"], 3, 5, ("default",)),
     "signals": Case([sys.executable, PROGRAMS / "signals.py", "1", "1"], -signal.SIGTERM, 15),
 }
 

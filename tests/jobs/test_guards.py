@@ -79,6 +79,7 @@ def test_a_script_s_own_profiler_keeps_working_and_its_traces_are_archived(profi
 
 
 @pytest.mark.parametrize("profiler", ["torch.autograd.profiler.profile()", "torch.autograd.profiler_legacy.profile()"])
+@pytest.mark.thorough
 def test_the_older_profilers_keep_working(profiled, script, profiler):
     body = (
         f"optimizer = train(6)\nwith {profiler} as mine:\n    train(1, optimizer)\nprint(len(mine.function_events) > 9)"

@@ -32,6 +32,7 @@ def test_the_first_finding_names_the_planted_cause_and_rank(profiled, plant, exp
     assert report["verdict"] == ("findings" if expected else "nothing to fix")
 
 
+@pytest.mark.thorough
 def test_a_slow_loader_on_one_rank_is_a_straggler_by_input(profiled, script):
     command = script(
         """

@@ -80,6 +80,7 @@ def test_uv_run(profiled):
     assert outcome.steps == [FIRST_WINDOW]
 
 
+@pytest.mark.thorough
 def test_lightning(profiled, script):
     outcome = profiled(
         script(
@@ -102,6 +103,7 @@ def test_lightning(profiled, script):
     assert (outcome.steps, outcome.status["ranks"][0]["steps"]) == ([FIRST_WINDOW], 10)
 
 
+@pytest.mark.thorough
 def test_the_transformers_trainer_under_accelerate_with_accumulation(profiled, script):
     command = script(
         """
@@ -196,6 +198,7 @@ def test_an_optimizer_that_is_handed_its_parameters_part_by_part_counts_once(pro
 
 
 @pytest.mark.parametrize("rest", ["in backward too", "afterwards"])
+@pytest.mark.thorough
 def test_optimizers_that_step_inside_backward_give_a_window(profiled, script, rest):
     outcome = profiled(
         script(
@@ -254,6 +257,7 @@ def test_the_next_sitecustomize_still_runs(profiled, tmp_path):
     assert "never imported torch" in outcome.reason
 
 
+@pytest.mark.thorough
 def test_enable_brings_the_probe_to_an_isolated_python(profiled, script, tmp_path):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     next(tmp_path.glob("venv/lib/*/site-packages")).joinpath("torch.pth").write_text(sysconfig.get_path("purelib"))

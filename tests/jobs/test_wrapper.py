@@ -133,6 +133,7 @@ def test_nsys_records_both_default_windows_by_step_and_the_job_runs_on(profiled,
     assert report["ranks"][0]["steps"] == 5
 
 
+@pytest.mark.thorough
 def test_nsys_around_torchrun_tells_the_ranks_apart(profiled, tools):
     outcome = profiled(["torchrun", "--standalone", "--nproc-per-node=2", LOOP[1], "--ddp"], "nsys", compare=False)
     assert outcome.ranks == [(0, "captured"), (1, "captured")]

@@ -52,6 +52,7 @@ def test_hta_finds_every_rank_of_an_export_with_our_figures(tmp_path):
 
 
 @pytest.mark.parametrize(("name", "ranks"), [("resnet50-4-workers", [0]), ("nsys-2gpu-before", [0, 1])])
+@pytest.mark.thorough
 def test_hta_opens_exports_of_old_traces_and_of_nsys(tmp_path, name, ranks):
     profagent("export", public(name), "--to", tmp_path / "out")
     breakdown = hta(tmp_path / "out").get_temporal_breakdown(visualize=False)
@@ -97,6 +98,7 @@ def test_tensorboard_opens_the_archive_as_it_is():
     assert times[2] == pytest.approx(ask("report", RUN)["ranks"][1]["step_ms"], rel=0.02)
 
 
+@pytest.mark.thorough
 def test_view_gives_tensorboard_each_window_of_a_single_process():
     profagent("run", "--", sys.executable, SCRIPTS / "loop.py", "--steps=106")
 

@@ -123,6 +123,7 @@ def test_on_a_phone_the_timeline_fills_the_width_and_a_tap_shows_a_duration(visi
     assert page.inner_text("#tip").startswith("kkk") and tip["y"] + tip["height"] < box["y"] + box["height"] - 14
 
 
+@pytest.mark.thorough
 def test_512_ranks_stay_readable_and_a_job_s_name_stays_text(visit, tmp_path):
     archived_run(tmp_path / "archive", 1, ranks=512, late=300, name=MARKUP)
     archived_run(tmp_path / "archive", 2, name=MARKUP, kernel=MARKUP)

@@ -42,7 +42,7 @@ def _overhead_share(summary: Summary) -> float:
 
 
 def _waiting_function(samples: list[Sample]) -> list[Sample]:
-    """One that the loop calls, and that reads a socket or leaves the CPU idle. A sleep in the loop only sets its pace."""
+    """One that the loop calls, and that reads a socket or leaves the CPU idle. The loop's own sleep sets its pace."""
     loops = {
         function for each in samples if each.activity in (frames.MODEL, frames.BACKWARD) for function in each.functions
     }
