@@ -15,6 +15,7 @@ DEVICE_COMPUTE_SHARE, CPU_COMPUTE_SHARE = 0.8, 0.6
 MATRIX_SHARE = 0.5
 PEAK_SHARE = 0.2
 LEAST_KERNELS = 10
+MOST_RANKS_READ = 8  # Classing every kernel's name on a thousand ranks would take seconds.
 _OTHER_PARTS = {"communication": "communication", "copies": "copies", "loader": "the loader", "host": "host code"}
 
 
@@ -116,7 +117,7 @@ def _part(summary: Summary, part: str) -> float:
 def _of_a_busy_job(evidence: Evidence) -> tuple[Kind, str]:
     """Nothing to fix takes evidence: the device computes, it does matrix work, and not far below its limits."""
     ranks, computing = evidence.usable, _busy(evidence)
-    matrix, rates = typical(ranks, busy.matrix_share), throughput.of(evidence)
+    matrix, rates = typical(ranks[:: len(ranks) // MOST_RANKS_READ or 1], busy.matrix_share), throughput.of(evidence)
     rated = [(each.ms, each.share_of_peak) for each in rates.operators if each.flops_per_s] if rates else []
     known = [(ms, share) for ms, share in rated if share is not None]
     of_peak = sum(ms * share for ms, share in known) / sum(ms for ms, _ in known) if known else None
