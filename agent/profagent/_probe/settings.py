@@ -39,8 +39,10 @@ def format_name(dtype: object) -> str:
 
 def _allows_tf32(newer: Any, older: Any) -> bool:
     """From torch 2.9, reading the older switch raises once the job has used the newer one."""
-    precision = getattr(newer, "fp32_precision", None)
-    return bool(older.allow_tf32 if precision is None else precision == "tf32")
+    try:
+        return bool(newer.fp32_precision == "tf32")
+    except (AttributeError, AssertionError):  # An older torch raises either for a name that it does not know.
+        return bool(older.allow_tf32)
 
 
 def note_switches(torch: Any, found: Facts) -> None:
@@ -55,7 +57,7 @@ def note_switches(torch: Any, found: Facts) -> None:
         "cudnn_benchmark": lambda: bool(cudnn.benchmark),
     }
     for name, ask in questions.items():
-        with contextlib.suppress(AttributeError, RuntimeError):
+        with contextlib.suppress(Exception):  # A setting that cannot be read stays unknown, and must cost no window.
             setattr(found, name, ask())
 
 
