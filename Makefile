@@ -25,7 +25,7 @@ check: lint
 # Those marked `thorough` are slow variants of other tests, and would take CI past its 20 minutes.
 test: LEFT_OUT = and not thorough
 test test-all: lint
-	$(BIN)/pytest -n 4 --dist worksteal -m "not quiet $(LEFT_OUT)"
+	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet $(LEFT_OUT)"
 	$(BIN)/pytest -m "quiet $(LEFT_OUT)"
 
 # Too slow for CI. ONLY picks among the stages: guest, rare and roots.

@@ -50,7 +50,8 @@ def _waiting_function(samples: list[Sample]) -> list[Sample]:
     called = (each for each in outside if each.place and (each.place.path, each.place.function) not in loops)
     function = next(iter(profile.by_function(called)), [])
     idle = profile.total(each for each in function if each.state == sampler.IDLE or each.activity)
-    return function if idle > profile.total(function) / 2 else []
+    # Without a sample in the model, nothing shows which function is the loop.
+    return function if loops and idle > profile.total(function) / 2 else []
 
 
 def judge(evidence: Evidence) -> Finding | None:
