@@ -1,8 +1,7 @@
-"""Recognises steps and loader waits in an unedited script."""
+"""Recognises steps in an unedited script."""
 
 from __future__ import annotations
 
-import threading
 import time
 import weakref
 from typing import Any, Callable
@@ -10,18 +9,11 @@ from typing import Any, Callable
 from . import after_import, facts, settings
 from .graphs import GraphSteps
 from .inspection import Inspection
+from .loaders import LoaderWaits
 from .patches import Bypass, Patcher
-from .schema import WorkerRestarts
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
 
 Original = Callable[..., Any]
-
-
-class _LoaderWaits(threading.local):
-    """Per thread, because a prefetching thread's waits hold up no step."""
-
-    seconds = 0.0
-    restarted_at: float | None = None  # `seconds` before an epoch's workers were started, until its first batch.
 
 
 class StepMarkers:
@@ -34,16 +26,15 @@ class StepMarkers:
         self.in_call, self.in_optimizer, self.in_backward = Bypass(), Bypass(), Bypass()
         self.optimizer_classes: weakref.WeakSet[type] = weakref.WeakSet()
         self.stepped_in_backward: Any = None
-        self.loader_waits = _LoaderWaits()
         self.graphs = GraphSteps()
         self.inspection = Inspection(torch)
+        self.loaders = LoaderWaits(session, self.inspection, self.in_call, patcher)
         self.watches_modules = True
         shield = patcher.shield
         self.capture_begins, self.graph_replayed = shield(self.graphs.capture_begins), shield(self._graph_replayed)
         self.call_begins, self.tick = shield(self._call_begins), shield(self._tick)
         self.optimizer_made, self.optimizer_stepped = shield(self._optimizer_made), shield(self._optimizer_stepped)
         self.backward_begins, self.backward_ended = shield(self._backward_begins), shield(self._backward_ended)
-        self.epoch_began, self.first_batch_came = shield(self._epoch_began), shield(self._first_batch_came)
         self.autocast_entered = shield(self._autocast_entered)
 
     def install(self) -> None:
@@ -54,9 +45,7 @@ class StepMarkers:
         engine = "_engine_run_backward"  # From torch 2.3, both of the others end in this one.
         for name in [engine] if hasattr(torch.autograd, engine) else ["backward", "grad"]:
             replace(torch.autograd, name, self._backward, self.in_backward)
-        loaders = torch.utils.data.dataloader
-        replace(loaders._BaseDataLoaderIter, "__next__", self._loader_wait, self.in_call)
-        replace(loaders.DataLoader, "__iter__", self._loader_start, self.in_call)
+        self.loaders.install(torch.utils.data.dataloader)
         graph = getattr(torch.cuda, "CUDAGraph", None)
         replace(graph, "capture_begin", self._graph_capture)
         self.patcher.before(graph, "capture_end", self.graphs.capture_ends)
@@ -234,42 +223,11 @@ class StepMarkers:
         self.tick(MARK_STEP)
         return result
 
-    def _loader_wait(self, original: Original, source: Any) -> Any:
-        began, waits = time.perf_counter(), self.loader_waits
-        try:
-            self.in_call.active = True
-            return original(source)
-        finally:
-            self.in_call.active = False
-            waits.seconds += time.perf_counter() - began  # Also at an epoch's end, which waits for its workers to exit.
-            if waits.restarted_at is not None:
-                self.first_batch_came()
-
-    def _loader_start(self, original: Original, loader: Any) -> Any:
-        before = self.loader_waits.seconds
-        batches = self._loader_wait(original, loader)
-        self.epoch_began(loader, batches, before)
-        return batches
-
-    def _epoch_began(self, loader: Any, batches: Any, waited_before: float) -> None:
-        session = self.session()
-        if session is not None and session.steps < 2:  # Later loaders are mostly for evaluation.
-            settings.note_loader(loader, session.state.facts)
-            self.inspection.batches = weakref.ref(batches)
-        elif loader.num_workers and not getattr(loader, "persistent_workers", False):
-            self.loader_waits.restarted_at = waited_before
-
-    def _first_batch_came(self) -> None:
-        session, waits = self.session(), self.loader_waits
-        waited, waits.restarted_at = max(0.0, waits.seconds - (waits.restarted_at or 0.0)), None
-        if session is not None:
-            epochs, seconds = session.log.restarts
-            session.log.restarts = WorkerRestarts(epochs + 1, round(seconds + waited, 4))
-
     def _step_ended(self, session: Session) -> None:
         if self.graphs.takes_step(session):
             return
-        waited, self.loader_waits.seconds = self.loader_waits.seconds, 0.0
+        waits = self.loaders.waits
+        waited, waits.seconds = waits.seconds, 0.0
         session.tick(waited)
         if session.steps >= session.inspect_at:
             self._inspect(session)
