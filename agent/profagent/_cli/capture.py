@@ -4,12 +4,16 @@ import click
 import msgspec
 
 from .. import _config, _layout, _request
+from .._archive.records import RankEntry
 from .._archive.runs import Run
 from .._errors import BadRequest, Failure
 from .._monitor import requests
 from .._spool import plan
 from .._text import duration, name_ranks
 from . import common, report, running
+
+STEPS_FOR_A_PACE = 10
+WARM_UP_SECONDS = 5
 
 
 @click.command("capture")
@@ -40,11 +44,7 @@ def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
     earlier = sum(each.kind == "asked" for each in requests.read(runs[0].folder).values())
     if earlier >= limits.windows:
         raise Failure(f"the site allows {limits.windows} captures per run")
-    runs, silent = running.look(runs)
-    if silent:
-        raise Failure(f"no answer from {', '.join(silent[:8])}; is the agent running there?")
-    ranks = [entry for run in runs for entry in run.ranks if entry.trained and entry.step_age is not None]
-    ranks = [entry for entry in ranks if entry.job_step == ranks[-1].job_step]
+    runs, ranks = _stepping_ranks(runs)
     if not ranks:
         raise Failure(f"job {job} is making no steps; `profagent stacks {job}` shows where it is")
     request = requests.window_ahead(runs[0].folder, ranks, own, wanted, limits, "asked")
@@ -70,6 +70,19 @@ def command(job: str, spec: str, timeout: float | None, as_json: bool) -> None:
     if absent:
         click.echo(f"profagent: nothing arrived from {name_ranks(absent)}", err=True)
     report.show(job, runs, ranks[0].job_step, window, as_json)
+
+
+def _stepping_ranks(runs: list[Run]) -> tuple[list[Run], list[RankEntry]]:
+    """Those of the latest job step. The first steps are too slow to show a job's pace, so this waits for more."""
+    deadline = time.monotonic() + WARM_UP_SECONDS
+    while True:
+        runs, silent = running.look(runs)
+        if silent:
+            raise Failure(f"no answer from {', '.join(silent[:8])}; is the agent running there?")
+        ranks = [entry for run in runs for entry in run.ranks if entry.trained and entry.step_age is not None]
+        ranks = [entry for entry in ranks if entry.job_step == ranks[-1].job_step]
+        if all(entry.steps >= STEPS_FOR_A_PACE for entry in ranks) or time.monotonic() > deadline:
+            return runs, ranks
 
 
 def _await(

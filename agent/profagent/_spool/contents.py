@@ -53,9 +53,10 @@ class Process(ProcessState):
 
     @property
     def step_seconds(self) -> float | None:
+        """That of a quick step: a window that is placed by a slow one may be due before the ranks learn of it."""
         recent = [bucket for bucket in self.log.buckets[-8:] if bucket.steps]
         walls = [bucket.step_time for bucket in recent] or [wall for _, wall, _ in self.log.disturbed]
-        return sorted(walls)[len(walls) // 2] if walls else None
+        return sorted(walls)[len(walls) // 4] if walls else None
 
     @property
     def is_brief(self) -> bool:
