@@ -4,7 +4,7 @@ import msgspec
 import pytest
 
 from profagent._analysis import verdict
-from profagent._archive.records import Death, NodeEnding
+from profagent._archive.records import Death, NodeEnding, RankStacks, Stacks
 from profagent._spool import slurm_notices
 from synthetic import run_evidence
 
@@ -107,3 +107,12 @@ def test_only_slurm_s_line_about_this_attempt_counts(tmp_path, line, age, reason
     ending = NodeEnding()
     slurm_notices.read_output(tmp_path / "err", "12", time.time() - 60, ending)
     assert ending.stopped_by == reason
+
+
+@pytest.mark.parametrize(("hung", "first"), [(range(4), "hang"), (range(3), "ending")], ids=["during", "before"])
+def test_a_kill_during_a_hang_comes_second_and_one_before_it_first(tmp_path, hung, first):
+    found = ended(tmp_path, exit_code=137, deaths=[KILLED])
+    ranks = [RankStacks("0", rank, "n0", 200, 90, [STACK], "train.py:88") for rank in hung]
+    found.stacks = [Stacks(taken=0, stalled=True, ranks=ranks)]
+    judged = verdict.judge(found)
+    assert judged.findings[0].rule == first and "SIGKILL" in judged.headline and "stopped making" in judged.headline

@@ -4,6 +4,12 @@ from .._findings._finding import Finding
 from .._measure.evidence import Evidence
 
 
+def _was_killed_while_hung(evidence: Evidence) -> bool:
+    """The hang then has the line that matters. A rank that was killed before it is its cause instead."""
+    hung = {rank.rank for each in evidence.stacks if each.stalled for rank in each.ranks}
+    return bool(evidence.ending and evidence.ending.how == "signal" and evidence.ending.rank in (None, *hung))
+
+
 def put_first(findings: list[Finding], evidence: Evidence) -> str:
     """Moves a crash and a growth of memory to the front of findings that are sorted by cost, and gives the headline."""
     ending = evidence.ending
@@ -13,8 +19,7 @@ def put_first(findings: list[Finding], evidence: Evidence) -> str:
     others = [each for each in findings if each not in ends and each not in growths]
     hangs = [each for each in others if each.rule == "hang"][:1]
     if crashed:
-        # Where one signal killed all ranks of a hung job, the hang has the line that matters.
-        leading = hangs if ending and ending.how == "signal" and ending.rank is None and not growths else []
+        leading = hangs if _was_killed_while_hung(evidence) and not growths else []
         findings[:] = leading + ends + growths + [each for each in others if each not in leading]
         causes = growths[:1] or hangs
     else:  # Of a job that was stopped, there is most to learn from what held it up.
