@@ -85,9 +85,11 @@ train(12, optimizer, torch.nn.Linear(4, 4))
         "estimate_loss",
         True,
     )
-    assert (report["windows"], report["window"]) == (["steps5-9", "steps101-105", "steps107-111"], "steps107-111")
+    # Which of the two clean windows is shown depends on how much the machine's load slowed each.
+    assert report["windows"] == ["steps5-9", "steps101-105", "steps107-111"] and report["window"] != "steps101-105"
     folder = Path(outcome.status["path"])
-    assert json.loads((folder / "steplogs/0.rank0.json").read_text())["log"]["trials"] == [131]
+    log = json.loads((folder / "steplogs/0.rank0.json").read_text())["log"]
+    assert (log["spoiled_windows"], log["trials"]) == (["steps101-105"], [131])
     assert "for _ in range(200)" in (folder / "report.html").read_text()
 
 

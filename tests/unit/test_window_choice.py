@@ -1,0 +1,27 @@
+"""Which of a run's windows a report shows."""
+
+import msgspec
+import pytest
+
+from synthetic import GpuTrace, healthy, logged
+
+FIRST_STEPS = {"steps5-9": 5, "steps51-55": 51, "steps57-61": 57}
+
+
+@pytest.mark.parametrize(
+    ("spoiled", "slowed", "shown"),
+    [
+        ([], [], "steps57-61"),
+        (["steps57-61"], [], "steps51-55"),
+        (["steps51-55"], ["steps57-61"], "steps5-9"),
+        (["steps57-61"], ["steps5-9", "steps51-55"], "steps51-55"),
+    ],
+)
+def test_the_latest_is_shown_that_no_pause_spoiled_and_that_kept_the_usual_pace(spoiled, slowed, shown):
+    found = logged(GpuTrace().steps(healthy), walls=[0.1] * 100, log={"spoiled_windows": spoiled})
+    (summary,), (log,) = found.ranks, found.logs
+    found.windows = {name: [msgspec.structs.replace(summary, window=name)] for name in FIRST_STEPS}
+    log.windows = [(name, first, 5) for name, first in FIRST_STEPS.items()]
+    log.log.disturbed = [(first, 0.2 if name in slowed else 0.1, 0.0) for name, first in FIRST_STEPS.items()]
+    found.choose_window(None)
+    assert found.window == shown
