@@ -111,3 +111,4 @@ def test_a_job_that_grew_and_was_killed_is_told_both_and_what_it_lost(script, pr
     assert report["headline"].startswith("The job was killed by SIGKILL. Host memory grew by ")
     assert float(growth["title"].split()[4]) == pytest.approx(2, rel=0.2) and growth["ranks"] == [0]
     assert "since the last checkpoint, at step 40" in ending["message"]
+    assert growth["where"]["text"] == "kept.append(torch.ones(500_000))"

@@ -6,6 +6,7 @@ from statistics import median
 from typing import NamedTuple
 
 from .._archive.records import RankLog, Samples
+from .._measure import keepers
 from .._measure.evidence import Evidence
 from .._text import count, duration, name_ranks, size
 from ._finding import Finding
@@ -109,11 +110,16 @@ def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
             title += f", and will reach the limit in about {duration(left)}"
         tense = "reaches the limit in" if evidence.still_running else "would have reached the limit in another"
         message += f" At that rate it {tense} {duration(left)}{steps}."
+    suspects = keepers.likeliest(evidence.profile_of(ranks or evidence.stack_samples), in_workers=kind == "workers")
+    if suspects:
+        message += " The line is a guess from the source: it adds to something that outlives a step."
+        message += f" So does {' and '.join(map(str, suspects[1:]))}." * (len(suspects) > 1)
     return Finding(
         cause="memory",
         title=title,
         message=message,
         fix=_FIXES[kind],
+        where=suspects[0] if suspects else None,
         ranks=ranks,
         hosts=sorted({each.host for each in growths}),
     )

@@ -1,8 +1,9 @@
-"""Finds the lines of the user's files that throw a switch. Stack samples miss those, since they run only once."""
+"""Finds the lines of the user's files that throw a switch or keep a value. They are too brief for stack samples."""
 
 import re
 
 from .._archive.records import Frame
+from . import keepers
 
 _SWITCHES = {
     "anomaly": r"detect_anomaly\b(?!\s*[(=]\s*False)|set_anomaly_enabled",
@@ -44,4 +45,8 @@ def in_file(path: str, lines: list[str]) -> list[tuple[str, Frame]]:
                 continue
             for name in {str(each.lastgroup) for each in _ANY_SWITCH.finditer(line.partition("#")[0])}:
                 found[name].append((path, number, functions[-1][1] if functions else "<module>"))
+    for each in keepers.in_file(lines):
+        found.setdefault("keeps_locally" if each.is_local else "keeps", []).append(
+            (path, each.line, each.function[:200])
+        )
     return [(name, frame) for name, frames in found.items() for frame in frames[:MOST_PER_SWITCH]]
