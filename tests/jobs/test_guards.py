@@ -22,7 +22,8 @@ OWN = "torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]"
     ],
 )
 def test_an_end_in_mid_window_keeps_the_steps_so_far(profiled, script, ending, code):
-    outcome = profiled(script(f"train(6)\ntime.sleep(0.1)\n{ending}"))
+    """The last whole step is much shorter than the one before it, and the part of a step after it is not."""
+    outcome = profiled(script(f"optimizer = train(4)\ntime.sleep(0.1)\ntrain(2, optimizer)\ntime.sleep(0.1)\n{ending}"))
     assert (outcome.done.returncode, outcome.ranks, outcome.steps) == (code, [(0, "partial")], [[5, 6, 7]])
     assert ask("report", "last")["ranks"][0]["steps"] == 2
 

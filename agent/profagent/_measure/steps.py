@@ -49,7 +49,7 @@ def _profiler_steps(trace: Trace) -> Steps | None:
     rows = rows[np.argsort(trace.start[rows])][: trace.whole_steps]
     lengths = trace.end[rows] - trace.start[rows]
     # A profiler that stops just after a step leaves a stub of the next.
-    if len(rows) > 1 and lengths[-1] < 0.1 * lengths[:-1].min():
+    if trace.whole_steps is None and len(rows) > 1 and lengths[-1] < 0.1 * lengths[:-1].min():
         rows = rows[:-1]
     digits = [re.search(r"\d{1,15}", trace.name(row)) for row in rows]
     return Steps([int(d[0]) if d else n for n, d in enumerate(digits)], trace.start[rows], trace.end[rows])
