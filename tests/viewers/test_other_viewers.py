@@ -1,6 +1,8 @@
 """Our archive and our exports, in the real HTA and the real TensorBoard."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import urllib.request
@@ -64,8 +66,9 @@ def test_hta_loads_each_rank_of_a_real_run():
 
 
 @contextmanager
-def tensorboard(command, url=None):
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as server:
+def tensorboard(command, url):
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, start_new_session=True, **pipes) as server:
         try:
             base = url(server)
 
@@ -76,6 +79,10 @@ def tensorboard(command, url=None):
             yield get
         finally:
             server.terminate()
+            with suppress(subprocess.TimeoutExpired):  # TensorBoard can miss a SIGTERM.
+                server.wait(3)
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
 
 
 def loaded(get, count):

@@ -87,6 +87,17 @@ def _page(
 _TENSORBOARD = "import sys; sys.argv += ['--path_prefix', input()]; from tensorboard.main import run_main; run_main()"
 
 
+def _kill_with_children(server: "subprocess.Popen[bytes]") -> None:
+    """TensorBoard can miss a SIGTERM, and its plugin's processes outlive it."""
+    import psutil
+
+    running = [psutil.Process(server.pid)] if server.poll() is None else []
+    for process in running + [child for each in running for child in each.children(recursive=True)]:
+        with suppress(psutil.Error):
+            process.kill()
+    server.wait()
+
+
 def _tensorboard(
     target: "Path | list[Run]", secret: str, port: int, cleanup: ExitStack
 ) -> tuple[int, Callable[[], object]]:
@@ -107,8 +118,7 @@ def _tensorboard(
         stdout=log,
         stderr=log,
     )
-    cleanup.callback(server.wait)
-    cleanup.callback(server.terminate)
+    cleanup.callback(_kill_with_children, server)
     assert server.stdin
     with server.stdin:
         server.stdin.write(secret.encode() + b"\n")
