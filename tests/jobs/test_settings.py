@@ -51,6 +51,18 @@ MODEL = """
 """
 
 
+def test_a_larger_batch_is_more_work_where_time_comes_first(profiled, script):
+    body = """
+        net = torch.nn.Sequential(torch.nn.GRU(4, 4))
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for _ in range(8):
+            net(torch.ones(5, 3, 4))[0].sum().backward()
+            optimizer.step()
+        """
+    profiled(script(body), "armed", compare=False)
+    assert [ask("compare", "last", "last")[key] for key in ("unit", "a_items")] == ["tokens", 15]
+
+
 @pytest.mark.slow
 def test_a_job_s_settings_items_and_flops(profiled, script, monkeypatch):
     monkeypatch.setenv("NCCL_DEBUG", "WARN")

@@ -9,16 +9,16 @@ from profagent._analysis.compare import compare
 from profagent._archive.records import Facts, PrivateTexts, RankLog, SampledStack, StackSamples
 from profagent._measure.evidence import Evidence
 from profagent._probe.schema import Items, Pause
-from profagent._report import compare_wording, data, html
-from support import ask
+from profagent._report import array_table, compare_wording, data, html
+from support import ask, public
 from synthetic import LOADER, GpuTrace, step_log
 
 
-def logged(step=0.1, samples=0, tokens=(0,), ranks=1, pauses=(), start_up=5.0, **facts):
+def logged(step=0.1, samples=0, tokens=(0,), elements=0, ranks=1, pauses=(), start_up=5.0, **facts):
     """An armed run of 101 steps."""
     log = step_log([step] * 101)
     log.pauses = [Pause(cause, "", count, count * seconds) for cause, count, seconds in pauses]
-    log.items = [Items(n + 1, samples, each, 0) for n, each in enumerate(tokens * 4) if samples]
+    log.items = [Items(n + 1, samples, each, 0, elements) for n, each in enumerate(tokens * 4) if samples]
     ended = start_up + 100 * step + sum(each.seconds for each in log.pauses)
     times = {"started": 0, "first_step_at": start_up, "last_step_at": ended, "updated": ended, "stalled": 0}
     logs = [
@@ -48,14 +48,25 @@ def cells(result, title):
         ({"samples": 8}, {"samples": 8, "ranks": 4, "step": 0.12, "wrapper": "DDP"}, "samples", -0.7),
         ({"samples": 8}, {"samples": 8, "ranks": 4, "step": 0.05, "wrapper": "pipeline"}, "samples", -0.5),
         ({"samples": 8}, {"step": 0.2}, None, 1),
+        (
+            {"samples": 800, "elements": 12_800, "micro_batches": 50},
+            {"samples": 16, "elements": 12_800, "micro_batches": 1, "step": 0.05},
+            "samples",
+            -0.5,
+        ),
     ],
-    ids=["larger batch", "packed text", "one has text", "uneven text", "more ranks", "a pipeline", "not counted"],
+    ids=["batch", "packed text", "one has text", "uneven text", "more ranks", "a pipeline", "not counted", "unrolled"],
 )
 def test_the_change_is_in_the_time_for_the_same_work(a, b, unit, change):
     result = compare(logged(**a), logged(**b))
     assert (result.unit, result.change, result.exceeds_noise) == (unit, pytest.approx(change), change != 0)
     assert sum(each.b_ms for each in result.parts) == pytest.approx(100 * (1 + change), abs=0.01)
     assert sum(each.b_measured_ms for each in result.parts) == pytest.approx(result.b_step_ms)
+
+
+def test_larger_samples_are_as_many_and_are_listed_as_a_difference():
+    result = compare(logged(samples=8, elements=800), logged(samples=8, elements=3200, step=0.2))
+    assert (result.change, cells(result, "Settings")) == (1, [["values in a sample", "100", "400"]])
 
 
 def test_a_rank_whose_items_are_missing_still_did_its_share():
@@ -143,6 +154,23 @@ def test_traces_without_steps_are_matched_by_kernel_or_operator(traced, kernels,
 def test_unrelated_traces_are_not_compared(traced):
     a, b = without_steps("sort", 900, 40, "aten::sort"), without_steps("scan", 300, 40, "aten::cumsum")
     assert compare(traced(a), traced(b)).change is None
+
+
+def test_two_models_that_share_only_their_products_are_not_compared():
+    a, b = (files.from_path(public(name)) for name in ("h100-bert", "vllm-graphs"))
+    assert compare_wording.headline(compare(a, b)).startswith("Cannot tell: the two have no steps")
+
+
+def test_a_trace_of_start_up_is_named_as_the_reason():
+    cold = files.from_path(public("alexnet-cold"))
+    assert compare(cold, cold).why_not == "too little of A is left to judge, because of start-up"
+
+
+def test_an_array_s_table_keeps_the_part_in_which_long_arguments_differ(capsys):
+    folder = "--out=/scratch/users/ada/projects/protein-folding/sweep/trial{}/checkpoints/latest/weights"
+    task = {"state": "complete", "step_ms": None, "lost_share": None, "headline": ""}
+    array_table.show([task | {"job": f"7_{n}", "arguments": [folder.format(n), f"--lr=0.{n}"]} for n in (1, 2)])
+    assert {"--out=…ep/trial2/checkpoints/la…", "--lr=0.2"} < set(capsys.readouterr().out.split())
 
 
 def with_source(run, lines, arguments):

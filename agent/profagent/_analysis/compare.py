@@ -21,8 +21,10 @@ from .verdict import judge
 
 LEAST_NOISE = 0.02  # Two runs of the same job differ by this much, however steady each is.
 ENOUGH_LOGGED = 5
+NOTABLE_SIZE_CHANGE = 0.25
 # Student's t at 95%, by degrees of freedom.
 _T_95 = {1: 12.7, 2: 4.3, 3: 3.2, 4: 2.8, 5: 2.6, 6: 2.4, 7: 2.4, 8: 2.3, 9: 2.3}
+_NOTHING_IN_COMMON = "the two have no steps, kernels or operators in common to compare"
 _PAUSE_NAMES = {frames.CHECKPOINT: "checkpoints", frames.COMPILE: "compiling", EVALUATION: "evaluation"}
 
 
@@ -42,6 +44,7 @@ class Comparison(Struct):
     a: str
     b: str
     basis: str = "none"  # Or "step log", "traced steps", "kernel counts" or "operator counts".
+    why_not: str | None = None  # Why there is no `change`.
     a_step_ms: float | None = None
     b_step_ms: float | None = None
     a_pause_ms: float | None = None  # Recurring pauses, spread over the steps.
@@ -146,11 +149,21 @@ def _sides(a: Evidence, b: Evidence) -> tuple[_Side, _Side] | None:
     return sides
 
 
+def _sample_sizes(a: Evidence, b: Evidence) -> list[Setting]:
+    """Larger images, say, are still as many samples."""
+    elements, samples = same_work.in_unit(a, b, "elements"), same_work.in_unit(a, b, "samples")
+    if not elements or not samples or elements.is_equal:
+        return []
+    old, new = elements.a / samples.a, elements.b / samples.b
+    return [Setting("values in a sample", f"{old:,.0f}", f"{new:,.0f}")] * (abs(new / old - 1) > NOTABLE_SIZE_CHANGE)
+
+
 def _compare_steps(result: Comparison, a: _Side, b: _Side) -> None:
     result.basis, result.a_step_ms, result.b_step_ms = a.pace.basis, round(a.pace.ms, 4), round(b.pace.ms, 4)
     if work := same_work.by_items(a.evidence, b.evidence):
         result.unit, result.a_items, result.b_items = work.unit, round(work.a, 2), round(work.b, 2)
         result.scale = work.a / work.b
+        result.settings += _sample_sizes(a.evidence, b.evidence) if work.unit == "samples" else []
     b_ms = b.ms * result.scale
     result.change = round(b_ms / a.ms - 1, 4)
     if (freedom := min(len(a.pace.series), len(b.pace.series)) - 1) > 0:
@@ -209,6 +222,11 @@ def _compare_calls(result: Comparison, a: list[Summary], b: list[Summary], per_s
     result.device_operators = differences.changes(old, new, result.scale) if old and new else []
 
 
+def _why_not(name: str, evidence: Evidence) -> str:
+    spoiled_by = next((each.spoiled_by for each in evidence.ranks if each.spoiled_by), "")
+    return f"too little of {name} is left to judge, because of {spoiled_by}" * bool(spoiled_by and not evidence.usable)
+
+
 def compare(a: Evidence, b: Evidence) -> Comparison:
     before, after = ({(f.rule, f.cause): f for f in judge(each).findings} for each in (a, b))
     result = Comparison(
@@ -223,4 +241,6 @@ def compare(a: Evidence, b: Evidence) -> Comparison:
         _compare_steps(result, *sides)
     elif a.usable and b.usable:
         _compare_windows(result, a.usable, b.usable)
+    if result.change is None:
+        result.why_not = _why_not("A", a) or _why_not("B", b) or _NOTHING_IN_COMMON
     return result

@@ -16,6 +16,8 @@ from .._measure.totals import NO_OPERATOR, OTHER
 COSTLIEST = 12  # These show how much work was done; cheap ones may belong to set-up or logging.
 LEAST_SHARE = 0.02
 LEAST_COVERAGE = 0.5
+LONE_COVERAGE = 0.9  # Any two models share a matrix product, so one name alone must be nearly all.
+AGREEMENT = 0.2
 OLDER_NAME_LENGTH = 160  # The first release archived names cut to this length.
 _MATRIX_PRODUCT = re.compile(r"gemm|nvjet|matmul|^Cijk_", re.I)
 _NUMBER_FORMAT = re.compile(r"(c10::|__nv_|__)?(bfloat16|half|float|double|(?<![a-z])(bf|tf|fp?)(8|16|32|64))", re.I)
@@ -35,6 +37,11 @@ class Work:
     a: float
     b: float
     error: float
+
+    @property
+    def is_equal(self) -> bool:
+        """Batches of uneven length give two runs of one job slightly different means."""
+        return abs(self.b / self.a - 1) <= 2 * self.error
 
 
 def rank_count(evidence: Evidence) -> int:
@@ -60,17 +67,19 @@ def _amount(evidence: Evidence, unit: str) -> Amount | None:
     return Amount(fmean(means) * rank_count(evidence), error / sqrt(len(means)))
 
 
+def in_unit(a: Evidence, b: Evidence, unit: str) -> Work | None:
+    first, second = _amount(a, unit), _amount(b, unit)
+    return Work(unit, first.mean, second.mean, hypot(first.error, second.error)) if first and second else None
+
+
 def by_items(a: Evidence, b: Evidence) -> Work | None:
-    found = [
-        Work(unit, first.mean, second.mean, hypot(first.error, second.error))
-        for unit in ("tokens", "samples")
-        if (first := _amount(a, unit)) and (second := _amount(b, unit))
-    ]
+    found = [work for unit in ("tokens", "samples") if (work := in_unit(a, b, unit))]
     if not found:
         return None
-    # Batches of uneven length give two runs of one job slightly different means.
-    if all(abs(each.b / each.a - 1) <= 2 * each.error for each in found):
-        return Work(found[0].unit, found[0].a, found[0].a, 0.0)
+    # A loop that feeds each sample to its model piece by piece counts it once for each piece.
+    in_other_pieces = a.facts.micro_batches != b.facts.micro_batches and in_unit(a, b, "elements")
+    if all(each.is_equal for each in found) or (in_other_pieces and in_other_pieces.is_equal):
+        return Work(found[0].unit, min(found[0].a, found[0].b), min(found[0].a, found[0].b), 0.0)
     return found[0]
 
 
@@ -110,6 +119,12 @@ def _ratios(a: list[Total], b: list[Total], key: Callable[[str], str]) -> tuple[
     return ratios, min(sum(shares[name] for name in common) for shares in (shares_a, shares_b))
 
 
+def _is_one_job(ratios: list[float], coverage: float) -> bool:
+    """In two traces of one job, most names' calls differ by the same factor."""
+    agreeing = sum(abs(each / median(ratios) - 1) <= AGREEMENT for each in ratios)
+    return agreeing > len(ratios) / 2 and coverage >= (LEAST_COVERAGE if agreeing > 1 else LONE_COVERAGE)
+
+
 def by_calls(a: Summary, b: Summary) -> tuple[str, float] | None:
     """What was counted, and B's work over A's. A change of precision renames kernels, and leaves operators alone."""
     on_device, key = a.kernels and b.kernels, kernel_key(a, b)
@@ -120,6 +135,11 @@ def by_calls(a: Summary, b: Summary) -> tuple[str, float] | None:
     ]
     if not tries[1][1]:
         tries.append(("kernel counts", *_ratios(a.kernels, b.kernels, lambda name: _family(key(name)))))
-    good = [(basis, ratios) for basis, ratios, coverage in tries if ratios and coverage >= LEAST_COVERAGE]
-    good += [(basis, ratios) for basis, ratios, _ in tries[:1] if len(ratios) >= 3]
+    good = [(basis, ratios) for basis, ratios, coverage in tries if _is_one_job(ratios, coverage)]
+    # Kernels' whole names are so particular that those in common are evidence enough.
+    good += [
+        (basis, ratios)
+        for basis, ratios, share in tries[:1]
+        if len(ratios) >= 3 or (ratios and share >= LEAST_COVERAGE)
+    ]
     return (good[0][0], median(good[0][1])) if good else None

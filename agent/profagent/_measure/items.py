@@ -10,8 +10,9 @@ class ItemsPerStep(NamedTuple):
     """Means over the steps."""
 
     samples: float
-    tokens: float  # Without padding. 0 where the input is not text.
+    tokens: float  # Without padding. 0 where the input is neither text nor a sequence.
     padding: float
+    elements: float
 
 
 def of_rank(log: RankLog) -> ItemsPerStep | None:

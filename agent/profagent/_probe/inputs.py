@@ -7,7 +7,7 @@ from typing import Any, Iterator
 
 from .schema import Items
 
-MAX_DEPTH, MAX_ENTRIES = 3, 16
+MAX_DEPTH, MAX_ENTRIES, MAX_MODULES = 3, 16, 64
 _MAIN_NAMES = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
 
 
@@ -57,5 +57,7 @@ def count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any],
         return Items(0, len(args[0]), 0, 0, elements)  # A detector takes a list of images.
     if len(shape) < (1 if is_integer else 2):
         return Items(0, 1, 0, 0, elements)
-    time_first = len(shape) == 3 and vars(model).get("batch_first") is False
-    return Items(0, shape[time_first], 0, 0, elements)
+    if len(shape) == 3 and any("batch_first" in vars(each) for each in islice(model.modules(), MAX_MODULES)):
+        # A model may transpose its input for a layer, so only the product of the two sizes is sure.
+        return Items(0, shape[vars(model).get("batch_first") is False], shape[0] * shape[1], 0, elements)
+    return Items(0, shape[0], 0, 0, elements)

@@ -152,7 +152,7 @@ class Items(NamedTuple):
 
     step: int
     samples: int
-    tokens: int  # Without padding. 0 where the input is not text.
+    tokens: int  # Without padding. 0 where the input is neither text nor a sequence.
     padding: int
     elements: int = 0  # Of the main input, so a change shows a change of its shape.
 

@@ -1,5 +1,8 @@
 """An array's tasks, side by side."""
 
+from collections import defaultdict
+from itertools import chain
+from os.path import commonprefix
 from typing import Any
 
 from .._analysis import differences, evidence, verdict
@@ -10,7 +13,7 @@ from .._text import duration
 from . import console
 from .data import SCHEMA
 
-MOST_CHARACTERS = 60
+MOST_ARGUMENTS, MOST_CHARACTERS, CONTEXT_CHARACTERS = 8, 24, 8
 
 
 def as_json(runs: list[Run]) -> dict[str, Any]:
@@ -32,12 +35,27 @@ def as_json(runs: list[Run]) -> dict[str, Any]:
     return {"schema": SCHEMA, "findings": findings, "ranks": [], "tasks": tasks}
 
 
+def _shortened(tasks: list[list[str]]) -> list[str]:
+    """A long value keeps only the part around which the tasks' values differ."""
+    values = defaultdict[str, list[str]](list)
+    for word in chain(*tasks):
+        values[word[: word.find("=") + 1]].append(word)
+    shared = {name: len(commonprefix(words)) for name, words in values.items()}  # noqa: RUF071
+
+    def short(word: str) -> str:
+        name = word[: word.find("=") + 1]
+        start = max(len(name), min(shared[name] - CONTEXT_CHARACTERS, len(word) - MOST_CHARACTERS))
+        end = start + MOST_CHARACTERS
+        return name + "…" * (start > len(name)) + word[start:end] + "…" * (end < len(word))
+
+    return [" ".join(map(short, words[:MOST_ARGUMENTS])) + " …" * (len(words) > MOST_ARGUMENTS) for words in tasks]
+
+
 def show(tasks: list[dict[str, Any]]) -> None:
     differ = any(task["arguments"] for task in tasks)
     rows = []
-    for task in tasks:
-        words = "unknown" if task["arguments"] is None else " ".join(task["arguments"])
-        words = words if len(words) <= MOST_CHARACTERS else words[: MOST_CHARACTERS - 1] + "…"
+    shown = _shortened([["unknown"] if task["arguments"] is None else task["arguments"] for task in tasks])
+    for task, words in zip(tasks, shown, strict=True):
         step = duration(task["step_ms"] / 1000) if task["step_ms"] else ""
         cost = "" if task["lost_share"] is None else f"{task['lost_share']:.0%}"
         rows.append([task["job"], *[words] * differ, task["state"], step, cost, task["headline"]])

@@ -67,7 +67,7 @@ def _of_start_up(result: Comparison, start: StartUp) -> str:
 
 def headline(result: Comparison) -> str:
     if result.change is None:
-        return "Cannot tell: the two have no steps, kernels or operators in common to compare."
+        return f"Cannot tell: {result.why_not}."
     if result.a_step_ms is None or result.b_step_ms is None:
         return (
             f"B takes about {_way(result.change)} for the same work, judged by {result.basis}; "
