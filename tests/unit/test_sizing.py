@@ -70,6 +70,11 @@ def test_what_is_not_known_is_not_zero(folder):
     assert request_rows.brief(job(folder, time_limit=365 * 86400))["used"].endswith("time 20 min (no limit)")
 
 
+def test_a_single_rank_keeps_its_cores_and_memory_where_the_job_asked_for_more_tasks(folder):
+    asked = {"cpus": [32], "tasks": 4, "cpus_per_task": 8, "mb_per_node": 0, "mb_per_cpu": 8192, "time_limit": 0}
+    assert options(job(folder, cores=6, peak=20 * GIB, **asked)) == ["--mem-per-cpu=4G"]
+
+
 def grow(found):
     for number, point in enumerate(found.samples[0].points):
         point.memory = GIB + number * GIB // 20

@@ -64,15 +64,19 @@ def _why_no_advice(evidence: Evidence, asked: Asked, used: Used) -> str | None:
     return "the job's memory was still growing" if any(map(_grows, nodes)) else None
 
 
+def _working_tasks(evidence: Evidence, own: Allocation, nodes: list[Samples]) -> int:
+    """On a node. A job step with fewer tasks than the job asked for gets the CPUs and the memory of only those."""
+    return max(1, min(own.tasks // len(nodes), min(Counter(evidence.hosts.values()).values(), default=1)))
+
+
 def _cpus_per_task(evidence: Evidence, own: Allocation, nodes: list[Samples]) -> int | None:
     """Enough for the busiest moment, and a core for each rank and loader worker."""
     totals = evidence.budget
     if totals and budget.loader_wait(evidence.logs[0]) > NOTABLE_LOADER_SHARE * (totals.step_time or 0):
         return None
-    tasks = max(1, own.tasks // len(nodes))  # On a node.
     processes = max(Counter(evidence.hosts.values()).values(), default=1) * (1 + (evidence.facts.loader_workers or 0))
     busiest = max(point.cores for node in nodes for point in node.points)
-    wanted = ceil(max(busiest * CPU_MARGIN, processes) / tasks)
+    wanted = ceil(max(busiest * CPU_MARGIN, processes) / _working_tasks(evidence, own, nodes))
     return wanted if wanted <= WORTH_CHANGING * own.cpus_per_task else None
 
 
@@ -90,15 +94,16 @@ def _gpus_per_node(evidence: Evidence, asked: Asked, nodes: list[Samples]) -> in
     return max(last, ranks) if last and ranks and max(last, ranks) < len(series[0]) else None
 
 
-def _memory_option(own: Allocation, asked: Asked, nodes: list[Samples], cpus_per_task: int | None) -> str | None:
+def _memory_option(
+    own: Allocation, asked: Asked, nodes: list[Samples], tasks: int, cpus_per_task: int | None
+) -> str | None:
     """In the form that the job used, since Slurm refuses a mix. Fewer CPUs must not take the memory with them."""
     peak = max(allocation.peak_memory(node) + node.shared_memory_growth for node in nodes)
     wanted = max(peak * MEMORY_MARGIN, peak + SPARE_BYTES) / MEBIBYTE
     if own.mb_per_node:
         option, shares, now = "--mem", 1, own.mb_per_node
     elif own.mb_per_cpu and own.cpus:
-        # A job step gets the memory of its own CPUs only.
-        in_tasks = max(1, own.tasks // len(nodes)) * (cpus_per_task or own.cpus_per_task or 1)
+        in_tasks = tasks * (cpus_per_task or own.cpus_per_task or 1)
         option, shares, now = "--mem-per-cpu", min(in_tasks, *own.cpus), own.mb_per_cpu
     elif own.mb_per_gpu and asked.memory_bytes:
         option, shares, now = "--mem-per-gpu", asked.memory_bytes // MEBIBYTE // own.mb_per_gpu, own.mb_per_gpu
@@ -127,7 +132,7 @@ def _options(evidence: Evidence, own: Allocation, asked: Asked, used: Used) -> l
     gpus = _gpus_per_node(evidence, asked, nodes) if own.cpus_per_task and not own.mb_per_gpu else None
     options = [
         cpus and f"--cpus-per-task={cpus}",
-        _memory_option(own, asked, nodes, cpus),
+        _memory_option(own, asked, nodes, _working_tasks(evidence, own, nodes), cpus),
         gpus and f"--gpus-per-node={gpus}",
         _time_option(asked, used),
     ]
