@@ -76,6 +76,20 @@ def test_a_released_digest_gets_its_partition_from_the_run_and_its_overlaps_are_
     assert groups["main"] == pytest.approx([0.010964, 0.010964 * 0.1353, 0, 0], rel=1e-3)
 
 
+def test_causes_add_up_to_the_loss_and_jobs_without_gpus_are_in_the_summary(archive):
+    add_run(archive, 1, costs=[cost("straggler", "input", 0.9), cost("pauses", "checkpoint", 0.6)])
+    add_run(archive, 2, gpus=0, costs=[LOADER])
+    assert [each["gpu_hours"] for each in survey(archive)["causes"]] == pytest.approx([48, 32, 0])
+    assert "40 used and up to 30 lost (75%)" in " ".join(profagent("fleet").stdout.split())
+
+
+def test_a_damaged_run_counts_where_it_falls_in_one_of_the_two_periods(archive):
+    for job, days in enumerate((1, 9, 16, 30)):
+        (add_run(archive, job, days_ago=days) / "digest.json").write_text("{")
+    week = fleet.Period(time.time() - 14 * 86400, time.time() - 7 * 86400)
+    assert fleet.survey(ledger.read([str(archive)], 0), week, "user", 1).unreadable_runs == 2
+
+
 def test_an_unknown_cost_is_never_zero(archive):
     add_run(archive, 1, costs=[cost("memory_growth", "memory", None)])
     found = survey(archive)

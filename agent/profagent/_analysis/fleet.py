@@ -174,7 +174,7 @@ def _group(name: str, entries: list[Entry], earlier: list[Entry] | None) -> Grou
 
 
 def _cause(rule: str, cause: str, found: list[tuple[Entry, Cost]]) -> CauseRow:
-    prices = [entry.price(cost.lost_share) for entry, cost in found]
+    prices = [entry.price(entry.share_of(cost)) for entry, cost in found]
     worst = found[min(range(len(found)), key=lambda at: worth(*prices[at]))][0]
     return CauseRow(
         rule,
@@ -192,7 +192,7 @@ def _cause(rule: str, cause: str, found: list[tuple[Entry, Cost]]) -> CauseRow:
 def _job(entry: Entry) -> JobRow:
     run, info = entry.digest, entry.info
     cost = min(run.costs, key=lambda each: worth(*entry.price(each.lost_share)))
-    gpu_hours, node_hours = entry.price(cost.lost_share)
+    gpu_hours, node_hours = entry.price(entry.share_of(cost))
     return JobRow(
         cluster=run.cluster,
         job=run.job,
@@ -258,7 +258,9 @@ def survey(ledger: Ledger, period: Period, by: str, most_jobs: int | None) -> Fl
         before=usage(earlier) if before else None,
         runs_with_findings=len(with_findings),
         running=sum(map(period.holds, ledger.running)),
-        # One that cannot be opened is dated by its folder, which may be later than the period's end.
-        unreadable_runs=sum(began >= period.since for began in ledger.unreadable_runs),
+        unreadable_runs=sum(
+            latest >= (before or period).since and earliest < period.until
+            for earliest, latest in ledger.unreadable_runs
+        ),
         unreadable_folders=ledger.unreadable_folders,
     )

@@ -1,5 +1,6 @@
 """Reads an archive into one entry per ended run, with the hours that it used and lost."""
 
+import math
 import os
 import time
 from collections import defaultdict
@@ -46,6 +47,10 @@ class Entry:
         hours = share * (self.digest.hours or self.held.hours)
         return hours * self.held.gpus, hours * self.held.nodes
 
+    def share_of(self, cost: Cost) -> float | None:
+        """Scaled down where the findings together claim more than the run's time."""
+        return next((share for charged, share in self.charges if charged is cost), cost.lost_share)
+
     @cached_property
     def charges(self) -> list[tuple[Cost, float]]:
         """The findings whose shares add up to the run's loss, which is never more than its time."""
@@ -69,7 +74,7 @@ class Entry:
 class Ledger:
     entries: list[Entry] = field(default_factory=list)
     running: list[float] = field(default_factory=list)  # When each began.
-    unreadable_runs: list[float] = field(default_factory=list)  # About when each began.
+    unreadable_runs: list[tuple[float, float]] = field(default_factory=list)  # Each began between the two times.
     unreadable_folders: list[Path] = field(default_factory=list)  # Each holds an unknown number of runs.
 
 
@@ -147,7 +152,7 @@ def read(archives: list[str], since: float) -> Ledger:
 
 
 def _add(ledger: Ledger, folder: RunFolder, since: float, readers: dict[str, Reader]) -> None:
-    began = time.time()
+    earliest, began = -math.inf, time.time()
     try:
         status = folder.path.lstat()
         began = status.st_mtime  # A run's folder is written to after the run begins.
@@ -155,7 +160,7 @@ def _add(ledger: Ledger, folder: RunFolder, since: float, readers: dict[str, Rea
             return
         reader = readers[str(status.st_uid or folder.path.parent)]  # After a restore, root owns all users' runs.
         info = reader.load(folder.info, RunInfo)
-        began = info.started
+        earliest = began = info.started
         if entry := _entry(folder, info, reader):
             ledger.entries.append(entry)
         else:
@@ -165,4 +170,4 @@ def _add(ledger: Ledger, folder: RunFolder, since: float, readers: dict[str, Rea
             # Without these it is just being made or pruned, or is no run at all.
             if not {folder.info.name, folder.digest.name} & set(os.listdir(folder.path)):
                 return
-        ledger.unreadable_runs.append(began)
+        ledger.unreadable_runs.append((earliest, began))

@@ -104,6 +104,12 @@ def summary(result: Fleet) -> list[str]:
     total, lines = result.total, []
     if result.runs:
         lines.append(f"{count(result.runs, 'run')}{_period(result)} {_used_and_lost(total)}.")
+    if total.gpu_hours and total.lost_node_hours:
+        used, lost = total.node_hours, total.lost_node_hours
+        lines.append(
+            f"In node-hours, which count jobs without GPUs too, that is {hours(used)} used and up to {hours(lost)} "
+            f"lost ({_share(lost, used)})."
+        )
     if before := result.before:
         earlier = f"{count(before.runs, 'run')} {_used_and_lost(before)}" if before.runs else "there were no runs"
         lines.append(f"In the period before, {earlier}.")
