@@ -95,6 +95,11 @@ def test_any_arguments_give_a_count_or_none(name, shapes, values):
     assert found is None or (found.flops >= 0 and found.bytes >= 0)
 
 
+@pytest.mark.parametrize(("name", "moves"), [("t", 0), ("transpose", 0), ("as_strided_", 0), ("tanh", 1), ("copy_", 1)])
+def test_a_view_moves_no_bytes(name, moves):
+    assert bool(arithmetic.of(f"aten::{name}", Inputs([[8, 4]], ["float"], []))) == moves
+
+
 def test_a_switch_is_found_in_code_and_not_in_comments_or_docstrings():
     source = '''import torch
 def setup(

@@ -16,6 +16,12 @@ _PRODUCTS = {"mm": 0, "bmm": 0, "_scaled_mm": 0, "addmm": 1, "baddbmm": 1}  # Th
 _ATTENTION = re.compile(r"_scaled_dot_product_(flash|efficient|cudnn)_attention(_for_cpu)?(_backward)?")
 # These touch only a part of an argument, or none.
 _PARTIAL = re.compile(r"index|embedding|gather|scatter|nll_loss|select|slice|view|empty|zero|_like|foreach|fused")
+# These only describe a tensor anew, or leave any copying to an operator that they call.
+_VIEW = re.compile(
+    r"_?(t|numpy_T|m[TH]|transpose|swapaxes|movedim|permute|as_strided|expand(_as)?|broadcast_\w+|(un)?squeeze|reshape\w*"
+    r"|(un)?flatten|(unsafe_)?(split\w*|chunk)|unbind|narrow|unfold|diagonal|alias|detach|lift_fresh|resize(_as)?|set"
+    r"|resolve_\w+|result_type|contiguous|clone|to|to_copy|type_as|item|is_\w+|record_stream)_?"
+)
 _WITHOUT_OUTPUT = re.compile(r"copy_|fill_|sum|mean|a?(max|min)|arg(max|min)|(linalg_vector_)?norm|var|std|any|all")
 MOST_ELEMENTS = 1 << 60
 
@@ -71,7 +77,9 @@ def of(operator: str, inputs: Inputs) -> Arithmetic | None:
     name = operator.removeprefix("aten::")
     shapes: list[Shape] = [each if _is_shape(each) else [] for each in inputs.shapes]
     tensors = [(prod(shape), kind) for shape, kind in zip(shapes, inputs.types, strict=False) if shape]
-    if not operator.startswith("aten::") or not tensors or _PARTIAL.search(name) or max(tensors)[0] > MOST_ELEMENTS:
+    if not operator.startswith("aten::") or not tensors or max(tensors)[0] > MOST_ELEMENTS:
+        return None
+    if _PARTIAL.search(name) or _VIEW.fullmatch(name):
         return None
 
     def value(at: int) -> Any:
