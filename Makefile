@@ -51,7 +51,7 @@ tools:
 
 # HTA asks for all of JupyterLab and imports none of it. The cluster's users cannot write the cache, so a job fills it.
 .venv/test: AFTERWARDS = $(BIN)/pip install --quiet --no-deps HolisticTraceAnalysis==0.5.0 && \
-	$(BIN)/python tests/scripts/loop.py >/dev/null
+	$(BIN)/python tests/scripts/loop.py >/dev/null && $(BIN)/python -c 'import torch._dynamo, torch.distributed.run'
 
 # Debian's Python cannot make a venv with pip until python3-venv is installed; another Python then serves.
 .venv/demo .venv/test: pyproject.toml

@@ -26,7 +26,7 @@ def test_the_default_is_two_windows_and_a_log_of_every_step(profiled, script):
         f"profagent: {report['headline']}",
         f"profagent: see profagent report {outcome.status['job']}",
     )
-    assert (report["budget"]["step_count"], report["window"]) == (110, "steps101-105")
+    assert (report["budget"]["step_count"], report["windows"]) == (110, ["steps5-9", "steps101-105"])
     assert report["ranks"][0]["facts"]["dtype"] == "float32"
 
 
@@ -46,7 +46,6 @@ def test_spawned_ranks_are_captured_and_neither_their_parent_nor_their_loader_wo
     outcome = profiled(
         script(
             f"""
-        import os, torch
         def rank(number):
             model = torch.nn.Linear(4, 4)
             torch.distributed.init_process_group("gloo", init_method="file://" + os.path.abspath("store"), rank=number, world_size=2)
@@ -66,7 +65,7 @@ def test_spawned_ranks_are_captured_and_neither_their_parent_nor_their_loader_wo
                 torch.ones(9).sum(), time.sleep(0.1)
             torch.multiprocessing.start_processes(rank, nprocs=2, start_method="{method}")
         """,
-            prelude="",
+            prelude="import os, torch",
         ),
         compare=False,
     )
@@ -222,11 +221,11 @@ def test_optimizers_that_step_inside_backward_give_a_window(profiled, script, re
 
 def test_a_job_without_steps_gets_a_timed_window(profiled, script):
     body = """
-        import glob, os, torch
+        import glob, os
         while not glob.glob(os.environ["PROFAGENT_ARCHIVE"] + "/*/*/*/step-0/*/*"):
             torch.ones(200, 200) @ torch.ones(200, 200)
         """
-    outcome = profiled(script(body, prelude=""), "seconds=1", compare=False)
+    outcome = profiled(script(body, prelude="import torch"), "seconds=1", compare=False)
     assert (outcome.ranks, outcome.steps) == ([(0, "captured")], [[]])
     assert ask("report", "last")["ranks"][0]["operators"][0]["name"] == "aten::mm"
 

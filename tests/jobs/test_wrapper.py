@@ -217,12 +217,12 @@ def test_gaudi_steps_come_from_mark_step_after_twenty_and_engines_are_reported(p
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     monkeypatch.setenv("PYTHONPATH", str(STAND_INS / "modules"))
     body = """
-        import torch, habana_frameworks.torch.core as core
+        import habana_frameworks.torch.core as core
         for _ in range(26):
             torch.ones(99, 99) @ torch.ones(99, 99)
             core.mark_step()
         """
-    outcome = profiled(script(body, prelude=""), "gaudi", compare=False)
+    outcome = profiled(script(body, prelude="import torch"), "gaudi", compare=False)
     report = ask("report", "last")
     assert (outcome.steps, report["ranks"][0]["engines"]) == (
         [[21, 22, 23, 24, 25]],
@@ -233,7 +233,7 @@ def test_gaudi_steps_come_from_mark_step_after_twenty_and_engines_are_reported(p
     advice = next(Path(outcome.status["path"]).glob("tools/0/rank0/habana_perf_tool*"))
     advice.unlink()  # As under the hooks, whose collector runs nothing from the user's PATH.
     assert str(advice) in " ".join(ask("report", "last")["notes"]) and advice.read_text() == "1\n"
-    assert profiled(script(body, prelude=""), "torch", compare=False).steps == [[5, 6, 7, 8, 9]]
+    assert profiled(script(body, prelude="import torch"), "torch", compare=False).steps == [[5, 6, 7, 8, 9]]
     assert json.loads(profagent("report", "last", "--json").stdout)["ranks"][0]["device"]
 
 

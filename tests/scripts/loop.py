@@ -11,14 +11,10 @@ import sys
 import time
 from pathlib import Path
 
-gc.disable()  # Walking torch's objects, as it loads and at the exit, is much of a short job.
-atexit.register(gc.freeze)
+from quick_torch import torch
 
-if "--ddp" not in sys.argv:  # DDP needs the whole of Dynamo.
-    import quick_torch  # noqa: F401
-
-import torch  # noqa: E402
-import torch.distributed as dist  # noqa: E402
+atexit.register(gc.freeze)  # Walking torch's objects at the exit is much of a short job.
+dist = torch.distributed
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--steps", type=int, default=10)

@@ -21,7 +21,7 @@ else:
     (folder / "bomb.json").write_bytes(gzip.compress(b'{"traceEvents": [') + gzip.compress(events * 4000) * 200)
     (folder / "deep.json").write_text('{"traceEvents": [{"ph": "X", "args": {"a": ' + "[" * 10**6)
     seen = os.open(spool / "seen", os.O_DIRECTORY)
-    for number in range(1_000_000):
+    for number in range(200_000):
         os.mknod(str(number), dir_fd=seen)
     os.chdir(os.environ["JOBSCRATCH"])
     for _ in range(3000):

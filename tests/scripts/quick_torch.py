@@ -1,17 +1,22 @@
-"""Imports the real torch in half the time, for the tests' many small jobs that compile nothing.
+"""Imports the real torch in under half the time, for the tests' many small jobs that compile and export nothing.
 
-Optimizers and the profiler import Dynamo and Inductor only to tell them to keep out.
+Optimizers, DDP and the profiler import Dynamo and Inductor only to tell them to keep out.
 """
 
 import gc
 import sys
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 gc.set_threshold(10**6)
+for name in ("torch._meta_registrations", "torch.export", "torch._native"):
+    sys.modules[name] = ModuleType(name)
 
 import torch  # noqa: E402
 
 torch._dynamo = sys.modules["torch._dynamo"] = SimpleNamespace(
-    disable=lambda function, *_, **__: function, graph_break=bool, trace_rules=SimpleNamespace(clear_lru_cache=bool)
+    disable=lambda function, *_, **__: function,
+    graph_break=bool,
+    trace_rules=SimpleNamespace(clear_lru_cache=bool),
+    utils=SimpleNamespace(get_optimize_ddp_mode=str),
 )
 torch._lazy_modules.discard("_inductor")
