@@ -2,7 +2,8 @@ import pytest
 from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
-from sampled import SampledJob, library, own
+from sampled import FORWARD_PASS, SAVE, SampledJob, library, own
+from synthetic import first_finding, logged
 
 DECODE = own("<module>:50", "train:19", "decode:4", "<listcomp>:5")
 
@@ -38,6 +39,14 @@ def test_what_may_be_the_job_s_real_work_is_not(seconds, stack, state):
 def test_a_job_that_a_logger_s_sweep_runs_is_not_all_logging():
     sweep = own("trial:7") + library("wandb/agents/pyagent.py", "run") + own("<module>:50")
     assert SampledJob().train(100, also=(0.02, sweep, PYTHON)).findings() == [("host_code", "host", "trial:7")]
+
+
+def test_a_framework_that_saves_in_every_step_is_told_where_that_is_set():
+    found = logged(stacks={SAVE + library("lightning/trainer.py", "Trainer.fit") + own("main:36"): 6, FORWARD_PASS: 4})
+    found.profile.mentions = [("checkpoint", *own("main:33"))]
+    finding = first_finding(found)
+    assert (finding["title"], finding["where"]["line"]) == ("Each step spends 60% of its time saving checkpoints", 36)
+    assert finding["fix"].endswith("How often is set at train.py:33 in main.")
 
 
 def test_a_function_that_waits_in_every_step():

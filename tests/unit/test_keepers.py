@@ -67,6 +67,19 @@ def test_a_line_of_the_loop_is_suspected_if_it_keeps_more_than_a_number(line, ke
     assert suspects(loop=line) == [("train", 23)] * keeps
 
 
+@pytest.mark.parametrize(
+    ("line", "keeps"),
+    [
+        ("self.sums[name] = self.sums[name] + value", True),
+        ("self.layer.register_forward_hook(lambda *_: value)", True),
+        ("self.sum += value.item()", False),
+        ("self.count += value", False),
+    ],
+)
+def test_a_method_is_suspected_if_its_object_keeps_what_it_is_given(line, keeps):
+    assert suspects(meter=line) == [("update", 15)] * keeps
+
+
 def test_a_function_too_brief_to_be_sampled_comes_after_the_loop():
     assert suspects("total += loss", "self.values.append(value)") == [("train", 23), ("update", 15)]
 

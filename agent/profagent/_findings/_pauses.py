@@ -49,6 +49,12 @@ def caused_by(evidence: Evidence, cause: str) -> Pauses | None:
     )
 
 
+def interval_line(evidence: Evidence, cause: str) -> str:
+    """Under a framework, the time is spent in one call of the user's, and is decided by an argument elsewhere."""
+    place = evidence.mention(cause)
+    return f" How often is set at {place}." if place else ""
+
+
 def _inputs_vary(evidence: Evidence) -> bool:
     sizes = [each.elements for each in evidence.logs[0].log.items]
     return bool(sizes) and max(sizes) > 1.5 * median(sizes)

@@ -6,6 +6,7 @@ from .._measure.profile import Sample
 from .._measure.summary import Summary
 from .._probe import frames, sampler
 from .._text import duration
+from . import _pauses
 from ._finding import Finding, all_ranks, typical
 
 URGENCY = 1
@@ -19,6 +20,7 @@ _FIXES = {
     "": "Make it cheaper: use tensor or NumPy operations in place of Python loops, compute it once before the loop, or "
     "move it into a Dataset that a DataLoader's workers run.",
 }
+_DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _PREFETCH = (
     "It waits, as for a server or a file. Fetch that ahead of time, in a thread or in a DataLoader's workers; copy "
     "the data to $JOBSCRATCH first; or do it less often."
@@ -70,6 +72,7 @@ def judge(evidence: Evidence) -> Finding | None:
         return None
     kind = max(_FIXES, key=lambda activity: profile.total(each for each in function if each.activity == activity))
     kind = frames.WAITING if function is waiting else kind
+    doing = _DOING.get(kind, f"in {where.function}, outside the model")
     on_device = bool(evidence.facts.accelerator) or evidence.lacks_device_data
     return Finding(
         cause=kind or "host",
@@ -77,8 +80,8 @@ def judge(evidence: Evidence) -> Finding | None:
         step_share=share,
         confidence="low" if on_device else "high",
         where=where,
-        title=f"Each step spends {share:.0%} of its time in {where.function}, outside the model",
+        title=f"Each step spends {share:.0%} of its time {doing}",
         message=f"That is {duration(share * totals.step_time)} of {duration(totals.step_time)}, over the whole run."
         + " The device may have been working meanwhile; no trace shows it." * on_device,
-        fix=_FIXES.get(kind, _PREFETCH),
+        fix=_FIXES.get(kind, _PREFETCH) + _pauses.interval_line(evidence, kind),
     )

@@ -27,7 +27,7 @@ def judge(evidence: Evidence) -> list[Finding]:
             where=found.where,
             title=title,
             message=found.description,
-            fix=fix,
+            fix=fix + _pauses.interval_line(evidence, cause),
         )
         for cause, (title, fix) in _TITLES_AND_FIXES.items()
         if (cause not in ("", "waiting") or evidence.facts.trains is not False)  # A server waits for its requests.

@@ -7,7 +7,8 @@ from collections import defaultdict
 from typing import NamedTuple
 
 MOST_LINES = 10_000  # A syntax tree takes a hundred times the memory of its text.
-_ADDING = ("append", "appendleft", "extend", "add", "insert", "put", "setdefault")
+_ADDING = re.compile(r"append(left)?|extend|add|insert|put|setdefault|register_\w*hook")
+_COUNT = re.compile(r"(?i)[._](n|num|count|size|seen|steps?|time|seconds|correct|tokens)$")
 _GIVES_A_NUMBER = ("item", "float", "int", "len", "str", "round", "size", "numel", "time", "perf_counter", "monotonic")
 _WITHOUT_GRAPH = re.compile(r"\.(item|detach|data)\b|\b(float|int)\(")
 _ENDLESS_CACHE = re.compile(r"(functools\.)?(cache|lru_cache\((maxsize=)?None\))")
@@ -44,22 +45,23 @@ def _is_small(value: ast.expr) -> bool:
     return isinstance(value, (ast.Constant, ast.JoinedStr))
 
 
-def _grows_a_total(value: ast.expr) -> bool:
-    """A sum of numbers stays as large as it is, but a sum of losses holds all of their graphs."""
-    text = ast.unparse(value)
+def _grows_a_total(holder: ast.expr, value: ast.expr) -> bool:
+    """A sum of numbers does not grow. One of losses holds all their graphs, and a meter may be given those."""
+    text, is_meter = ast.unparse(value), "." in _path(holder) and not _COUNT.search(_path(holder))
     is_sequence = text.startswith("[") or re.match(r"(\w+\.)?(cat|concat|concatenate|[hv]stack|append)\(", text)
-    return bool(is_sequence or ("loss" in text.lower() and not _WITHOUT_GRAPH.search(text))) and not _is_small(value)
+    may_hold_a_graph = (is_meter or "loss" in text.lower()) and not _WITHOUT_GRAPH.search(text)
+    return bool(is_sequence or may_hold_a_graph) and not _is_small(value)
 
 
 def _holder(statement: ast.AST) -> ast.expr | None:
     """What the statement adds to, if it adds anything that may be large."""
     match statement:
-        case ast.Expr(ast.Call(ast.Attribute(holder, method), [*_, value])) if method in _ADDING:
+        case ast.Expr(ast.Call(ast.Attribute(holder, method), [*_, value])) if _ADDING.fullmatch(method):
             return None if _is_small(value) else holder
         case ast.AugAssign(holder, ast.Add(), value):
-            return holder if _grows_a_total(value) else None
+            return holder if _grows_a_total(holder, value) else None
         case ast.Assign([holder], ast.BinOp() | ast.Call() as value) if _path(holder) in _paths_in(value):
-            return holder if _grows_a_total(value.right if isinstance(value, ast.BinOp) else value) else None
+            return holder if _grows_a_total(holder, value.right if isinstance(value, ast.BinOp) else value) else None
         case ast.Assign([ast.Subscript(holder, ast.Name() | ast.Call() | ast.JoinedStr() | ast.Tuple())], value):
             return None if _is_small(value) else holder
     return None
