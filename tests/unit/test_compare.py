@@ -64,6 +64,12 @@ def test_the_change_is_in_the_time_for_the_same_work(a, b, unit, change):
     assert sum(each.b_measured_ms for each in result.parts) == pytest.approx(result.b_step_ms)
 
 
+def test_a_key_value_cache_is_not_less_work():
+    without, cached = logged(samples=4, trains=False), logged(samples=4, tokens=(4,), step=0.01, trains=False)
+    without.logs[0].log.items = [Items(step, 4, 256 + 4 * step, 0, 256 + 4 * step) for step in (2, 3, 4, 11)]
+    assert compare(without, cached).change == pytest.approx(-0.9)
+
+
 def test_larger_samples_are_as_many_and_are_listed_as_a_difference():
     result = compare(logged(samples=8, elements=800), logged(samples=8, elements=3200, step=0.2))
     assert (result.change, cells(result, "Settings")) == (1, [["values in a sample", "100", "400"]])

@@ -73,7 +73,9 @@ def in_unit(a: Evidence, b: Evidence, unit: str) -> Work | None:
 
 
 def by_items(a: Evidence, b: Evidence) -> Work | None:
-    found = [work for unit in ("tokens", "samples") if (work := in_unit(a, b, unit))]
+    # However long its input is, a call that generates text gives one token for each sample.
+    generates = any(map(items.grows_by_a_token, a.logs[:1] + b.logs[:1]))
+    found = [work for unit in ("tokens", "samples")[generates:] if (work := in_unit(a, b, unit))]
     if not found:
         return None
     # A loop that feeds each sample to its model piece by piece counts it once for each piece.

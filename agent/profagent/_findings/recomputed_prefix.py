@@ -1,31 +1,18 @@
 """Text is generated without a key/value cache: each call is given all tokens so far, for one new token."""
 
-from itertools import pairwise
-from statistics import fmean
-
+from .._measure import items
 from .._measure.evidence import Evidence
 from ._finding import Finding, all_ranks, in_model_share
 
 URGENCY = 1
-LEAST_GROWING_CALLS = 3
-FIRST_CALLS = 8  # Later ones are looked at so seldom that another prompt may begin between two.
-GROWING_SHARE = 0.5
 LEAST_LENGTH = 16
 EXPLAINS = ("one_at_a_time", "slow_kernel", "attention_by_hand", "math_attention")
 
 
 def judge(evidence: Evidence) -> Finding | None:
-    if not evidence.logs or evidence.facts.trains is not False:
-        return None
-    calls = [each for each in evidence.logs[0].log.items if each.tokens and each.samples]
-    growing = [
-        later.samples == earlier.samples
-        and later.elements - earlier.elements == later.samples * (later.step - earlier.step)
-        for earlier, later in pairwise(calls[:FIRST_CALLS])
-    ]
-    if sum(growing) < max(LEAST_GROWING_CALLS, GROWING_SHARE * len(growing)):
-        return None
-    if (length := fmean(each.elements / each.samples for each in calls)) < LEAST_LENGTH:
+    log = evidence.logs[0] if evidence.logs else None
+    seen = items.of_rank(log) if log and items.grows_by_a_token(log) else None
+    if seen is None or (length := seen.elements / seen.samples) < LEAST_LENGTH:
         return None
     working = min((each.split.share("compute") for each in evidence.usable), default=in_model_share(evidence))
     return Finding(

@@ -1,9 +1,13 @@
 """How much work a step does, from the steps in which the probe looked at the model's input."""
 
+from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
 from .._archive.records import RankLog
+
+FIRST_CALLS = 8  # Later ones are looked at so seldom that another prompt may begin between two.
+LEAST_GROWING_CALLS = 3
 
 
 class ItemsPerStep(NamedTuple):
@@ -21,3 +25,14 @@ def of_rank(log: RankLog) -> ItemsPerStep | None:
     if not seen:
         return None
     return ItemsPerStep(*(fmean(getattr(each, name) for each in seen) for name in ItemsPerStep._fields))
+
+
+def grows_by_a_token(log: RankLog) -> bool:
+    """As when text is generated, and each call is given all tokens so far."""
+    calls = [each for each in log.log.items if each.tokens and each.samples][:FIRST_CALLS]
+    growing = [
+        later.samples == earlier.samples
+        and later.elements - earlier.elements == later.samples * (later.step - earlier.step)
+        for earlier, later in pairwise(calls)
+    ]
+    return log.facts.trains is False and sum(growing) >= max(LEAST_GROWING_CALLS, len(growing) / 2)
