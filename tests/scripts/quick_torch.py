@@ -20,3 +20,5 @@ torch._dynamo = sys.modules["torch._dynamo"] = SimpleNamespace(
     utils=SimpleNamespace(get_optimize_ddp_mode=str),
 )
 torch._lazy_modules.discard("_inductor")
+# torch.Generator needs this, which torch otherwise does among the imports that are left out.
+torch._C._set_generator_metaclass(torch._opaque_base.OpaqueBaseMeta)
