@@ -25,7 +25,8 @@ SLOW_CLOSE_BYTES_PER_SECOND = 60e6
 OPERATORS_PER_NODE_FORWARD, OPERATORS_PER_NODE_BACKWARD = 4, 8
 COMPILER_IMPORT_BYTES = 150e6  # The first start of torch.profiler imports Dynamo.
 
-MARGIN = 0.9  # Events go on arriving between two looks.
+MARGIN = 0.9
+LOOKS_AHEAD = 2  # Events go on arriving until the watcher's next look, which a busy machine delays.
 HEADROOM_SHARE = 0.5
 LEAST_USEFUL_BYTES = 5e6
 LEAST_BYTES_WITH_STACK = 120e6  # What Python calls can fill before the watcher can stop them.
@@ -106,7 +107,7 @@ class Allowance:
         self.start_bytes = max(0, memory.resident() - self.resident_before)
         self.count_operators = _operator_counter()
         self.operators_before = self.operators_at_backward = self.count_operators()
-        self.cost_at_step = 0.0
+        self.cost_at_step = self.foreseen_cost = self.operators_at_look = self.most_between_looks = 0.0
         if wanted.first:
             self.nodes.at_backward = self.node_number()
         self.python_calls = PythonCalls(self._operators, wanted.shapes) if wanted.stack else None
@@ -134,7 +135,7 @@ class Allowance:
         memory_bound = self.plan.window_bytes - min(self.start_bytes, self.plan.window_bytes / 2)
         return MARGIN * min(memory_bound, self.plan.stall_seconds * self.close_rate)
 
-    def exceeded(self, coming_bytes: float = 0.0) -> str:
+    def _exceeded(self, coming_bytes: float) -> str:
         if not self.recording:
             return ""
         site, job = self._most_bytes(), self.least_headroom * HEADROOM_SHARE
@@ -144,7 +145,17 @@ class Allowance:
         if not self.recording:
             return ""
         before, self.cost_at_step = self.cost_at_step, self._cost()
-        return self.exceeded(self.cost_at_step - before)
+        self.foreseen_cost = 2 * self.cost_at_step - before
+        return self._exceeded(self.cost_at_step - before)
+
+    def exceeded_by_next_look(self) -> str:
+        """A step that was foreseen to fit may run to its end, unless it outgrows the one before."""
+        if not self.recording:
+            return ""
+        before, self.operators_at_look = self.operators_at_look, self._operators()
+        self.most_between_looks = max(self.most_between_looks, self.operators_at_look - before)
+        coming = LOOKS_AHEAD * self.most_between_looks * self.operator_bytes
+        return self._exceeded(coming if self._cost() * MARGIN > self.foreseen_cost else 0.0)
 
     def exceeded_by_backward(self) -> str:
         """No window can close inside a backward pass. One that recomputes its forward pass has few nodes."""
@@ -153,7 +164,7 @@ class Allowance:
         if not self.recording:
             return ""
         forward = self.count_operators() - self.operators_at_backward
-        return self.exceeded(max(OPERATORS_PER_NODE_BACKWARD * nodes, 2 * forward) * self.operator_bytes)
+        return self._exceeded(max(OPERATORS_PER_NODE_BACKWARD * nodes, 2 * forward) * self.operator_bytes)
 
     def backward_ended(self) -> None:
         if self.recording:

@@ -75,7 +75,7 @@ class Watcher:
 
     def _bound_window(self) -> None:
         windows = self.session.windows
-        reached = windows.close_requested or windows.allowance.exceeded()
+        reached = windows.close_requested or windows.allowance.exceeded_by_next_look()
         if reached and windows.current is not None:
             windows.request_close(reached)
 
