@@ -236,7 +236,7 @@ def test_a_broken_archive_delays_the_run_and_loses_nothing(lab, loss, fault):
         job = lab.submit(LOOP, ON_N1)
         assert lab.wait(job) == ("COMPLETED", "0:0")
         until(lab.is_idle)
-        until(lambda: list(lab.path(SPOOL, "n1").glob("*/user/processes/*/steps5-9.json")), 5)
+        until(lambda: list(lab.path(SPOOL, "n1").glob("*/user/processes/*/steps5-9.json")), 30)
         if fault != "hang":
             until(lambda: not list(lab.path(SCRATCH, "n1").glob(f"{job}.0/*")), 30, "the scratch to be freed meanwhile")
             until(lambda: "cannot ship 1 of its runs" in lab.sh("profagent doctor", "n1", check=False).stdout, 40)

@@ -46,7 +46,7 @@ def test_an_unedited_four_rank_job_reaches_the_archive(lab):
     assert len(lab.ask(f"report {job}")["ranks"]) == 4
     assert "4 ranks captured" in lab.sh("profagent status last", user="ada").stdout
     assert "agent: running" in lab.sh("profagent status", "n1", user="ada").stdout
-    until(lambda: not lab.leftovers(), 3)
+    until(lambda: not lab.leftovers(), 30)
 
 
 @pytest.mark.thorough

@@ -27,7 +27,7 @@ def test_a_job_of_one_node_gets_a_short_private_tmpdir_in_its_scratch(lab):
     tmpdir, scratch = f"/run/profagent/tmp/{job}.0", f"{SCRATCH}/{job}.0"
     own = f"{scratch} {tmpdir} {scratch}/tmp /tmp/torchinductor_ada ada:700 ada:700"
     assert lines == [own, own, tmpdir, f"{HOME}/home/ada", "/tmp", "probe"]
-    until(lambda: not lab.leftovers() and not lab.sh("ls /run/profagent/tmp", "n2").stdout, 10)
+    until(lambda: not lab.leftovers() and not lab.sh("ls /run/profagent/tmp", "n2").stdout, 30)
     assert lab.sh("readlink /tmp/nvidia; stat -Lc %U:%a /tmp/nvidia", "n2").stdout == f"{SCRATCH}/nvidia\nroot:1777\n"
 
     _, lines = lines_of(

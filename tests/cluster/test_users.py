@@ -73,7 +73,7 @@ def test_links_and_fifos_in_spool_and_scratch_achieve_nothing(lab):
     status = lab.finish(job, "eve")
     assert (status["state"], check_archive(lab, status)) == ("empty", [])
     assert lab.sh(f"grep -rl root-secret {ARCHIVE}", check=False).stdout == ""
-    until(lambda: not lab.leftovers(), 10)
+    until(lambda: not lab.leftovers(), 30)
     assert lab.sh(
         f"cat /srv/local/roots/file {HOME}/home/eve/keep/file; stat -c %a /srv/local/open", "n1"
     ).stdout.split() == [

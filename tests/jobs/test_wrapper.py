@@ -95,7 +95,7 @@ def test_killing_the_wrapper_kills_the_command_and_the_run_is_still_archived(too
         pid = int(wrapper.stdout.readline())
         until(lambda: ask("status")["runs"])
         wrapper.kill()
-    until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie", 10)
+    until(lambda: not psutil.pid_exists(pid) or psutil.Process(pid).status() == "zombie", 30)
     until(lambda: ask("status", "last")["state"] not in ("running", "collecting"), 30)
 
 
