@@ -114,6 +114,22 @@ if __name__ == "__main__":
     assert 0.6 < report["lines"][0]["share"] < 0.9 and "job.py:5 in busy" in report["headline"]
 
 
+def test_a_few_milliseconds_of_python_keep_their_line_and_the_job_its_switch_interval(profiled, script):
+    body = (
+        BUSY
+        + """
+seen, matrix, end = set(), torch.ones(300, 300), time.monotonic() + 7
+while time.monotonic() < end:
+    busy(0.003)
+    matrix @ matrix
+    seen.add(sys.getswitchinterval())
+print(seen)
+"""
+    )
+    assert profiled(script(body), "armed", compare=False).done.stdout == "{0.005}\n"
+    assert sum(each["seconds"] for each in ask("report", "last")["lines"] if each["function"] == "busy") > 1.5
+
+
 def test_a_suspended_job_and_an_idle_server_have_not_hung(script, site):
     site("timing: {stall: 2}")
     body = """

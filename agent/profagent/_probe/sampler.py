@@ -26,6 +26,9 @@ WRITE_SECONDS = 1.0
 REST_PER_SAMPLE, REST_PER_WRITE = 500, 2000  # Times what each took, so deep stacks and large tables cost no more.
 MAX_STACKS, MAX_THREADS = 1000, 8
 INNER_FRAMES, OUTER_FRAMES, MAX_DEPTH = 56, 24, 400
+USUAL_HANDOVER, QUICK_HANDOVER = 0.005, 0.0001  # How long a thread waits for the GIL before it demands it.
+BRIEF_WAIT, BRIEF_WAITS_SHARE, SECOND_SLEEP = 0.0005, 0.1, 0.015
+_PARKED = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
 _HERE = os.path.dirname(__file__)
 _QUALIFIED = sys.version_info >= (3, 11)
 
@@ -67,6 +70,23 @@ def stack_of(frame: "FrameType | None") -> "Stack | None":
     return tuple(stack) or None
 
 
+def with_quick_handover(sleep: "Callable[[float], bool]", seconds: float) -> bool:
+    """Sleeps, and then gets the GIL at once. The job keeps an interval of its own, and cannot read ours."""
+    interval = sys.getswitchinterval
+    if interval() != USUAL_HANDOVER:
+        return sleep(seconds)
+    ours = USUAL_HANDOVER
+    sys.getswitchinterval = lambda: USUAL_HANDOVER if interval() == ours else interval()
+    try:
+        sys.setswitchinterval(QUICK_HANDOVER)
+        ours = interval()
+        return sleep(seconds)
+    finally:
+        if interval() == ours:
+            sys.setswitchinterval(USUAL_HANDOVER)
+        sys.getswitchinterval = interval
+
+
 class Sampler:
     def __init__(self, spool: str, thread: int, gc: "Any") -> None:
         self.path = f"{spool}/samples/{time.time_ns()}-{os.getpid()}"
@@ -76,6 +96,10 @@ class Sampler:
         self.write_seconds = WRITE_SECONDS
         self.main: Table = {}
         self.others: Table = {}
+        self.others_are_parked = False
+        self.brief_waits = (
+            0.0  # The share of recent wake-ups that got the GIL late, and only when the job let go of it.
+        )
         # In a process that counts steps, this takes the training thread's samples and gives their tables back.
         self.steps: Any = None
 
@@ -85,15 +109,16 @@ class Sampler:
         while True:
             jitter = (jitter * 1103515245 + 12345) % 2**31  # A steady beat could keep meeting one line of a loop.
             usual = max(FIRST_INTERVAL, LATER_INTERVAL * min(1, (last - self.started) / LATER_AFTER))
-            waits, own_cpu = self._waits(), time.thread_time()
-            if stop_requested(max(usual, min(cost * REST_PER_SAMPLE, 1)) * (0.5 + jitter / 2**31)):
+            own_cpu = time.thread_time()
+            gil_was_busy = self._sleep(stop_requested, max(usual, min(cost * REST_PER_SAMPLE, 1)), jitter / 2**31)
+            if gil_was_busy is None:
                 return
             now, woken_cpu, cpu_before, cpu = time.monotonic(), time.thread_time(), cpu, time.process_time()
             seconds, last = now - last, now
             # A thread that waits for the GIL wakes every 5 ms. In a stopped process, no thread runs at all.
             if seconds > 2 and woken_cpu - own_cpu < seconds * 2e-4:
                 state = SUSPENDED
-            elif self._waits() > waits + 1:
+            elif gil_was_busy:
                 state = PYTHON
             else:
                 state = IDLE if cpu - cpu_before < 0.1 * seconds else NATIVE
@@ -101,6 +126,23 @@ class Sampler:
             cost = time.thread_time() - woken_cpu
             if now - self.written_at > self.write_seconds:
                 self.write()
+
+    def _sleep(self, stop_requested: "Callable[[float], bool]", mean: float, chance: float) -> "bool | None":
+        """Gives whether the GIL was in use on waking, or None if the thread must end.
+
+        A few milliseconds of Python end before the GIL is demanded, and would count for the next native call. Where
+        that is common, a second, short sleep ends at a fair moment. It must not make the job's threads switch more.
+        """
+        waits, due = self._waits(), time.monotonic() + mean * (0.5 + chance)
+        if stop_requested(mean * (0.5 + chance)):
+            return None
+        was_brief = self._waits() > waits + 1 and BRIEF_WAIT < time.monotonic() - due < USUAL_HANDOVER
+        self.brief_waits += (was_brief - self.brief_waits) / 32
+        if self.brief_waits > BRIEF_WAITS_SHARE and self.others_are_parked:
+            waits = self._waits()
+            if with_quick_handover(stop_requested, SECOND_SLEEP * (chance * 1000 % 1)):
+                return None
+        return self._waits() > waits + 1
 
     @staticmethod
     def _waits() -> int:
@@ -116,6 +158,7 @@ class Sampler:
             others = [stack_of(tops.popitem()[1]) for _ in range(min(len(tops), MAX_THREADS))]
         finally:
             tops.clear()  # It holds this very frame, and a cycle would keep the job's locals alive.
+        self.others_are_parked = all(stack is None or stack[0][0].endswith(_PARKED) for stack in others)
         if main and steps:
             steps.add((main, state), seconds)
         elif main:
