@@ -13,6 +13,7 @@ from profagent._archive import packed
 from profagent._archive.records import StackSamples
 from profagent._errors import Unreadable
 from profagent._measure import places
+from profagent._measure.profile import Profile
 from profagent._probe import sampler
 from profagent._ship import stack_samples
 from profagent._spool import samples
@@ -90,6 +91,15 @@ def test_the_files_of_ended_workers_are_folded_and_still_count_for_their_rank(wr
     record = samples.as_record(samples.by_rank(processes, {"rank"})[0]["rank"])
     assert [(each.phase, each.seconds) for each in record.stacks] == [("start-up", 7), ("workers", 200)]
     assert len(os.listdir(tmp_path / "samples")) == 2
+
+
+@pytest.mark.parametrize(("computing", "function"), [(19, "simulate"), (3, "poll")])
+def test_a_sleep_is_charged_to_children_that_compute_for_as_long(computing, function):
+    sums = [
+        ((sampler.MAIN, 0, sampler.IDLE, own("poll:21")), 10),
+        ((sampler.OTHER_THREADS, 0, sampler.NATIVE, own("simulate:10")), computing),
+    ]
+    assert [(each.function, each.seconds) for each in Profile([samples.as_record(sums)]).lines(5)] == [(function, 10)]
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from . import places
 from .places import Place
 
 HELPERS = (WORKERS, sampler.OTHER_THREADS)
+POLLED_SHARE = 0.8
 
 
 @dataclass
@@ -46,6 +47,11 @@ class Line(Place, kw_only=True):
 
 def total(samples: Iterable[Sample]) -> float:
     return sum(each.seconds for each in samples)
+
+
+def _scaled(samples: list[Sample], seconds: float) -> list[Sample]:
+    scale = seconds / total(samples)
+    return [replace(each, seconds=each.seconds * scale) for each in samples]
 
 
 def grouped(samples: Iterable[Sample], key: Callable[[Place], Hashable]) -> list[list[Sample]]:
@@ -114,15 +120,20 @@ class Profile:
             )
             # A thread that hardly ever works is not what the wait is for.
             if waits and total(work) >= total(waits) / 4:
-                scale = total(waits) / total(work)
-                found += [replace(each, seconds=each.seconds * scale) for each in work]
+                found += _scaled(work, total(waits))
             else:
                 found += waits
         return found
 
     @cached_property
     def whole(self) -> list[Sample]:
-        return self.behind_waits([each for each in self.samples if each.phase not in HELPERS])
+        own = [each for each in self.samples if each.phase not in HELPERS]
+        # Without steps, a process that sleeps for as long as its children compute is polling them.
+        asleep = total(each for each in own if each.state == sampler.IDLE)
+        work = [each for each in self._working(sampler.OTHER_THREADS) if each.state != sampler.IDLE]
+        if self.steps or not 0 < POLLED_SHARE * asleep <= total(work):
+            return self.behind_waits(own)
+        return self.behind_waits([each for each in own if each.state != sampler.IDLE]) + _scaled(work, asleep)
 
     def lines(self, most: int) -> list[Line]:
         seconds, found = total(self.whole), []
