@@ -3,7 +3,6 @@
 from .._measure import busy, profile
 from .._measure.evidence import Evidence
 from .._measure.profile import Sample
-from .._measure.summary import Summary
 from .._probe import frames, sampler
 from .._text import duration
 from . import _pauses
@@ -13,7 +12,6 @@ URGENCY = 1
 FUNCTION_SHARE = 0.25
 LEAST_SECONDS = 0.5  # Of samples in the function; fewer could be chance.
 MOSTLY_OVERHEAD = 0.45
-TINY_OPERATOR_MS = 0.01
 _FIXES = {
     frames.LOGGING: "Log every few hundred steps, and keep images and histograms for the end of an epoch.",
     frames.CHECKPOINT: "Save every few minutes, or use torch.distributed.checkpoint.async_save.",
@@ -37,12 +35,6 @@ def _is_host_work(sample: Sample, operators_are_few: bool) -> bool:
     return sample.state == sampler.PYTHON or (operators_are_few and sample.state == sampler.NATIVE)
 
 
-def _overhead_share(summary: Summary) -> float:
-    """Python's time, and that of operators too small to do real work, as in a loop over a tensor's elements."""
-    tiny = (each for each in summary.operators if each.ms < TINY_OPERATOR_MS * each.calls)
-    return summary.split.share("host") + sum(busy.step_share(summary, each, summary.operators) for each in tiny)
-
-
 def _waiting_function(samples: list[Sample]) -> list[Sample]:
     """One that the loop calls, and that reads a socket or leaves the CPU idle. The loop's own sleep sets its pace."""
     loops = {
@@ -60,7 +52,7 @@ def judge(evidence: Evidence) -> Finding | None:
     totals, samples = evidence.budget, evidence.profile
     if evidence.on_device or not totals or not totals.step_time or not samples.steps:
         return None  # With a device's trace, host_bound knows how much of this time the device hides.
-    overhead = typical(evidence.usable, _overhead_share)
+    overhead = typical(evidence.usable, busy.overhead_share)
     outside_loader = [each for each in samples.steps if each.activity != frames.LOADER]
     candidates = samples.behind_waits(outside_loader)
     work = [each for each in candidates if _is_host_work(each, overhead >= MOSTLY_OVERHEAD)]

@@ -3,6 +3,8 @@
 from .._traces.names import is_light_work, is_matrix_work
 from .summary import Summary, Total
 
+TINY_OPERATOR_MS = 0.01
+
 
 def operators(summary: Summary) -> list[Total]:
     """By the time of their kernels, or on CPUs by their own."""
@@ -12,6 +14,12 @@ def operators(summary: Summary) -> list[Total]:
 def step_share(summary: Summary, part: Total, table: list[Total]) -> float:
     """Of one row of a table that adds up to the rank's compute time."""
     return summary.split.share("compute") * part.ms / (sum(each.ms for each in summary.kernels or table) or 1)
+
+
+def overhead_share(summary: Summary) -> float:
+    """Python's time, and that of operators too small to do real work, as in a loop over a tensor's elements."""
+    tiny = (each for each in summary.operators if each.ms < TINY_OPERATOR_MS * each.calls)
+    return summary.split.share("host") + sum(step_share(summary, each, summary.operators) for each in tiny)
 
 
 def matrix_share(summary: Summary) -> float:

@@ -1,0 +1,28 @@
+from pytest import approx
+
+from sampled import BACKWARD_PASS, MODEL, own
+from synthetic import GpuTrace, first_finding, logged, savings
+
+
+def loop(trace, calls=2500):
+    for _ in range(calls):
+        trace.work(3, "aten::dot")
+        trace.host += 1
+    trace.work(1000, "aten::mm")
+
+
+def test_a_loop_in_the_model_is_charged_with_its_backward_pass():
+    stacks = {own("pairs:18") + MODEL[1:] + own("train:20"): 3, BACKWARD_PASS: 5, MODEL + own("train:19"): 2}
+    finding = first_finding(logged(GpuTrace().steps(loop, 3), stacks=stacks))
+    assert (finding["title"], finding["where"]["line"]) == ("A Python loop calls 2,501 tiny operators a step", 18)
+    assert finding["step_share"] == approx(0.8, abs=0.01)
+
+
+def test_a_small_model_and_an_operator_s_own_loop_are_no_such_loop():
+    def recurrent(trace):
+        with trace.inside("aten::gru"):
+            loop(trace)
+
+    assert savings(GpuTrace().steps(loop, 3)) == {"tiny_operators": approx(0.91, abs=0.01)}
+    for step in (recurrent, lambda trace: loop(trace, 500)):
+        assert "tiny_operators" not in savings(GpuTrace().steps(step, 3))
