@@ -25,6 +25,7 @@ PEER = death(0, 99, type="RuntimeError", exit_code=1, second_hand=True)
 TERMINATED = death(1, 99.5, exit_code=-15)
 RAISED = death(2, 100, type="KeyError", exit_code=1)
 KILLED = death(3, 100, gone_at=100.5, fails_job=True)
+TIMED_OUT = death(0, 100, type="RuntimeError", exit_code=1, second_hand=True, timed_out=True)
 EARLIER_CHECK = death(0, 5, type="ImportError", exit_code=1, is_rank=False, steps=0)
 
 
@@ -33,6 +34,9 @@ EARLIER_CHECK = death(0, 5, type="ImportError", exit_code=1, is_rank=False, step
     [
         ({"exit_code": 1, "deaths": [EARLIER_CHECK, PEER, TERMINATED, RAISED]}, "exception", 2),
         ({"exit_code": 1, "deaths": [PEER, KILLED]}, "signal", 3),
+        ({"exit_code": 1, "deaths": [TIMED_OUT, KILLED]}, "exception", 0),
+        ({"exit_code": 1, "deaths": [TIMED_OUT, death(3, 40, gone_at=41, fails_job=True)]}, "signal", 3),
+        ({"exit_code": 1, "deaths": [TIMED_OUT, RAISED]}, "exception", 2),
         ({"exit_code": 0, "deaths": [KILLED]}, "signal", 3),
         ({"exit_code": 137, "deaths": [KILLED, death(2, 99.7, gone_at=100.5)]}, "signal", None),
         ({"exit_code": 1, "oom_killed": True, "deaths": [PEER, KILLED]}, "out_of_memory", 3),

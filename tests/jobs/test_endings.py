@@ -81,6 +81,40 @@ def test_the_rank_whose_loader_worker_raised_is_blamed_and_not_its_peer(script, 
     assert ending["exception"] == "ZeroDivisionError: division by zero"
 
 
+def test_a_rank_that_times_out_is_named_with_the_line_at_which_its_peer_was(script, profiled, tmp_path):
+    body = f"""
+        import datetime
+        def rank_main(rank):
+            torch.distributed.init_process_group("gloo", "file://{tmp_path}/store", rank=rank, world_size=2)
+            options = torch.distributed.AllreduceOptions()
+            options.timeout = datetime.timedelta(seconds=4)
+            train(3)
+            if rank == 0:
+                torch.distributed.group.WORLD.allreduce([torch.ones(1)], options).wait()
+            time.sleep(60)
+        torch.multiprocessing.start_processes(rank_main, nprocs=2, start_method="fork")
+    """
+    profagent("run", "--profile=armed", "--", *script(body), check=False)
+    report = ask("report", "last")
+    ending = report["ending"]
+    assert (ending["how"], ending["rank"], ending["awaited_rank"]) == ("exception", 0, 1)
+    assert ending["awaited_where"]["line"] == ending["where"]["line"] + 1
+    assert "same collectives" in report["findings"][0]["fix"]
+
+
+def test_the_line_of_a_raised_exit_is_found_by_its_code(script, profiled):
+    body = """
+        import time
+        def check(loss):
+            if not loss: raise SystemExit("no loss")
+            raise SystemExit(3)
+        time.sleep(1.5)
+        check(1)
+    """
+    profiled(script(body, "", "pass"), "armed")
+    assert ask("report", "last")["findings"][0]["where"]["text"] == "raise SystemExit(3)"
+
+
 def test_a_training_thread_that_runs_out_of_device_memory_fails_a_job_that_exits_with_0(script, profiled):
     body = """
         import threading
@@ -107,8 +141,8 @@ def test_a_job_that_grew_and_was_killed_is_told_both_and_what_it_lost(script, pr
     profiled(script(body))
     report = ask("report", "last")
     ending, growth = report["findings"][:2]
-    assert report["ending"]["signal"] == signal.SIGKILL and ending["where"]["file"] == "job.py"
+    assert report["ending"]["signal"] == signal.SIGKILL and report["ending"]["where"]["file"] == "job.py"
     assert report["headline"].startswith("The job was killed by SIGKILL. Host memory grew by ")
     assert float(growth["title"].split()[4]) == pytest.approx(2, rel=0.2) and growth["ranks"] == [0]
     assert "since the last checkpoint, at step 40" in ending["message"]
-    assert growth["where"]["text"] == "kept.append(torch.ones(500_000))"
+    assert ending["where"]["text"] == growth["where"]["text"] == "kept.append(torch.ones(500_000))"

@@ -1,6 +1,9 @@
 """What a report says first: how the job ended and whether its memory grew, and only then what costs most."""
 
+import signal
+
 from .._findings._finding import Finding
+from .._findings.ending import LAST_SEEN
 from .._measure.evidence import Evidence
 
 
@@ -8,6 +11,14 @@ def _was_killed_while_hung(evidence: Evidence) -> bool:
     """The hang then has the line that matters. A rank that was killed before it is its cause instead."""
     hung = {rank.rank for each in evidence.stacks if each.stalled for rank in each.ranks}
     return bool(evidence.ending and evidence.ending.how == "signal" and evidence.ending.rank in (None, *hung))
+
+
+def _point_at_the_growth(ends: list[Finding], growths: list[Finding], evidence: Evidence) -> None:
+    """Where a job that grew was when the kill came is chance, so the line to open is the one that keeps the memory."""
+    ending = evidence.ending
+    if ending and ending.signal == signal.SIGKILL and ends and growths and growths[0].where:
+        ends[0].where = growths[0].where
+        ends[0].message = ends[0].message.replace(LAST_SEEN, "The line is the likeliest cause of the growth.")
 
 
 def put_first(findings: list[Finding], evidence: Evidence) -> str:
@@ -22,6 +33,7 @@ def put_first(findings: list[Finding], evidence: Evidence) -> str:
         leading = hangs if _was_killed_while_hung(evidence) and not growths else []
         findings[:] = leading + ends + growths + [each for each in others if each not in leading]
         causes = growths[:1] or hangs
+        _point_at_the_growth(ends, growths, evidence)
     else:  # Of a job that was stopped, there is most to learn from what held it up.
         findings[:] = growths + others[:1] + ends + others[1:]
         causes = (growths + others)[:1]

@@ -106,6 +106,7 @@ class Death(Struct, omit_defaults=True, rename=_AS_STORED):
     memory: str = ""
     stack: list[Frame] = []
     second_hand: bool = False  # Its exception only says that another process was lost.
+    timed_out: bool = False  # Of those: it gave up waiting.
     fails_job: bool = False  # Even where the job's script then exits with 0.
     survived: bool = False  # The job trained after it.
 

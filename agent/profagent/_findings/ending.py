@@ -9,6 +9,7 @@ from .._text import count, duration
 from ._finding import Finding
 
 URGENCY = 9
+LAST_SEEN = "The line is the last that it was seen at, up to a second before."
 _OUTPUT = "The job's output has the whole traceback."
 _FIXES = {
     "exception": f"Mend the error at this line. {_OUTPUT}",
@@ -19,6 +20,9 @@ _FIXES = {
     "killed": "SIGKILL most often comes from a memory limit: see `sacct` and the job's output, and ask for more --mem.",
     "signal": "Native code may have crashed. Run it again with PYTHONFAULTHANDLER=1, which prints the exact line.",
     "peer": f"Look for the process that died or fell behind first; this error only follows from that. {_OUTPUT}",
+    "awaited": "Make every rank call the same collectives in the same order: look for one under `if rank == 0`, or for "
+    "loops of unequal length. If the other rank was only slow, raise the process group's timeout.",
+    "raised": "See what leads to this line. The job's output may say more.",
     "unknown": "See the end of the job's output: no Python of the job reported an exception.",
 }
 
@@ -28,6 +32,8 @@ def _fix(ending: Ending) -> str:
         return _FIXES.get(ending.how, _FIXES["stopped"])
     if ending.how == "signal" and ending.signal in (None, signal.SIGKILL):
         return _FIXES["killed"]
+    if ending.awaited_where:
+        return _FIXES["awaited"]
     return _FIXES[ending.memory or ("peer" if ending.second_hand else ending.how)]
 
 
@@ -62,7 +68,9 @@ def _what_happened(ending: Ending, several_ranks: bool) -> list[str]:
     if ending.exception:
         parts.append(f"It raised {' '.join(ending.exception.split())[:400].rstrip('.')}.")
     elif ending.where:
-        parts.append("The line is the last that it was seen at, up to a second before.")
+        parts.append(LAST_SEEN)
+    if ending.awaited_where:
+        parts.append(f"Rank {ending.awaited_rank} was alive meanwhile, at {ending.awaited_where}.")
     if ending.stopped_by and not ending.was_stopped:
         parts.append(f"The job kept its nodes until a {ending.stopped_by} ended it.")
     return parts
@@ -93,15 +101,18 @@ def judge(evidence: Evidence) -> Finding | None:
     if unsaved and (ending.how == "time_limit" or (ending.was_stopped and seconds)):
         title += f": {unsaved}"
     parts += [f"{unsaved[0].upper()}{unsaved[1:]}."] if unsaved else []
-    totals = evidence.budget
+    totals, where, fix = evidence.budget, ending.where, _fix(ending)
+    if ending.how == "unknown" and (raising := evidence.mention(f"exit {ending.exit_code}")):
+        where, fix = raising, _FIXES["raised"]
+        parts.insert(0, "The line is a guess from the source, since `raise SystemExit` leaves no traceback.")
     return Finding(
         cause=ending.how,
         title=title,
         message=" ".join(parts) or "Nothing more is known of its end.",
-        fix=_fix(ending),
-        where=ending.where,
+        fix=fix,
+        where=where,
         ranks=[] if ending.rank is None else [ending.rank],
         hosts=[ending.host] if ending.host else [],
         lost_share=seconds / totals.total if seconds is not None and totals and totals.total else None,
-        confidence="low" if ending.second_hand and ending.exception else "high",
+        confidence="low" if ending.second_hand and ending.exception and not ending.awaited_where else "high",
     )

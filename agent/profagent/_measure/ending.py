@@ -28,6 +28,8 @@ class Ending(Struct):
     where: Place | None = None
     stopped_by: str | None = None  # Slurm's reason, also where a rank had died before.
     second_hand: bool = False  # The exception only says that another process was lost.
+    awaited_rank: int | None = None  # After a timeout: one that was alive, and at another line.
+    awaited_where: Place | None = None
 
     @property
     def was_stopped(self) -> bool:
@@ -86,6 +88,15 @@ def _blame(death: Death) -> tuple[int, bool, float, float]:
     else:
         order = 0 if death.fails_job else 1
     return order, not death.is_rank, death.gone_at or death.at, death.at
+
+
+def _alive_at_a_timeout(deaths: list[Death]) -> list[Death]:
+    """Ranks that were killed, or lost their peer, only after another had given up waiting for them."""
+    first = min((each for each in deaths if each.timed_out and each.is_rank), key=lambda each: each.at, default=None)
+    later = (each for each in deaths if first and each is not first and each.at > first.at - SAME_MOMENT)
+    return [
+        each for each in later if each.is_rank and (each.second_hand if each.type else each.exit_code in (None, _TERM))
+    ]
 
 
 def _stop(nodes: list[NodeEnding], code: int | None, deaths: list[Death]) -> tuple[str, float] | None:
@@ -167,9 +178,12 @@ def of(runs: list[Run], private: Callable[[], Iterable[PrivateTexts]] = list) ->
         code = -ended_by if not any(death.type for death, _ in deaths) else code
     elif not any(death.fails_job for death, _ in deaths):
         deaths = [(death, host) for death, host in deaths if death.is_rank or death.exit_code == code]
-    deaths.sort(key=lambda pair: _blame(pair[0]))
+    awaited = _alive_at_a_timeout([death for death, _ in deaths])
+    deaths = sorted((pair for pair in deaths if pair[0] not in awaited), key=lambda pair: _blame(pair[0]))
     if deaths:
         ending = _of_death(*deaths[0], private)
+        if deaths[0][0].timed_out:
+            _add_who_was_awaited(ending, awaited)
         _add_what_the_job_s_status_says(ending, code, nodes)
         if _died_together([death for death, _ in deaths]):
             ending.rank = ending.host = None
@@ -193,6 +207,13 @@ def _add_what_the_job_s_status_says(ending: Ending, code: int | None, nodes: lis
         ending.signal = next(filter(None, map(_killing_signal, codes)), None)
     if ending.exit_code is None and code is not None and code >= 0:
         ending.exit_code = code
+
+
+def _add_who_was_awaited(ending: Ending, alive: list[Death]) -> None:
+    for death in alive:
+        if (place := places.of(death.stack)) and str(place) != str(ending.where):
+            ending.awaited_rank, ending.awaited_where = death.rank, place
+            return
 
 
 def _died_together(deaths: list[Death]) -> bool:

@@ -75,6 +75,7 @@ def _describe_error(error: BaseException, failed: Failed) -> None:
     failed.type, failed.message = type(error).__name__[:100], (message or _text_of(error))[:MAX_MESSAGE]
     failed.stack = inner + _frames_of(error)
     failed.second_hand = bool(_PEER_LOST.search(f"{failed.type}: {failed.message}"))
+    failed.timed_out = failed.second_hand and bool(re.search(r"(?i)timed? ?out", failed.message.partition("\n")[0]))
     if isinstance(error, MemoryError) or _HOST_FULL.search(failed.message):
         failed.memory = "host"
     elif failed.type == "OutOfMemoryError" or _DEVICE_FULL.search(failed.message):

@@ -243,6 +243,7 @@ class Failed:
     stack: list[tuple[str, int, str]] = field(default_factory=list)  # Innermost first.
     memory: str = ""  # "host" or "device", where that ran out.
     second_hand: bool = False  # It only says that another process died or stopped answering.
+    timed_out: bool = False  # Of those: it gave up waiting, so the other may still be alive.
     children: list[tuple[int, int]] = field(default_factory=list)  # A launcher's: pid, and code or minus a signal.
     is_child: bool = False  # Another Python of the job started it.
     process: str = ""  # Its folder in processes/.

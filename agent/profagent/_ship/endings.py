@@ -107,6 +107,7 @@ class _Gatherer:
             memory=failed.memory,
             stack=_around_users_line(failed.stack),
             second_hand=failed.second_hand,
+            timed_out=failed.timed_out,
             fails_job=self._fails_job(failed, is_rank),
             survived=self._went_on(failed.at, is_rank) or (not is_rank and self._was_handled(failed)),
         )
@@ -152,6 +153,11 @@ def _read_users_files(node: NodeManifestWriter, signs: EndSigns, ending: NodeEnd
             texts.lines[path] = texts.lines.get(path, {}) | source.read_lines(path, [line], node.record.started)
 
 
+def _only_follows(death: Death) -> bool:
+    lost_a_peer = death.second_hand and not death.timed_out
+    return death.survived or lost_a_peer or death.exit_code in (None, -signal.SIGTERM)
+
+
 def gather(node: NodeManifestWriter, signs: EndSigns) -> NodeEnding:
     """Also stores the messages and the source lines, among the private texts."""
     spool, found, texts = node.contents.spool, _Gatherer(node.contents, signs), PrivateTexts()
@@ -160,9 +166,7 @@ def gather(node: NodeManifestWriter, signs: EndSigns) -> NodeEnding:
     deaths += [(death, failed) for failed in found.failures if (death := found.of_failure(failed))]
     deaths.sort(key=lambda pair: (pair[0].survived, not pair[0].is_rank, not pair[0].fails_job, pair[0].at))
     # A node can have more ranks than are kept, and the one with an exception of its own must be among them.
-    deaths.sort(
-        key=lambda pair: pair[0].survived or pair[0].second_hand or pair[0].exit_code in (None, -signal.SIGTERM)
-    )
+    deaths.sort(key=lambda pair: _only_follows(pair[0]))
     for number, (death, failed) in enumerate(deaths[:MOST_DEATHS]):
         ending.deaths.append(death)
         if failed:

@@ -1,4 +1,4 @@
-"""Finds the lines of the user's files that throw a switch or keep a value. They are too brief for stack samples."""
+"""Finds the lines of the user's files that throw a switch, keep a value or exit. Stack samples miss those."""
 
 import re
 
@@ -26,6 +26,7 @@ _SWITCHES = {
     "threads": r"set_num_threads\(|[\"']OMP_NUM_THREADS",
 }
 _ANY_SWITCH = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in _SWITCHES.items()))
+_EXIT = re.compile(r"""\braise SystemExit\(\s*(?:(\d{1,3})\s*\)|f?["'])""")  # With a text, the code is 1.
 _DEFINITION = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
 MOST_PER_SWITCH = 20
 
@@ -46,8 +47,11 @@ def in_file(path: str, lines: list[str]) -> list[tuple[str, Frame]]:
             if definition := _DEFINITION.match(line):
                 functions.append((_indent(line), definition[1][:200]))
                 continue
-            for name in {str(each.lastgroup) for each in _ANY_SWITCH.finditer(line.partition("#")[0])}:
-                found[name].append((path, number, functions[-1][1] if functions else "<module>"))
+            code, frame = line.partition("#")[0], (path, number, functions[-1][1] if functions else "<module>")
+            for name in {str(each.lastgroup) for each in _ANY_SWITCH.finditer(code)}:
+                found[name].append(frame)
+            if raised := _EXIT.search(code):
+                found.setdefault(f"exit {int(raised[1] or 1)}", []).append(frame)
     for each in keepers.in_file(lines):
         found.setdefault("keeps_locally" if each.is_local else "keeps", []).append(
             (path, each.line, each.function[:200])
