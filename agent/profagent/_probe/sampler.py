@@ -27,7 +27,7 @@ REST_PER_SAMPLE, REST_PER_WRITE = 500, 2000  # Times what each took, so deep sta
 MAX_STACKS, MAX_THREADS = 1000, 8
 INNER_FRAMES, OUTER_FRAMES, MAX_DEPTH = 56, 24, 400
 USUAL_HANDOVER, QUICK_HANDOVER = 0.005, 0.0001  # How long a thread waits for the GIL before it demands it.
-BRIEF_WAIT, BRIEF_WAITS_SHARE, SECOND_SLEEP = 0.0005, 0.1, 0.015
+BRIEF_WAIT, BRIEF_WAITS_SHARE, LEAD_SECONDS = 0.0005, 0.04, 0.007
 _PARKED = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
 _HERE = os.path.dirname(__file__)
 _QUALIFIED = sys.version_info >= (3, 11)
@@ -110,7 +110,8 @@ class Sampler:
             jitter = (jitter * 1103515245 + 12345) % 2**31  # A steady beat could keep meeting one line of a loop.
             usual = max(FIRST_INTERVAL, LATER_INTERVAL * min(1, (last - self.started) / LATER_AFTER))
             own_cpu = time.thread_time()
-            gil_was_busy = self._sleep(stop_requested, max(usual, min(cost * REST_PER_SAMPLE, 1)), jitter / 2**31)
+            rest = max(usual, min(cost * REST_PER_SAMPLE, 1)) * (0.5 + jitter / 2**31)
+            gil_was_busy = self._sleep(stop_requested, rest)
             if gil_was_busy is None:
                 return
             now, woken_cpu, cpu_before, cpu = time.monotonic(), time.thread_time(), cpu, time.process_time()
@@ -127,20 +128,23 @@ class Sampler:
             if now - self.written_at > self.write_seconds:
                 self.write()
 
-    def _sleep(self, stop_requested: "Callable[[float], bool]", mean: float, chance: float) -> "bool | None":
+    def _sleep(self, stop_requested: "Callable[[float], bool]", seconds: float) -> "bool | None":
         """Gives whether the GIL was in use on waking, or None if the thread must end.
 
-        A few milliseconds of Python end before the GIL is demanded, and would count for the next native call. Where
-        that is common, a second, short sleep ends at a fair moment. It must not make the job's threads switch more.
+        The last milliseconds of a stretch of Python end before the GIL is demanded, and would count for the next native
+        call. Where that is common, the thread wakes early, to shorten the handover for the moment that it has drawn.
+        That must not make the job's own threads switch more often.
         """
-        waits, due = self._waits(), time.monotonic() + mean * (0.5 + chance)
-        if stop_requested(mean * (0.5 + chance)):
+        lead = LEAD_SECONDS * (self.brief_waits > BRIEF_WAITS_SHARE and self.others_are_parked)
+        waits, due = self._waits(), time.monotonic() + seconds
+        if stop_requested(seconds - lead):
             return None
-        was_brief = self._waits() > waits + 1 and BRIEF_WAIT < time.monotonic() - due < USUAL_HANDOVER
+        was_brief = self._waits() > waits + 1 and BRIEF_WAIT < time.monotonic() - (due - lead) < USUAL_HANDOVER
         self.brief_waits += (was_brief - self.brief_waits) / 32
-        if self.brief_waits > BRIEF_WAITS_SHARE and self.others_are_parked:
+        left = due - time.monotonic()
+        if lead and left > 0:
             waits = self._waits()
-            if with_quick_handover(stop_requested, SECOND_SLEEP * (chance * 1000 % 1)):
+            if with_quick_handover(stop_requested, left):
                 return None
         return self._waits() > waits + 1
 
