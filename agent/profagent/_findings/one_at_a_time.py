@@ -3,10 +3,11 @@
 import re
 from statistics import median
 
-from .._measure import throughput
+from .._measure import profile, throughput
 from .._measure.evidence import Evidence
+from .._probe import frames
 from .._text import count
-from ._finding import Finding, all_ranks, confidence, in_model_share
+from ._finding import LEAST_SAMPLED_SECONDS, Finding, all_ranks, confidence, in_model_share
 
 URGENCY = 1
 MOST_ITEMS = 4
@@ -42,6 +43,18 @@ def _needed_share(evidence: Evidence, elements: float, tokens: float) -> float |
     return min(1.0, sum(each.ms * needed(each) for each in rates.operators) / evidence.usable[0].split.total)
 
 
+def _in_calls_share(evidence: Evidence) -> float:
+    """Outside training, with what a library does around each call at the same line, such as tokenising."""
+    steps, in_model = evidence.profile.steps, in_model_share(evidence)
+    if evidence.facts.trains or profile.total(steps) < LEAST_SAMPLED_SECONDS:
+        return in_model
+    calls = [
+        each for line in profile.by_line(steps) if any(each.activity == frames.MODEL for each in line) for each in line
+    ]
+    around = profile.total(each for each in calls if not each.activity and each.place and each.place.inside)
+    return in_model + around / profile.total(steps)
+
+
 def judge(evidence: Evidence) -> Finding | None:
     log, calls = evidence.logs[0] if evidence.logs else None, evidence.facts.micro_batches
     if (
@@ -58,7 +71,7 @@ def judge(evidence: Evidence) -> Finding | None:
     needed = _needed_share(evidence, elements, tokens)
     if not 0 < items <= MOST_ITEMS or needed is None:
         return None
-    share = (in_model_share(evidence) - needed) * (1 - items / BATCH)
+    share = (_in_calls_share(evidence) - needed) * (1 - items / BATCH)
     if share < SAVED_SHARE:
         return None
     few = "one item" if items <= 1 else f"only {count(round(items), 'item')}"
