@@ -85,3 +85,10 @@ def test_a_function_that_saves_and_then_waits_is_a_checkpoint():
         job.train(30).samples.note_save(SAVE + own("<module>:50", "train:25", "keep:8"))
         job.spend(1.0, own("<module>:50", "train:25", "keep:9"), sampler.IDLE)
     assert job.train(30).findings() == [("pauses", "checkpoint", "keep:9")]
+
+
+def test_a_short_wait_is_no_evaluation_although_its_step_also_ran_the_model():
+    job, download = SampledJob().train(10), own("<module>:50", "train:18", "download:12")
+    for _ in range(20):
+        job.spend(0.04, download).spend(0.08, download, sampler.IDLE).spend(0.03, FORWARD_PASS).train(1, 0.003).train(5)
+    assert job.findings() == [("pauses", "waiting", "download:12")]

@@ -97,9 +97,7 @@ class Sampler:
         self.main: Table = {}
         self.others: Table = {}
         self.others_are_parked = False
-        self.brief_waits = (
-            0.0  # The share of recent wake-ups that got the GIL late, and only when the job let go of it.
-        )
+        self.brief_waits = 0.0  # The share of recent wake-ups that waited until the job let go of the GIL.
         # In a process that counts steps, this takes the training thread's samples and gives their tables back.
         self.steps: Any = None
 

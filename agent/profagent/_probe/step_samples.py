@@ -55,6 +55,14 @@ def _common_stack(table: Table) -> list[Frame]:
     return common[::-1]
 
 
+def _activity_shares(table: Table) -> dict[str, float]:
+    shares: dict[str, float] = defaultdict(float)
+    whole = sum(table.values())
+    for (stack, state), seconds in table.items():
+        shares[frames.activity(stack) or (frames.WAITING if state == sampler.IDLE else "")] += seconds / whole
+    return shares
+
+
 class StepSamples:
     def __init__(self, process: str, lock: threading.RLock, current_step: Callable[[], int]) -> None:
         self.process, self.lock, self.current_step = process, lock, current_step
@@ -135,10 +143,15 @@ class StepSamples:
 
     def _cause_of(self, table: Table) -> str:
         """An evaluation runs the model and never learns. A sleep shows only in that no CPU time is used."""
-        shares: dict[str, float] = defaultdict(float)
-        for (stack, state), seconds in table.items():
-            activity = frames.activity(stack) or (frames.WAITING if state == sampler.IDLE else "")
-            shares[activity] += seconds / sum(table.values())
+        shares, common = _activity_shares(table), _common_stack(table)
+        # A short pause is little longer than the ordinary work of its step, so its own function is judged first.
+        for path, _, function in (common[at] for at in frames.users_frames(common)[:1]):
+            inside = {
+                key: seconds for key, seconds in table.items() if (path, function) in {each[::2] for each in key[0]}
+            }
+            own = _activity_shares(inside)
+            if own[frames.WAITING] > 0.5 and not own[frames.MODEL]:
+                return frames.WAITING
         if self.trains and shares[frames.MODEL] >= 0.1 > sum(shares[each] for each in _TRAINING):
             return EVALUATION
         return frames.WAITING if shares[frames.WAITING] > 0.75 else ""

@@ -26,4 +26,6 @@ with stopwatch():
         accelerator.backward(nn.functional.mse_loss(model(sound), sound))
         optimizer.step()
         optimizer.zero_grad()
+del model, optimizer  # They hold gloo's threads, which can abort a Python that is exiting.
+accelerator.free_memory()
 accelerator.end_training()

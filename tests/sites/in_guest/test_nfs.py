@@ -59,7 +59,8 @@ def timed(site, words):
 
 class TestAnArmedJob:
     @pytest.fixture(scope="class")
-    def job(self, cluster):
+    @classmethod
+    def job(cls, cluster):
         cluster.sh("rm -f go", user="ada")
         job = cluster.submit(f"srun {LOOP} --until go --sleep 0.3", "-N2 --comment=profile:armed")
         try:
