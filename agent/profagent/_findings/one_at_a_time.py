@@ -7,7 +7,7 @@ from .._measure import profile, throughput
 from .._measure.evidence import Evidence
 from .._probe import frames
 from .._text import count
-from ._finding import LEAST_SAMPLED_SECONDS, Finding, all_ranks, confidence, in_model_share
+from ._finding import Finding, all_ranks, confidence, in_model_share, sampled_share
 
 URGENCY = 1
 MOST_ITEMS = 4
@@ -46,7 +46,7 @@ def _needed_share(evidence: Evidence, elements: float, tokens: float) -> float |
 def _in_calls_share(evidence: Evidence) -> float:
     """Outside training, with what a library does around each call at the same line, such as tokenising."""
     steps, in_model = evidence.profile.steps, in_model_share(evidence)
-    if evidence.facts.trains or profile.total(steps) < LEAST_SAMPLED_SECONDS:
+    if evidence.facts.trains or sampled_share(evidence, frames.MODEL) is None:
         return in_model
     calls = [
         each for line in profile.by_line(steps) if any(each.activity == frames.MODEL for each in line) for each in line
