@@ -102,6 +102,16 @@ def test_a_sleep_is_charged_to_children_that_compute_for_as_long(computing, func
     assert [(each.function, each.seconds) for each in Profile([samples.as_record(sums)]).lines(5)] == [(function, 10)]
 
 
+def test_a_sleep_beside_a_longer_wait_for_children_keeps_its_line():
+    waiting = (("/usr/lib/python3.11/threading.py", 320, "wait"), *own("main:16"))
+    sums = [
+        ((sampler.MAIN, 0, sampler.IDLE, own("main:10")), 1),
+        ((sampler.MAIN, 0, sampler.IDLE, waiting), 3),
+        ((sampler.OTHER_THREADS, 0, sampler.NATIVE, own("simulate:5")), 12),
+    ]
+    assert [(each.line, each.seconds) for each in Profile([samples.as_record(sums)]).lines(5)] == [(5, 3), (10, 1)]
+
+
 @pytest.mark.parametrize(
     ("stack", "expected"),
     [

@@ -128,12 +128,13 @@ class Profile:
     @cached_property
     def whole(self) -> list[Sample]:
         own = [each for each in self.samples if each.phase not in HELPERS]
-        # Without steps, a process that sleeps for as long as its children compute is polling them.
-        asleep = total(each for each in own if each.state == sampler.IDLE)
+        # Without steps, a process that mostly sleeps, for as long as its children compute, is polling them.
+        awake = [each for each in own if each.state != sampler.IDLE or each.waits_for_helpers]
+        asleep = total(own) - total(awake)
         work = [each for each in self._working(sampler.OTHER_THREADS) if each.state != sampler.IDLE]
-        if self.steps or not 0 < POLLED_SHARE * asleep <= total(work):
+        if self.steps or asleep <= total(awake) or total(work) < POLLED_SHARE * asleep:
             return self.behind_waits(own)
-        return self.behind_waits([each for each in own if each.state != sampler.IDLE]) + _scaled(work, asleep)
+        return self.behind_waits(awake) + _scaled(work, asleep)
 
     def lines(self, most: int) -> list[Line]:
         seconds, found = total(self.whole), []
