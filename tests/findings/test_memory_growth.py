@@ -80,3 +80,11 @@ def test_a_week_s_log_is_bounded_and_leaves_out_a_window_s_memory(monkeypatch):
         logger.look(now.step, near_a_window=4995 < now.step < 5005, stalled=0.0)
     assert memory_log.MAX_POINTS / 2 <= len(log.points) <= memory_log.MAX_POINTS
     assert {point.host for point in log.points} == {GB} and log.points[-1].step > 9500
+
+
+@pytest.mark.parametrize(("factor", "grows"), [(1, False), (5, True)])
+def test_a_heap_that_settles_in_a_few_steps_is_no_growth(tmp_path, factor, grows):
+    found = logged(tmp_path)
+    held = enumerate((372, 403, 403, 424, 424, 435, 445, 466, 466), 11)
+    found.logs[1].memory.points = [MemoryPoint(step / 10, step, factor * mb * MB, 0) for step, mb in held]
+    assert bool(growths(found)) == grows

@@ -18,6 +18,8 @@ LEAST_POINTS = 8
 LEAST_BYTES = 50e6
 LEAST_SHARE = 0.05  # Of the memory in use.
 EVEN_SHARE = 0.5  # Of the typical part's growth, which the last part must reach.
+SETTLING_STEPS = 25  # For so long, the heap can go on regaining what was trimmed after a window.
+SETTLING_BYTES = 200e6
 WITHOUT_STEPS_SECONDS = 600  # A shorter job without steps may just be loading its data.
 _FIXES = {
     "host": "Look for a list, dict or cache that gains an entry in each step. Keep loss.item() or tensor.detach(), "
@@ -61,7 +63,10 @@ def _of_rank(log: RankLog, kind: str) -> Growth | None:
     per_step = steady_rate([(each.step - each.skipped * (kind == "host"), getattr(each, kind)) for each in points])
     if per_step is None or points[-1].time <= points[0].time:
         return None
-    pace = (points[-1].step - points[0].step) / (points[-1].time - points[0].time)
+    steps = points[-1].step - points[0].step
+    if kind == "host" and steps < SETTLING_STEPS and per_step * steps < SETTLING_BYTES:
+        return None
+    pace = steps / (points[-1].time - points[0].time)
     return Growth(log.host, log.rank, per_step * pace, per_step, getattr(points[0], kind), getattr(points[-2], kind))
 
 
