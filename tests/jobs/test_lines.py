@@ -1,5 +1,6 @@
 """The report names the user's own line, in real jobs."""
 
+import importlib.util
 import json
 import os
 import signal
@@ -165,3 +166,28 @@ def test_python_frames_have_their_modules_although_our_hook_is_on_as_the_window_
         each["name"] for each in read_trace(trace)["traceEvents"] if each.get("name", "").startswith("nn.Module")
     ]
     assert modules == ["nn.Module: Linear_0"] * 5
+
+
+def test_libraries_outside_site_packages_are_not_the_user_s_code(profiled, script, tmp_path, monkeypatch):
+    """As with a site's module: torch is a build in a folder of its own, and pip has installed with --target."""
+    build, target = tmp_path / "build", tmp_path / "target"
+    (target / "decoder-1.0.dist-info").mkdir(parents=True)
+    (target / "decoder.py").write_text("import time" + BUSY)
+    build.mkdir()
+    (build / "torch").symlink_to(Path(importlib.util.find_spec("torch").origin).parent)
+    monkeypatch.setenv("PYTHONPATH", f"{build}:{target}")
+    command = script("""
+        import decoder
+        assert "/build/" in torch.__file__
+        class Rows(torch.utils.data.Dataset):
+            def __len__(self): return 40
+            def __getitem__(self, index): return decoder.busy(0.04) or torch.ones(4)
+        optimizer = train(1)
+        for batch in torch.utils.data.DataLoader(Rows()):
+            train(1, optimizer)
+        model(torch.ones(5))
+        """)
+    profagent("run", "--profile", "armed", "--", *command, check=False)
+    ending, slow = ask("report", "last")["findings"][:2]
+    assert (ending["where"]["file"], ending["where"]["line"]) == ("job.py", line_of(command, "ones(5)"))
+    assert (slow["rule"], slow["where"]["line"]) == ("loader_starvation", line_of(command, "decoder.busy"))

@@ -8,12 +8,14 @@ import shutil
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from profagent import _files, _slurm
 from profagent._archive import homes, owners
 from profagent._archive.runs import Run
+from profagent._cli import common
 from profagent._errors import Failure, NoSuchRun
 from support import ROOT, ask, need, profagent
 from synthetic import archived_run
@@ -100,6 +102,27 @@ def test_a_node_is_lost_by_its_silence_and_not_by_anybody_s_clock(running, monke
     folder, now = running(0, 0), time.time()
     monkeypatch.setattr(time, "time", lambda: now + 900)
     assert Run.open(folder).state == "running"
+
+
+@pytest.mark.parametrize(
+    ("returns_at", "state", "waited"), [(300, "done", 300), (630, "done", 630), (999, "lost", 660)]
+)
+def test_waiting_outlasts_a_silent_node_while_slurm_runs_the_job(running, monkeypatch, returns_at, state, waited):
+    manifest, now = running(70, 70) / "nodes/n0.json", [0]
+
+    def sleep(seconds):
+        now[0] += seconds
+        if now[0] >= returns_at:
+            manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"state": "done", "final": True}))
+
+    monkeypatch.setattr(common, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: now[0]))
+    monkeypatch.setattr(
+        _slurm, "job", lambda _: _slurm.Job("RUNNING" if now[0] < 600 else "COMPLETED", "", os.getuid(), 0)
+    )
+    (run,) = common.wait_for_runs("1")
+    assert (run.nodes["n0"], now[0]) == (state, pytest.approx(waited, abs=3))
+    common.wait_for_runs("1")
+    assert now[0] == pytest.approx(waited, abs=3), "a job that had ended before is not waited for"
 
 
 def test_a_stale_handle_is_tried_again(running, monkeypatch):

@@ -1,5 +1,6 @@
 """What several commands share: options, JSON output, and finding what JOB or PATH means."""
 
+import math
 import os
 import sys
 import time
@@ -18,6 +19,8 @@ from .._layout import RunFolder
 if TYPE_CHECKING:
     from .._measure.evidence import Evidence
 
+LATE_SECONDS = 60  # How long after a job's end a node may first be heard from.
+SLURM_POLL_SECONDS = 3
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 html_option = click.option("--html", "page", type=click.Path(dir_okay=False, path_type=Path), help="Also write a page.")
@@ -79,21 +82,27 @@ def last_submitted() -> str:
 
 
 def wait_for_runs(target: str) -> list[Run] | None:
-    unheard_since = time.monotonic()
+    """A node that is silent while Slurm still runs the job may only be busy, so it has until a while after the end."""
+    began, queued_at = time.monotonic(), -math.inf
     while True:
         try:
             runs = open_runs(target)
-            if not any(run.is_open for run in runs or ()) and not (
-                runs and is_array(runs, target) and _is_queued(target)
-            ):
+            if not runs:
                 return runs
-            time.sleep(0.5)
+            if any(run.is_open for run in runs):
+                time.sleep(0.5)
+                continue
+            silent = any("lost" in run.nodes.values() for run in runs)
+            if (silent or is_array(runs, target)) and _is_queued(target):
+                queued_at = time.monotonic()
+            elif not silent or time.monotonic() - queued_at > LATE_SECONDS:
+                return runs
         except NoSuchRun:
             if _is_queued(target):
-                unheard_since = time.monotonic()
-            elif _slurm.job(target) is None or time.monotonic() - unheard_since > 60:
+                queued_at = time.monotonic()
+            elif _slurm.job(target) is None or time.monotonic() - max(began, queued_at) > LATE_SECONDS:
                 raise
-            time.sleep(3)  # Each round asks slurmctld.
+        time.sleep(SLURM_POLL_SECONDS)
 
 
 def _is_queued(target: str) -> bool:

@@ -11,6 +11,7 @@ import time
 from typing import TYPE_CHECKING, Any
 
 from . import STARTED, facts, first_to_create, frames, source
+from .sampler import path_of
 from .schema import ALL_CHILDREN, Failed
 
 if TYPE_CHECKING:
@@ -36,7 +37,7 @@ _PEER_LOST = re.compile(
 def _frames_from(frame: Any) -> list[frames.Frame]:
     stack = []
     while frame is not None:
-        stack.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
+        stack.append((path_of(frame.f_code.co_filename), frame.f_lineno or 0, frame.f_code.co_name))
         frame = frame.f_back
     return stack
 
@@ -45,7 +46,7 @@ def _frames_of(error: BaseException) -> list[frames.Frame]:
     stack, traceback = [], error.__traceback__
     while traceback is not None:
         code = traceback.tb_frame.f_code
-        stack.append((code.co_filename, traceback.tb_lineno or 0, code.co_name))
+        stack.append((path_of(code.co_filename), traceback.tb_lineno or 0, code.co_name))
         traceback = traceback.tb_next
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         stack.append((error.filename, error.lineno, "<module>"))
@@ -66,7 +67,7 @@ def _quoted(error: BaseException) -> tuple[list[frames.Frame], str]:
     quoted = list(_QUOTED_FRAME.finditer(text)) if found else []
     if not quoted:
         return [], ""
-    stack = [(each[1], int(each[2]), each[3]) for each in reversed(quoted) if os.path.exists(each[1])]
+    stack = [(path_of(each[1]), int(each[2]), each[3]) for each in reversed(quoted) if os.path.exists(each[1])]
     return stack, text[quoted[-1].end() :].partition(": ")[2].rstrip('"\n')
 
 

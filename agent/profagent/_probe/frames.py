@@ -10,6 +10,8 @@ import re
 from itertools import takewhile
 from typing import Sequence, Tuple
 
+from .sampler import INSTALLED
+
 Frame = Tuple[str, int, str]  # Path, line and function.
 Stack = Sequence[Frame]  # Innermost first.
 
@@ -17,9 +19,8 @@ COMPILE, CHECKPOINT, LOGGING, IMPORT = "compile", "checkpoint", "logging", "impo
 COMMUNICATION, BACKWARD, OPTIMIZER, LOADER, MODEL = "communication", "backward", "optimizer", "loader", "model"
 ENVIRONMENT, WAITING = "environment", "waiting"
 
-_LIBRARY = re.compile(
-    r".*(?:/(?:site|dist)-packages|/lib(?:64)?/python3[.\dt]*)/(?P<inside>.*)|<frozen (?P<frozen>.*)>"
-)
+_PACKAGES = re.compile(rf"/(?:site|dist)-packages/|{re.escape(INSTALLED)}")
+_LIBRARY = re.compile(rf".*(?:{_PACKAGES.pattern}|/lib(?:64)?/python3[.\dt]*/)(?P<inside>.*)|<frozen (?P<frozen>.*)>")
 _GENERATED = re.compile(r"^<(?!string>|stdin>)|/torchinductor_|/\.triton/|/bin/[^/.]*$|/torch_geometric\.nn\.")
 _FRAMEWORKS = re.compile(
     r"(torch\w*|lightning\w*|pytorch_lightning|transformers|accelerate|deepspeed|numpy|jax\w*|joblib|submitit|hydra"
@@ -63,7 +64,7 @@ _ANONYMOUS = ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 
 @functools.lru_cache(maxsize=4096)
 def in_library(path: str) -> str | None:
-    """The path inside site-packages or the standard library, or None for a file elsewhere."""
+    """The path inside a folder of installed packages or the standard library, or None for a file elsewhere."""
     found = _LIBRARY.fullmatch(path)
     return None if found is None else found["inside"] or found["frozen"]
 
@@ -80,7 +81,7 @@ def users_frames(stack: Stack) -> list[int]:
     ]
     if own:
         return own
-    packages = {at: in_library(frame[0]) or "" for at, frame in enumerate(stack) if "-packages/" in frame[0]}
+    packages = {at: in_library(frame[0]) or "" for at, frame in enumerate(stack) if _PACKAGES.search(frame[0])}
     tops = {at: inside.partition("/")[0] for at, inside in packages.items() if not _FRAMEWORKS.match(inside)}
     return [at for at, top in tops.items() if top == tops[max(tops)]]
 

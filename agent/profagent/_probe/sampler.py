@@ -31,6 +31,10 @@ BRIEF_WAIT, BRIEF_WAITS_SHARE, LEAD_SECONDS = 0.0005, 0.04, 0.007
 _PARKED = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
 _HERE = os.path.dirname(__file__)
 _QUALIFIED = sys.version_info >= (3, 11)
+# Put after a folder of installed packages, where its name does not say so. The path still leads to the same file.
+INSTALLED = "/././"
+_paths: "dict[str, str]" = {}
+_holds_packages: "dict[str, bool]" = {}
 
 
 def add(table: "Table", key: "tuple[Stack, int]", seconds: float) -> None:
@@ -54,6 +58,31 @@ def top_frames(gc: "Any") -> "dict[int, FrameType]":
             gc.enable()
 
 
+def path_of(file: str) -> str:
+    """Only the job knows that a folder is a library's, as after `pip install --target` or a build of torch."""
+    if file.startswith("<") or "-packages/" in file:
+        return file
+    if file not in _paths:
+        folders = [each for each in sys.path if isinstance(each, str) and file.startswith(each + "/")]
+        folder = max(folders, key=len, default="")
+        if not (folder and _has_installed_packages(folder)):
+            torch = getattr(sys.modules.get("torch"), "__file__", None) or ""
+            folder = os.path.dirname(os.path.dirname(torch)) * file.startswith(os.path.dirname(torch) + "/")
+        _paths[file] = folder + INSTALLED + file[len(folder) + 1 :] if folder else file
+    return _paths[file]
+
+
+def _has_installed_packages(folder: str) -> bool:
+    if folder not in _holds_packages:
+        script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+        try:
+            names = [] if os.path.samefile(folder, os.path.dirname(script) or ".") else os.listdir(folder)
+        except OSError:
+            names = []
+        _holds_packages[folder] = any(name.endswith(".dist-info") for name in names)
+    return _holds_packages[folder]
+
+
 def stack_of(frame: "FrameType | None") -> "Stack | None":
     """Innermost first, without the probe's frames. None while the thread does the probe's own work."""
     stack: "list[tuple[str, int, str]]" = []  # noqa: UP037
@@ -61,7 +90,7 @@ def stack_of(frame: "FrameType | None") -> "Stack | None":
         code = frame.f_code
         path = code.co_filename
         if not path.startswith(_HERE):
-            stack.append((path, frame.f_lineno or 0, code.co_qualname if _QUALIFIED else code.co_name))
+            stack.append((path_of(path), frame.f_lineno or 0, code.co_qualname if _QUALIFIED else code.co_name))
         elif code.co_name in ("catching", "run"):
             return None
         frame = frame.f_back

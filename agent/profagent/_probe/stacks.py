@@ -21,7 +21,7 @@ def snapshot() -> dict[int, list[Frame]]:
         del top
         while frame is not None and len(stack) < MAX_DEPTH:
             if not frame.f_code.co_filename.startswith(_HERE):
-                stack.append((frame.f_code.co_filename, frame.f_lineno or 0, frame.f_code.co_name))
+                stack.append((sampler.path_of(frame.f_code.co_filename), frame.f_lineno or 0, frame.f_code.co_name))
             frame = frame.f_back
         stacks[thread] = stack
     return stacks

@@ -38,7 +38,7 @@ class Dispatcher:
         """`commit` makes the manifest durable. `keep_up` must be called often during any long piece of work."""
         self.node, self.worker, self.commit, self.keep_up = node, worker, commit, keep_up
         self.contents, self.manifest, self.site = node.contents, node.manifest, node.site
-        self.stack_samples = StackSampleShipper(node)
+        self.stack_samples = StackSampleShipper(node, keep_up)
         self.logged: dict[str, tuple[float, bool]] = {}
         self.left_in_spool: set[str] = set()
         self.scanned = time.time()

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from .. import _layout
 from .._archive import packed, writer
@@ -44,8 +44,8 @@ def pack(sums: samples.Sums, mentioned: list[tuple[str, Frame]]) -> bytes:
 
 
 class StackSampleShipper:
-    def __init__(self, node: NodeManifestWriter) -> None:
-        self.node, self.contents = node, node.contents
+    def __init__(self, node: NodeManifestWriter, keep_up: Callable[[], None]) -> None:
+        self.node, self.contents, self.keep_up = node, node.contents, keep_up
         self.name = f"lines.{safe_name(node.record.part)}"
         self.texts = try_json(node.folder / _layout.PRIVATE_TEXTS / f"{self.name}.json", PrivateTexts) or PrivateTexts()
         self.interval, self.shipped_at = FIRST_SECONDS, time.monotonic()
@@ -90,6 +90,7 @@ class StackSampleShipper:
         return self.texts.arguments != before
 
     def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
+        self.keep_up()
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
             writer.make_folder((self.node.folder / relative).parent)
             paths = dict.fromkeys(path for key, _ in sums for path, _, _ in key[3])
@@ -109,6 +110,7 @@ class StackSampleShipper:
                         readers[path] = known.pid if known else each.pid, each.started or time.time()
         before = sum(map(len, lines.values()))
         for path, numbers in list(wanted.items())[: MOST_FILES if before < MOST_LINES else 0]:
+            self.keep_up()
             # As the process sees it, since a container has files of its own.
             pid, started = readers[path]
             for name in (f"/proc/{pid}/root{path}", path) if path.startswith("/") else ():
