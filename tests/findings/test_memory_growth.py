@@ -88,3 +88,8 @@ def test_a_heap_that_settles_in_a_few_steps_is_no_growth(tmp_path, factor, grows
     held = enumerate((372, 403, 403, 424, 424, 435, 445, 466, 466), 11)
     found.logs[1].memory.points = [MemoryPoint(step / 10, step, factor * mb * MB, 0) for step, mb in held]
     assert bool(growths(found)) == grows
+    log = found.logs[1]
+    log.steps, log.first_step_at, log.last_step_at = 19, 0.1, 1.9
+    found.logs, found.samples = [log], [Samples(node=log.host, held=[(p.time, p.host) for p in log.memory.points])]
+    log.memory.points = []
+    assert bool(growths(found)) == grows, "the node's own samples are judged alike"

@@ -4,6 +4,7 @@ import contextlib
 import gc
 import os
 import random
+import sys
 
 import pytest
 from hypothesis import given
@@ -134,3 +135,19 @@ def test_a_sleep_beside_a_longer_wait_for_children_keeps_its_line():
 def test_the_user_s_own_frame_is_found(stack, expected):
     place = places.of(stack)
     assert (place.file, place.line, place.function) == expected
+
+
+@pytest.mark.parametrize("own", [None, 0.02])
+def test_a_switch_interval_that_the_job_sets_outlasts_the_quick_handover(own):
+    seen, before = [], sys.getswitchinterval()
+
+    def job_runs(_):
+        if own:
+            sys.setswitchinterval(own)
+        seen.append(sys.getswitchinterval())
+
+    try:
+        sampler.with_quick_handover(job_runs, 0)
+        assert [*seen, sys.getswitchinterval()] == pytest.approx([own or before] * 2)
+    finally:
+        sys.setswitchinterval(before)

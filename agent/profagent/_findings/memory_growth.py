@@ -58,13 +58,17 @@ def steady_rate(points: list[tuple[float, int]]) -> float | None:
     return rate if is_large and rates[-1] >= EVEN_SHARE * rate and min(rates) >= EVEN_SHARE * rate / 2 else None
 
 
+def _may_be_settling(steps: float, per_step: float) -> bool:
+    return steps < SETTLING_STEPS and per_step * steps < SETTLING_BYTES
+
+
 def _of_rank(log: RankLog, kind: str) -> Growth | None:
     points = log.memory.points
     per_step = steady_rate([(each.step - each.skipped * (kind == "host"), getattr(each, kind)) for each in points])
     if per_step is None or points[-1].time <= points[0].time:
         return None
     steps = points[-1].step - points[0].step
-    if kind == "host" and steps < SETTLING_STEPS and per_step * steps < SETTLING_BYTES:
+    if kind == "host" and _may_be_settling(steps, per_step):
         return None
     pace = steps / (points[-1].time - points[0].time)
     return Growth(log.host, log.rank, per_step * pace, per_step, getattr(points[0], kind), getattr(points[-2], kind))
@@ -81,6 +85,8 @@ def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     if not log and seconds < WITHOUT_STEPS_SECONDS and not was_killed:
         return None
     per_step = per_second * (log.last_step_at - log.first_step_at) / log.steps if log and log.steps else None
+    if per_step and _may_be_settling(per_second * seconds / per_step, per_step):
+        return None
     return Growth(samples.node, None, per_second, per_step, points[0][1], points[-2][1])
 
 

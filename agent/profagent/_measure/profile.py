@@ -128,11 +128,14 @@ class Profile:
     @cached_property
     def whole(self) -> list[Sample]:
         own = [each for each in self.samples if each.phase not in HELPERS]
-        # Without steps, a process that mostly sleeps, for as long as its children compute, is polling them.
+        return self.behind_waits(own) if self.steps else self._behind_polling(own)
+
+    def _behind_polling(self, own: list[Sample]) -> list[Sample]:
+        """A process that mostly sleeps, for as long as its children compute, is polling them."""
         awake = [each for each in own if each.state != sampler.IDLE or each.waits_for_helpers]
         asleep = total(own) - total(awake)
         work = [each for each in self._working(sampler.OTHER_THREADS) if each.state != sampler.IDLE]
-        if self.steps or asleep <= total(awake) or total(work) < POLLED_SHARE * asleep:
+        if asleep <= total(awake) or total(work) < POLLED_SHARE * asleep:
             return self.behind_waits(own)
         return self.behind_waits(awake) + _scaled(work, asleep)
 

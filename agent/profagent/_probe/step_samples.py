@@ -125,9 +125,10 @@ class StepSamples:
         seconds_of = {cause: sum(table.values()) for cause, table in groups.items()}
         notable = [cause for cause in groups if seconds_of[cause] >= LEAST_PART * max(seconds_of.values())]
         total = sum(seconds_of[cause] for cause in notable)
+        stacks = {cause: _common_stack(groups[cause]) for cause in (notable if total else ())}
         parts = [
-            Part(cause or self._cause_of(groups[cause]), _common_stack(groups[cause]), seconds_of[cause] / total)
-            for cause in (notable if total else ())
+            Part(cause or self._cause_of(groups[cause], stack), stack, seconds_of[cause] / total)
+            for cause, stack in stacks.items()
         ]
         parts = [each._replace(cause=frames.CHECKPOINT) if self._is_of_saving(step, each) else each for each in parts]
         return parts or [Part("", [], 1.0)]
@@ -141,9 +142,9 @@ class StepSamples:
         own = [(part.stack[at][0], part.stack[at][2]) for at in frames.users_frames(part.stack)]
         return bool(savers & (set(own[:1]) | (set(own) - in_steps)))
 
-    def _cause_of(self, table: Table) -> str:
+    def _cause_of(self, table: Table, common: list[Frame]) -> str:
         """An evaluation runs the model and never learns. A sleep shows only in that no CPU time is used."""
-        shares, common = _activity_shares(table), _common_stack(table)
+        shares = _activity_shares(table)
         # A short pause is little longer than the ordinary work of its step, so its own function is judged first.
         for path, _, function in (common[at] for at in frames.users_frames(common)[:1]):
             inside = {
