@@ -174,3 +174,52 @@ def test_forked_helpers_are_no_ranks_and_only_a_few_record(profiled, script):
     outcome = profiled(script(body), compare=False)
     assert (outcome.status["state"], outcome.ranks) == ("complete", [(0, "captured")] * 9)
     assert sorted(rank["steps"] for rank in outcome.status["ranks"]) == [10] * 8 + [12]
+
+
+def test_a_job_that_watches_itself_closely_sees_nothing_of_the_windows(profiled, script):
+    body = """
+        import inspect, signal, warnings
+        from unittest import mock
+        from torch.utils._python_dispatch import TorchDispatchMode
+        calls = []
+        class Operators(TorchDispatchMode):
+            def __torch_dispatch__(self, function, _, args=(), kwargs=None):
+                return calls.append(function) or function(*args, **kwargs or {})
+        class Functions(torch.overrides.TorchFunctionMode):
+            __torch_function__ = Operators.__torch_dispatch__
+        warnings.showwarning = lambda message, *_: print(message)
+        signal.signal(signal.SIGTERM, lambda *_: print("handled"))
+        words = torch.nn.Embedding(4, 4)
+        optimizer = torch.optim.SGD(words.parameters(), lr=0.1)
+        for step in range(16):
+            warnings.warn("shown once")
+            with mock.patch("time.time") as clock, mock.patch("builtins.open") as opened, mock.patch("os.replace") as moved:
+                with Operators(), Functions():
+                    words(torch.zeros(2, 3, dtype=torch.long)).sum().backward()
+                    optimizer.step()
+                signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(0.08)
+            print(len(calls), clock.call_count, opened.call_count, moved.call_count)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+        print(inspect.getfullargspec(torch.optim.Optimizer).args)
+        """
+    outcome = profiled(script(body, compiler=True))
+    assert (outcome.ranks, outcome.steps) == ([(0, "captured")], [[5, 6, 7, 8, 9]])
+    assert outcome.done.stdout.count("shown once") == 1
+
+
+def test_training_in_a_thread_under_strict_warnings_adds_nothing_to_stderr(profiled, script):
+    body = """
+        import ctypes, threading, warnings
+        warnings.simplefilter("error", EncodingWarning)
+        def start(profile, real=torch.profiler.profile.start, libc=ctypes.CDLL(None)):
+            libc.fputs(b"from native code\\n", ctypes.c_void_p.in_dll(libc, "stderr"))
+            real(profile)
+        torch.profiler.profile.start = start
+        threading.Thread(target=train, args=[7]).start()
+        """
+    python, path = script(body)
+    outcome = profiled([python, "-X", "warn_default_encoding", "-W", "ignore", path], compare=False)
+    assert re.findall("(?m)^(?!profagent: ).+", outcome.done.stderr) == ["from native code"]
+    assert outcome.reason == "the thread that made the steps ended after 3 of 5 steps"

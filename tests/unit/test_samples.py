@@ -33,7 +33,7 @@ def written(tmp_path, monkeypatch):
         own = sampler.Sampler(str(tmp_path), 0, gc)
         own.main, own.parent = table, parent
         with monkeypatch.context() as patch:
-            patch.setattr(os, "getpid", lambda: pid or 1)
+            patch.setattr(sampler, "getpid", lambda: pid or 1)
             own.write()
         return tmp_path / "samples" / os.path.basename(own.path)
 

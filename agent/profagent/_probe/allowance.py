@@ -7,13 +7,13 @@ foreseen, from the number of events so far. The figures here are from the `windo
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 import sys
 import threading
 from typing import Any, Callable
 
 from . import memory
+from .originals import os
 from .python_calls import PythonCalls
 from .schema import MEMORY, SIZE, Plan, PlannedWindow
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-import time
 from typing import Any, Callable
 
 from . import after_import, sampler
+from .originals import time
 from .patches import Patcher
 from .session import Session
 

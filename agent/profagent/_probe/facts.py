@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import platform
 import resource
 import sys
 from typing import Any, NamedTuple
 
+from .originals import os
 from .schema import ProcessState
 
 

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import _thread
-import json
-import os
 import re
 import sys
-import time
 from typing import TYPE_CHECKING, Any
 
 from . import STARTED, facts, first_to_create, frames, source
+from .originals import json, open, os, time
 from .sampler import path_of
 from .schema import ALL_CHILDREN, Failed
 

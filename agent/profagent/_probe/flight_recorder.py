@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import json
-import os
 import threading
 from typing import Any, Callable
 
+from .originals import json, open, os
 from .patches import Patcher
 from .schema import DUMP_FILE, DUMP_WANTED, FlightRecord
 from .session import Session
@@ -51,8 +50,8 @@ def dump_if_wanted(session: Session) -> None:
         native = session.torch._C._distributed_c10d
         dumps = [getattr(native, name)() for name in (_NCCL_DUMP, _GLOO_DUMP) if hasattr(native, name)]
         record = FlightRecord([dump.decode("utf-8", "replace") for dump in dumps], _members(session.torch))
-        with open(f"{folder}/.dump", "w") as file:
-            file.write(json.dumps(vars(record)))
+        with open(f"{folder}/.dump", "wb") as file:
+            file.write(json.dumps(vars(record)).encode())
         os.replace(f"{folder}/.dump", f"{folder}/{DUMP_FILE}")
     except Exception:
         pass  # A failed device or a full spool costs only this dump, and the report names the rank that has none.

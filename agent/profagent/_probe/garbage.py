@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import gc
 import sys
-import time
 from typing import Any, Callable
 
 from . import sampler
+from .originals import time
 from .patches import Patcher
 from .schema import Garbage
 

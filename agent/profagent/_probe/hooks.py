@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import atexit
 import importlib.util
-import json
-import os
 import shutil
-import time
+import sys
 from typing import Any, Callable
 
 from . import STARTED, checkpoints, exits, facts, flight_recorder, sampling, schema
 from .garbage import GarbageTimer
+from .originals import json, open, os, time
 from .patches import Bypass, Patcher
 from .schema import Plan, Window
 from .session import Session
@@ -44,7 +43,7 @@ class Probe:
         torch, shield, patcher = self.torch, self.shield, self.patcher
         # The guards come first: without all of them, no window may open.
         atexit.register(shield(self.finish))
-        patcher.before(os, "_exit", self.finish)  # Children of multiprocessing end this way too.
+        patcher.before(sys.modules["os"], "_exit", self.finish)  # Children of multiprocessing end this way too.
         os.register_at_fork(before=shield(self.before_fork), after_in_child=shield(self.after_fork))
         for module in (torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)):
             for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):

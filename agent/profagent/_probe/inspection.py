@@ -5,12 +5,11 @@ Those steps lie ever further apart, so a long job pays next to nothing, and they
 
 from __future__ import annotations
 
-import os
-import time
 import weakref
 from typing import Any
 
-from . import facts, inputs, settings
+from . import facts, inputs, settings, unseen
+from .originals import open, os, time
 from .schema import CpuUse, Items
 from .session import Session
 
@@ -50,9 +49,10 @@ class Inspection:
             return
         may_read = len(self.calls) < MOST_READS and session.windows.current is None
         try:
-            if not self.calls:
-                settings.note_model(model, session.state.facts)
-            items = inputs.count(torch, model, args, kwargs, may_read and not facts.is_capturing_graph(torch))
+            with unseen.no_modes(torch):
+                if not self.calls:
+                    settings.note_model(model, session.state.facts)
+                items = inputs.count(torch, model, args, kwargs, may_read and not facts.is_capturing_graph(torch))
         except Exception:  # A tensor's subclass may refuse any question.
             return
         if items is not None:

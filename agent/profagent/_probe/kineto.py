@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import contextlib
-import os
-import time
+import threading
 from typing import Any, Iterator
 
-from . import facts
+from . import facts, unseen
+from .originals import os, time
 from .recorders import Recorder, Unavailable
 from .schema import SHAPES, PlannedWindow
 
 TEARDOWN = "TEARDOWN_CUPTI"
 TEARDOWN_PATIENCE = 60.0
 _SILENT = "6"
+_TORCHS_THREAD = threading.get_ident()
+_COMPLAINT = b"ERROR: External init callback must run in same thread"
 
 
 def _set_variable(name: str, value: str | None) -> None:
@@ -42,6 +44,7 @@ class Kineto(Recorder):
 
     grows_in_the_job = True
     span: Any = None
+    has_started = False
     torn_down_at = 0.0
     # While CUPTI is being torn down: the job's own value of the variable, and the threads that still read ours.
     teardown: tuple[str | None, set[str]] | None = None
@@ -68,11 +71,17 @@ class Kineto(Recorder):
                 profile_memory=window.memory,
             )
             try:
-                self.profile.start()
+                self._start()
             except Exception:
                 self._force_off()
                 raise
             self.teardown_refused = os.environ.get(TEARDOWN, "1") != "1"
+
+    def _start(self) -> None:
+        """The first start makes Kineto's thread. It complains, at any log level, if another thread loaded torch."""
+        complains, self.has_started = not self.has_started and threading.get_ident() != _TORCHS_THREAD, True
+        with unseen.deaf_new_threads(), unseen.without_c_line(_COMPLAINT) if complains else contextlib.nullcontext():
+            self.profile.start()
 
     def may_capture_again(self) -> bool:
         """A capture without device events has left ROCm's next one without kernels. Gaudi's and XPU's are untried."""
@@ -84,11 +93,12 @@ class Kineto(Recorder):
 
     def mark_step(self, number: int | None) -> None:
         span, self.span = self.span, None
-        if span is not None:
-            span.__exit__(None, None, None)
-        if number is not None:
-            self.span = self.torch.autograd.profiler.record_function(f"ProfilerStep#{number}")
-            self.span.__enter__()
+        with unseen.no_modes(self.torch):
+            if span is not None:
+                span.__exit__(None, None, None)
+            if number is not None:
+                self.span = self.torch.autograd.profiler.record_function(f"ProfilerStep#{number}")
+                self.span.__enter__()
 
     def stop(self, path: str | None, dying: bool) -> None:
         profile, self.profile = self.profile, None

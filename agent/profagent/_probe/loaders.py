@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import threading
-import time
 import weakref
 from typing import Any, Callable
 
 from . import settings
 from .inspection import Inspection
+from .originals import time
 from .patches import Bypass, Patcher
 from .schema import WorkerRestarts
 from .session import Session

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import re
 import resource
+
+from .originals import open, os
 
 _PAGE = resource.getpagesize()
 _NO_LIMIT = 1 << 60
@@ -16,7 +17,7 @@ _V2 = "/sys/fs/cgroup", "memory.max", "memory.current", r"(?:in)?active_file"
 
 def _read(path: str) -> str:
     try:
-        with open(path) as file:
+        with open(path, encoding="utf-8", errors="surrogateescape") as file:
             return file.read()
     except OSError:
         return ""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-import time
 from typing import Any
 
 from . import facts
 from .memory import MemoryLimits
+from .originals import open, time
 from .schema import MemoryLog, MemoryPoint
 
 MAX_POINTS = 96

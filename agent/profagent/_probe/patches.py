@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import builtins
 import functools
+import inspect
 import threading
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Callable
@@ -66,6 +67,8 @@ class Patcher:
         replacement = _Replacement(self.shield.uncompiled(around), original)
         patched = _patched(original, replacement, bypass or Bypass(), self.compiling, owner is self.module)
         functools.update_wrapper(patched, original)
+        if isinstance(original, FunctionType) and not hasattr(original, "__wrapped__"):
+            patched.__signature__ = inspect.signature(original)  # getfullargspec does not look behind a wrapper.
         setattr(patched, _MARK, replacement)
         # pickle stores a function by these names, and insists that they lead back to it.
         if isinstance(owner, ModuleType):

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import resource
-import time
 from typing import Callable
 
 from . import memory
+from .originals import time
 
 MOST_CALLS_PER_SECOND = 5e6
 # The least that an event takes of the heap while it is recorded.

@@ -2,11 +2,14 @@
 
 This runs beside the job's own imports, and adding to sys.modules could break code that is walking it. So the module is
 not listed there, and uses only modules that every Python has loaded already. That also rules out json.
+Functions are imported by name, so that a mock that the job puts in their modules later is not called.
 """
 
-import os
 import sys
-import time
+from builtins import open  # noqa: UP029
+from os import environ, getcwd, getpid, getppid, listdir, replace
+from os.path import dirname, join, samefile
+from time import monotonic, process_time, thread_time, time_ns
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +32,7 @@ INNER_FRAMES, OUTER_FRAMES, MAX_DEPTH = 56, 24, 400
 USUAL_HANDOVER, QUICK_HANDOVER = 0.005, 0.0001  # How long a thread waits for the GIL before it demands it.
 BRIEF_WAIT, BRIEF_WAITS_SHARE, LEAD_SECONDS = 0.0005, 0.04, 0.007
 _PARKED = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
-_HERE = os.path.dirname(__file__)
+_HERE = dirname(__file__)
 _QUALIFIED = sys.version_info >= (3, 11)
 # Put after a folder of installed packages, where its name does not say so. The path still leads to the same file.
 INSTALLED = "/././"
@@ -67,7 +70,7 @@ def path_of(file: str) -> str:
         folder = max(folders, key=len, default="")
         if not (folder and _has_installed_packages(folder)):
             torch = getattr(sys.modules.get("torch"), "__file__", None) or ""
-            folder = os.path.dirname(os.path.dirname(torch)) * file.startswith(os.path.dirname(torch) + "/")
+            folder = dirname(dirname(torch)) * file.startswith(dirname(torch) + "/")
         _paths[file] = folder + INSTALLED + file[len(folder) + 1 :] if folder else file
     return _paths[file]
 
@@ -76,7 +79,7 @@ def _has_installed_packages(folder: str) -> bool:
     if folder not in _holds_packages:
         script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
         try:
-            names = [] if os.path.samefile(folder, os.path.dirname(script) or ".") else os.listdir(folder)
+            names = [] if samefile(folder, dirname(script) or ".") else listdir(folder)
         except OSError:
             names = []
         _holds_packages[folder] = any(name.endswith(".dist-info") for name in names)
@@ -118,10 +121,10 @@ def with_quick_handover(sleep: "Callable[[float], bool]", seconds: float) -> boo
 
 class Sampler:
     def __init__(self, spool: str, thread: int, gc: "Any") -> None:
-        self.path = f"{spool}/samples/{time.time_ns()}-{os.getpid()}"
-        self.task, self.parent, self.folder = os.environ["PROFAGENT_TASK"], os.getppid(), os.getcwd()
+        self.path = f"{spool}/samples/{time_ns()}-{getpid()}"
+        self.task, self.parent, self.folder = environ["PROFAGENT_TASK"], getppid(), getcwd()
         self.thread, self.gc = thread, gc
-        self.started = self.written_at = time.monotonic()
+        self.started = self.written_at = monotonic()
         self.write_seconds = WRITE_SECONDS
         self.main: Table = {}
         self.others: Table = {}
@@ -132,16 +135,16 @@ class Sampler:
 
     def run(self, stop_requested: "Callable[[float], bool]") -> None:
         """`stop_requested` sleeps for so long, unless the thread must end."""
-        last, cpu, jitter, cost = time.monotonic(), time.process_time(), os.getpid(), 0.0
+        last, cpu, jitter, cost = monotonic(), process_time(), getpid(), 0.0
         while True:
             jitter = (jitter * 1103515245 + 12345) % 2**31  # A steady beat could keep meeting one line of a loop.
             usual = max(FIRST_INTERVAL, LATER_INTERVAL * min(1, (last - self.started) / LATER_AFTER))
-            own_cpu = time.thread_time()
+            own_cpu = thread_time()
             rest = max(usual, min(cost * REST_PER_SAMPLE, 1)) * (0.5 + jitter / 2**31)
             gil_was_busy = self._sleep(stop_requested, rest)
             if gil_was_busy is None:
                 return
-            now, woken_cpu, cpu_before, cpu = time.monotonic(), time.thread_time(), cpu, time.process_time()
+            now, woken_cpu, cpu_before, cpu = monotonic(), thread_time(), cpu, process_time()
             seconds, last = now - last, now
             # A thread that waits for the GIL wakes every 5 ms. In a stopped process, no thread runs at all.
             if seconds > 2 and woken_cpu - own_cpu < seconds * 2e-4:
@@ -151,7 +154,7 @@ class Sampler:
             else:
                 state = IDLE if cpu - cpu_before < 0.1 * seconds else NATIVE
             self._sample(seconds, state)
-            cost = time.thread_time() - woken_cpu
+            cost = thread_time() - woken_cpu
             if now - self.written_at > self.write_seconds:
                 self.write()
 
@@ -163,12 +166,12 @@ class Sampler:
         That must not make the job's own threads switch more often.
         """
         lead = LEAD_SECONDS * (self.brief_waits > BRIEF_WAITS_SHARE and self.others_are_parked)
-        waits, due = self._waits(), time.monotonic() + seconds
+        waits, due = self._waits(), monotonic() + seconds
         if stop_requested(seconds - lead):
             return None
-        was_brief = self._waits() > waits + 1 and BRIEF_WAIT < time.monotonic() - (due - lead) < USUAL_HANDOVER
+        was_brief = self._waits() > waits + 1 and BRIEF_WAIT < monotonic() - (due - lead) < USUAL_HANDOVER
         self.brief_waits += (was_brief - self.brief_waits) / 32
-        left = due - time.monotonic()
+        left = due - monotonic()
         if lead and left > 0:
             waits = self._waits()
             if with_quick_handover(stop_requested, left):
@@ -200,7 +203,7 @@ class Sampler:
 
     def write(self) -> None:
         """A line of JSON with only numbers in it, and then the texts that they refer to, with zero bytes between."""
-        began = time.thread_time()
+        began = thread_time()
         tables = [(MAIN, 0, self.main), (OTHER_THREADS, 0, self.others), *(self.steps.tables() if self.steps else ())]
         texts: dict[str, int] = {}
         frames: dict[tuple[str, int, str], int] = {}
@@ -214,18 +217,18 @@ class Sampler:
             for (stack, state), seconds in table.items()
         ]
         places = [
-            [text(path if path.startswith("<") else os.path.join(self.folder, path)), line, text(function)]
+            [text(path if path.startswith("<") else join(self.folder, path)), line, text(function)]
             for path, line, function in frames
         ]
         process = text(self.steps.process if self.steps else "")
-        numbers = repr([os.getpid(), self.parent, text(self.task), process, places, stacks])
-        draft = f"{os.path.dirname(self.path)}/.{os.getpid()}"
+        numbers = repr([getpid(), self.parent, text(self.task), process, places, stacks])
+        draft = f"{dirname(self.path)}/.{getpid()}"
         try:
             if stacks:
                 with open(draft, "wb") as file:
                     file.write(f"{numbers}\n{chr(0).join(texts)}".encode("utf-8", "replace"))
-                os.replace(draft, self.path)
+                replace(draft, self.path)
         except OSError:
             pass  # The spool is full, or gone.
-        self.written_at = time.monotonic()
-        self.write_seconds = max(WRITE_SECONDS, (time.thread_time() - began) * REST_PER_WRITE)
+        self.written_at = monotonic()
+        self.write_seconds = max(WRITE_SECONDS, (thread_time() - began) * REST_PER_WRITE)

@@ -6,7 +6,7 @@ import atexit
 import gc
 import os
 import sys
-import time
+from time import monotonic
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ class SamplingThread:
         self.sampler: Any = None
         self.steps: Any = None
         self.locks: list[Any] = []
-        self.main_thread, self.due = _thread_id(), None if wait is None else time.monotonic() + wait
+        self.main_thread, self.due = _thread_id(), None if wait is None else monotonic() + wait
         self._resume()
 
     def _resume(self) -> None:
@@ -51,7 +51,7 @@ class SamplingThread:
 
     def run(self, stop: "Any", ended: "Any") -> None:
         try:
-            if not stop.acquire(timeout=max(0, (self.due or 0) - time.monotonic())):
+            if not stop.acquire(timeout=max(0, (self.due or 0) - monotonic())):
                 self.sampler = self.sampler or self.load()["Sampler"](self.spool, self.main_thread, gc)
                 self.sampler.steps = self.steps
                 self.sampler.run(lambda seconds: stop.acquire(timeout=seconds))
@@ -88,11 +88,11 @@ class SamplingThread:
     def follow(self, steps: "Any") -> None:
         """From now on, the training thread's samples go to `steps`."""
         if self._pause():
-            self.steps, self.due = steps, time.monotonic()
+            self.steps, self.due = steps, monotonic()
             self._resume()
 
     def finish(self) -> None:
-        if self.sampler is None and time.monotonic() < (self.due or 0) - FIRST_WAIT / 2:
+        if self.sampler is None and monotonic() < (self.due or 0) - FIRST_WAIT / 2:
             return  # A short-lived Python is gone before the thread wakes.
         if self._pause() and self.sampler is not None:
             try:

@@ -14,7 +14,7 @@ FORMAT = 1
 # Why a window ended. "size" is the site's bound on its cost, and "memory" is the job's own memory limit.
 ALL_STEPS, TIME, SIZE, MEMORY = "steps", "time", "size", "memory"
 EXIT, SIGTERM, GAVE_WAY, GRAPH_CAPTURE, FAULT = "exit", "sigterm", "gave-way", "graph-capture", "fault"
-SWAP = "swap"
+SWAP, THREAD_ENDED = "swap", "thread-ended"
 DISCARDED = "discarded"  # It leaves no trace.
 SHAPES = "shapes"  # The kind and the name of the extra step that is recorded for its operators' shapes.
 

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
 import sys
 import threading
-import time
 import weakref
 from dataclasses import replace
 from typing import Any
 
 from . import facts, first_to_create, sampling, schema
+from .originals import os, time
 from .schema import Plan, PlannedWindow
 from .signals import JobSignals
 from .state_file import StateFile

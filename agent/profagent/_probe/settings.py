@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import glob
-import os
 import sys
 from typing import Any, Callable
 
+from .originals import os
 from .schema import Facts
 
 # Only these are recorded, since an environment also holds secrets.

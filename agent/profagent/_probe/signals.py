@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import signal
 import sys
-import time
 from types import FrameType
 from typing import Any, Callable
 
+from .originals import os, time
 from .patches import Patcher
 from .shield import Shield
 from .threads import MainThreadCall, on_main_thread

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import os
+from .originals import open, os
 
 MAX_FILE_BYTES = 4 << 20
 MAX_LINE_CHARACTERS = 300

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import gc
-import os
 
 from . import frames, sampler
 from .frames import Frame
+from .originals import os
 
 MAX_DEPTH = 64
 _HERE = os.path.dirname(__file__)

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 import fcntl
 import glob
-import json
-import os
 import shutil
 import sys
 import threading
-import time
 import zlib
 
+from .originals import json, open, os, time
 from .schema import ProcessState, SpoolRoom
 
 RESERVE_BYTES = 1 << 17

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import time
 import weakref
 from typing import Any, Callable
 
-from . import after_import, facts, settings
+from . import after_import, facts, settings, unseen
 from .graphs import GraphSteps
 from .inspection import Inspection
 from .loaders import LoaderWaits
+from .originals import time
 from .patches import Bypass, Patcher
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
 
@@ -172,7 +172,8 @@ class StepMarkers:
         if clock != self.clock_at_step and session.follows(optimizer, id(parameter)):
             self.clock_at_step = clock
             if not session.steps or self.inspection.active:
-                settings.note_optimizer(optimizer, parameter, session.state.facts)
+                with unseen.no_modes(self.torch):
+                    settings.note_optimizer(optimizer, parameter, session.state.facts)
             self._step_ended(session)
 
     def _backward(self, original: Original, *args: Any, **kwargs: Any) -> Any:

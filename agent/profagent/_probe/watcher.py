@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import _thread
-import json
-import os
 import signal
 import threading
-import time
 from typing import Any
 
 from . import facts, flight_recorder, schema, stacks
 from .garbage import GarbageTimer
 from .memory_log import MemoryLogger
+from .originals import json, open, os, time
 from .python_calls import PythonCalls
 from .schema import PlannedWindow
 from .session import OPTIMIZER, Session

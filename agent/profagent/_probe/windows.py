@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import ctypes
-import os
 import signal
 import threading
-import time
-import warnings
 from typing import Any, Callable
 
-from . import facts, schema
+from . import facts, schema, unseen
 from .allowance import Allowance
 from .kineto import Kineto
+from .originals import os, time
 from .recorders import CudaProfiler, DlProf, Nvtx, Recorder, Unavailable
 from .schema import Plan, PlannedWindow, Window
 from .signals import JobSignals, SignalWatch
@@ -125,7 +123,7 @@ class Windows:
             self.signal_watch.install()
         else:
             self.watch = WorkerThreadWatch(
-                self.shield.uncompiled(self._at_worker_call), self.shield(lambda: self.close(schema.EXIT))
+                self.shield.uncompiled(self._at_worker_call), self.shield(lambda: self.close(schema.THREAD_ENDED))
             )
         self.file.write()
         if recorder.grows_in_the_job:
@@ -143,8 +141,7 @@ class Windows:
         began = time.perf_counter()
         self.switching = True
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
+            with unseen.no_warnings():
                 action(*args)
         finally:
             self.switching = False
@@ -209,7 +206,7 @@ class Windows:
             recorder.mark_step(None)
         finally:
             path = None if why == schema.DISCARDED else self.file.trace_path(window.name)
-            recorder.stop(path, dying=why in (schema.EXIT, schema.SIGTERM))
+            recorder.stop(path, dying=why in (schema.EXIT, schema.SIGTERM, schema.THREAD_ENDED))
             window.closed = why
         facts.note_process(self.torch, self.state)
 

@@ -68,6 +68,7 @@ _DUE_IN_GRAPH = (
 )
 _CUT_BY = {
     schema.EXIT: "the job ended",
+    schema.THREAD_ENDED: "the thread that made the steps ended",
     schema.SIGTERM: "the job was terminated",
     schema.GAVE_WAY: "it gave way to the script's own profiler",
     schema.GRAPH_CAPTURE: "a CUDA graph capture began",
@@ -246,7 +247,11 @@ class Accountant:
         if windows:
             window, shipment = windows[-1]
             if shipment.cut_off and window.closed:
-                return "partial", "the spool filled up under its trace; the whole events were saved", _ASK_ADMIN
+                return (
+                    "partial",
+                    "the spool filled up under its trace, or the job's ulimit -f cut it; the whole events were saved",
+                    _ASK_ADMIN,
+                )
             if shipment.cut_off:
                 return "partial", "killed while it wrote its trace; the whole events were saved", "run it again"
             if window.closed in _BOUNDS:
