@@ -223,3 +223,31 @@ def test_training_in_a_thread_under_strict_warnings_adds_nothing_to_stderr(profi
     outcome = profiled([python, "-X", "warn_default_encoding", "-W", "ignore", path], compare=False)
     assert re.findall("(?m)^(?!profagent: ).+", outcome.done.stderr) == ["from native code"]
     assert outcome.reason == "the thread that made the steps ended after 3 of 5 steps"
+
+
+@pytest.mark.parametrize("patched", ["before torch", "in a window"])
+def test_greenlets_make_steps_as_one_thread_does_and_have_nothing_of_ours_to_wait_for(profiled, script, patched):
+    patch = "from gevent import monkey; monkey.patch_all(ssl=False)\n"
+    body = f"""
+        optimizer = train(6)
+        {patch * (patched == "in a window")}
+        import gevent
+        for _ in range(100):
+            gevent.spawn(train, 1, optimizer).get()
+        print(gevent.wait(timeout=20))
+        """
+    outcome = profiled(script(body, before=patch * (patched == "before torch")), compare=False)
+    assert outcome.done.stdout.split()[-1] == "True"
+    assert sorted(outcome.steps) == [[5, 6, 7, 8, 9], [101, 102, 103, 104, 105]]
+
+
+def test_a_window_with_stacks_leaves_the_job_s_own_python_profiler_on(profiled, script):
+    body = """
+        seen = []
+        sys.setprofile(lambda frame, event, _: event == "call" and seen.append(frame.f_code.co_name))
+        optimizer = train(1)
+        for _ in range(11):
+            train(1, optimizer)
+        print(seen.count("train"))
+        """
+    assert profiled(script(body), "stack", compare=False).done.stdout.split()[-1] == "12"

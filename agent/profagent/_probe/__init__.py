@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 STARTED = time.time()
+AT_START = {name: dict(vars(sys.modules[name])) for name in ("_thread", "builtins", "os", "posixpath", "time")}
 CAPTURE_TICKET = "may_capture_whole"  # In the wrapper's folder. The process that removes it may open nsys's range.
 _GPU_LIBRARIES = (
     "cuda.bindings cuda.cuda cudf cuml cupy jax mxnet numba.cuda nvtx onnxruntime openmm paddle pycuda taichi "

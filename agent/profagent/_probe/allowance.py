@@ -9,11 +9,10 @@ from __future__ import annotations
 import ctypes
 import re
 import sys
-import threading
 from typing import Any, Callable
 
 from . import memory
-from .originals import os
+from .originals import os, thread
 from .python_calls import PythonCalls
 from .schema import MEMORY, SIZE, Plan, PlannedWindow
 
@@ -52,7 +51,7 @@ def _ranks_on_this_node() -> int:
     return max(map(int, tasks), default=1)
 
 
-class _AutogradNodes(threading.local):
+class _AutogradNodes(thread._local):
     """torch numbers a thread's autograd nodes whether or not a profiler runs."""
 
     at_look = at_backward = 0

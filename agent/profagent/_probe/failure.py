@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import _thread
 import re
 import sys
 from typing import TYPE_CHECKING, Any
 
 from . import STARTED, facts, first_to_create, frames, source
-from .originals import json, open, os, time
+from .originals import json, open, os, thread, time
 from .sampler import path_of
 from .schema import ALL_CHILDREN, Failed
 
@@ -110,7 +109,7 @@ def describe(error: BaseException | None, caller: Any, status: object, session: 
         facts.note_identity(session.torch, session.state)
         failed.process, failed.steps = os.path.basename(session.file.folder), session.steps
         failed.rank = session.state.rank if session.state.declared else failed.rank
-        failed.trained = bool(session.steps) and session.samples.thread == _thread.get_ident()
+        failed.trained = bool(session.steps) and session.samples.thread == thread.get_ident()
     return failed
 
 

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import threading
+import sys
 from typing import Any, Iterator
 
 from . import facts, unseen
-from .originals import os, time
+from .originals import os, thread, time
 from .recorders import Recorder, Unavailable
 from .schema import SHAPES, PlannedWindow
 
 TEARDOWN = "TEARDOWN_CUPTI"
 TEARDOWN_PATIENCE = 60.0
 _SILENT = "6"
-_TORCHS_THREAD = threading.get_ident()
+_TORCHS_THREAD = thread.get_ident()
 _COMPLAINT = b"ERROR: External init callback must run in same thread"
 
 
@@ -67,7 +67,7 @@ class Kineto(Recorder):
             self.profile = profiler.profile(
                 activities=activities,
                 record_shapes=window.shapes,
-                with_stack=window.stack,
+                with_stack=window.stack and sys.getprofile() is None,  # It would end the job's own cProfile.
                 profile_memory=window.memory,
             )
             try:
@@ -79,7 +79,7 @@ class Kineto(Recorder):
 
     def _start(self) -> None:
         """The first start makes Kineto's thread. It complains, at any log level, if another thread loaded torch."""
-        complains, self.has_started = not self.has_started and threading.get_ident() != _TORCHS_THREAD, True
+        complains, self.has_started = not self.has_started and thread.get_ident() != _TORCHS_THREAD, True
         with unseen.deaf_new_threads(), unseen.without_c_line(_COMPLAINT) if complains else contextlib.nullcontext():
             self.profile.start()
 

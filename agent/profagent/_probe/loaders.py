@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import Any, Callable
 
 from . import settings
 from .inspection import Inspection
-from .originals import time
+from .originals import thread, time
 from .patches import Bypass, Patcher
 from .schema import WorkerRestarts
 from .session import Session
@@ -16,7 +15,7 @@ from .session import Session
 Original = Callable[..., Any]
 
 
-class _Waits(threading.local):
+class _Waits(thread._local):
     """Per thread, because a prefetching thread's waits hold up no step."""
 
     seconds = 0.0  # Since the last step.

@@ -5,16 +5,16 @@ from __future__ import annotations
 import builtins
 import functools
 import inspect
-import threading
 from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any, Callable
 
+from .originals import thread
 from .shield import Shield
 
 _MARK = "_profagent_replacement"
 
 
-class Bypass(threading.local):
+class Bypass(thread._local):
     """While `active`, this thread's calls go straight to the original. In a pickle it is always active."""
 
     active = False

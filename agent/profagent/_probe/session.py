@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import sys
-import threading
 import weakref
 from dataclasses import replace
 from typing import Any
 
 from . import facts, first_to_create, sampling, schema
-from .originals import os, time
+from .originals import os, thread, time
 from .schema import Plan, PlannedWindow
 from .signals import JobSignals
 from .state_file import StateFile
@@ -43,7 +42,7 @@ class Session:
         self.steps = 0
         self.next_decision = NEVER
         self.inspect_at = 0  # The step at whose end the inspection has work to do; 0 has it begin anew.
-        self.deciding = threading.Lock()
+        self.deciding = thread.allocate_lock()
         self.window_is_near = False
         self.last_tick = time.perf_counter()
         self.samples = StepSamples(os.path.basename(self.file.folder), self.file.lock, lambda: self.steps + 1)
@@ -114,7 +113,7 @@ class Session:
 
     def _open_or_close_window(self) -> None:
         windows, state = self.windows, self.state
-        self.samples.thread = threading.get_ident()
+        self.samples.thread = thread.get_ident()
         windows.allowance.watch_autograd(begins_here=not self.window_is_near)
         if self.steps and not state.first_step_at:
             state.first_step_at, state.stalled = time.time(), 0.0  # Earlier stalls are part of start-up.

@@ -6,10 +6,9 @@ import fcntl
 import glob
 import shutil
 import sys
-import threading
 import zlib
 
-from .originals import json, open, os, time
+from .originals import json, open, os, thread, time
 from .schema import ProcessState, SpoolRoom
 
 RESERVE_BYTES = 1 << 17
@@ -46,7 +45,7 @@ class StateFile:
         task = os.environ["PROFAGENT_TASK"]
         self.folder = os.path.join(spool, "processes", f"{time.time_ns()}-{os.getpid()}-{task.replace('.', '-')}")
         self.exists = False
-        self.lock = threading.RLock()
+        self.lock = thread.RLock()
         self.state = ProcessState(os.getpid(), task, started)
         self.state.arguments = _arguments()
         self.state.command = zlib.crc32(ascii(getattr(sys, "argv", "")).encode())

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections import defaultdict, deque
-from typing import TYPE_CHECKING, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from . import frames, sampler
 from .frames import Frame
+from .originals import thread
 
 if TYPE_CHECKING:
     from .sampler import Stack, Table
@@ -64,9 +64,9 @@ def _activity_shares(table: Table) -> dict[str, float]:
 
 
 class StepSamples:
-    def __init__(self, process: str, lock: threading.RLock, current_step: Callable[[], int]) -> None:
+    def __init__(self, process: str, lock: Any, current_step: Callable[[], int]) -> None:
         self.process, self.lock, self.current_step = process, lock, current_step
-        self.thread = threading.get_ident()  # The one that makes the steps.
+        self.thread = thread.get_ident()  # The one that makes the steps.
         self.trains = False
         self.by_step: dict[int, Table] = {}  # Until it is known whether the step was a pause.
         self.seem_paused: set[int] = set()  # Among those.

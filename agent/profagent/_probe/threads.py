@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import ctypes
 import sys
-import threading
 from typing import Callable
+
+from . import sampling
+from .originals import thread
+
+
+def main_thread() -> int:
+    return sampling().main_thread
 
 
 def on_main_thread() -> bool:
-    return threading.current_thread() is threading.main_thread()
+    return thread.get_ident() == main_thread()
 
 
 class MainThreadCall:
@@ -50,7 +56,7 @@ class WorkerThreadWatch:
 
     def __init__(self, at_each_call: Callable[..., None], close: Callable[[], None]) -> None:
         self.at_each_call = at_each_call
-        self.local = threading.local()
+        self.local = thread._local()
         self.local.end = _AtThreadEnd(close)
         if sys.getprofile() is None:
             sys.setprofile(at_each_call)

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import ctypes
 import signal
-import threading
 import warnings
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any, Iterator
 
-from .originals import os
+from .originals import os, thread
 
 _FAULTS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
 _MOST_HELD_BYTES = 1 << 24
@@ -21,10 +20,10 @@ class _ThisThread:
     pattern = ""
 
     def __init__(self) -> None:
-        self.thread = threading.get_ident()
+        self.thread = thread.get_ident()
 
     def match(self, _: str) -> bool:
-        return threading.get_ident() == self.thread
+        return thread.get_ident() == self.thread
 
 
 @contextmanager

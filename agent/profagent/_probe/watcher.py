@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import _thread
 import signal
-import threading
 from typing import Any
 
 from . import facts, flight_recorder, schema, stacks
 from .garbage import GarbageTimer
 from .memory_log import MemoryLogger
-from .originals import json, open, os, time
+from .originals import json, open, os, thread, time
 from .python_calls import PythonCalls
 from .schema import PlannedWindow
 from .session import OPTIMIZER, Session
 from .shield import Shield
-from .threads import MainThreadCall
+from .threads import MainThreadCall, main_thread
 
 BEAT = 0.1
 QUIET_BEAT, QUIET_AFTER = 0.25, 10.0  # Each beat takes the GIL from the job several times.
@@ -46,7 +44,7 @@ class Watcher:
         # it does not show in the job's own list of threads.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
         try:
-            _thread.start_new_thread(self._run, ())
+            thread.start_new_thread(self._run, ())
         finally:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
@@ -93,7 +91,7 @@ class Watcher:
         flight_recorder.dump_if_wanted(session)
         if not windows.switching and (windows.current is not None or (session.window_is_near and session.steps)):
             windows.allowance.watch_memory()
-        if session.window_is_near and session.samples.thread == threading.main_thread().ident:
+        if session.window_is_near and session.samples.thread == main_thread():
             self.watch_autograd.request()
         if session.steps:
             self._take_requests()
@@ -136,7 +134,7 @@ class Watcher:
 
     @staticmethod
     def _main_thread_is_in(places: tuple[str, ...]) -> bool:
-        return stacks.passes_through(stacks.snapshot().get(threading.main_thread().ident or 0, []), *places)
+        return stacks.passes_through(stacks.snapshot().get(main_thread(), []), *places)
 
     def _timed_window_is_due(self, now: float) -> bool:
         session, timed = self.session, self.session.plan.timed

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import ctypes
 import signal
-import threading
 from typing import Any, Callable
 
 from . import facts, schema, unseen
 from .allowance import Allowance
 from .kineto import Kineto
-from .originals import os, time
+from .originals import os, thread, time
 from .recorders import CudaProfiler, DlProf, Nvtx, Recorder, Unavailable
 from .schema import Plan, PlannedWindow, Window
 from .signals import JobSignals, SignalWatch
@@ -44,7 +43,7 @@ class Windows:
         self.holds_tensors = False  # The latest window records shapes.
         self.owner = 0  # The thread that opened it.
         self.deadline = 0.0
-        self.opening = threading.Lock()  # The watcher sleeps on it, so that it looks at a new window at once.
+        self.opening = thread.allocate_lock()  # The watcher sleeps on it, so that it looks at a new window at once.
         self.switching = False
         self.close_requested = ""
         self.signal_watch: SignalWatch | None = None
@@ -65,7 +64,7 @@ class Windows:
 
     @property
     def ours_is_calling(self) -> bool:
-        return self.switching and self.owner == threading.get_ident()
+        return self.switching and self.owner == thread.get_ident()
 
     def is_safe_moment(self) -> bool:
         """Not during graph capture, and not inside backward, which restores the thread's old profiler state."""
@@ -105,7 +104,7 @@ class Windows:
         if recorder is None or not (self._may_record_shapes if for_shapes else self._may_open)(wanted, recorder):
             return
         window = Window(name, wanted.kind, time.time(), first=wanted.first, steps=wanted.steps)
-        self.owner, self.close_requested = threading.get_ident(), ""
+        self.owner, self.close_requested = thread.get_ident(), ""
         try:
             self._switch(recorder.start, wanted, name, self.state.rank)
         except Unavailable as reason:
@@ -149,7 +148,7 @@ class Windows:
 
     def step_ended(self, number: int) -> None:
         window = self.current
-        if window is None or self.recorder is None or self.owner != threading.get_ident():
+        if window is None or self.recorder is None or self.owner != thread.get_ident():
             return
         window.done += 1
         if window.done >= window.steps:
@@ -162,7 +161,7 @@ class Windows:
 
     def before_backward(self) -> None:
         reached = self.allowance.exceeded_by_backward()
-        if reached and self.owner == threading.get_ident():
+        if reached and self.owner == thread.get_ident():
             self.close_requested = self.close_requested or reached
             self._close_if_requested()
 
@@ -171,7 +170,7 @@ class Windows:
         self._close_if_requested()
 
     def _close_if_requested(self, *_: Any) -> None:
-        mine = self.close_requested and self.owner == threading.get_ident()
+        mine = self.close_requested and self.owner == thread.get_ident()
         if mine and self.current is not None and not self.switching and self.is_safe_moment():
             self.close(self.close_requested)
 
@@ -185,7 +184,7 @@ class Windows:
         window, recorder = self.current, self.recorder
         if window is None or recorder is None or self.ours_is_calling:
             return
-        if self.owner != threading.get_ident():
+        if self.owner != thread.get_ident():
             self._wait_for_owner(why)
             return
         if self.close_requested == schema.DISCARDED or (window.kind == schema.SHAPES and why != schema.ALL_STEPS):
@@ -232,7 +231,7 @@ class Windows:
 
     def before_fork(self) -> None:
         """A process without steps that forks may be about to start its ranks, which need a profiler of their own."""
-        if self.current is not None and not self.current.first and self.owner == threading.get_ident():
+        if self.current is not None and not self.current.first and self.owner == thread.get_ident():
             self.close(schema.DISCARDED)
 
     def forget_after_fork(self) -> None:

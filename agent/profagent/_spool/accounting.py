@@ -81,7 +81,10 @@ _BOUNDS = {
         "use profile:nsys, or leave out shapes, stack and memory; your admin can raise limits.window_mb and "
         "limits.window_stall_seconds",
     ),
-    schema.MEMORY: ("would have brought the job too near its memory limit", "ask Slurm for more memory, with --mem"),
+    schema.MEMORY: (
+        "would have brought the job too near its memory limit",
+        "ask Slurm for more memory, with --mem, or raise ulimit -v if the job sets it",
+    ),
 }
 _TOOL_IN_CONTAINER = (
     "{tool} recorded nothing: the rank ran in a container that cannot see {tool}'s own folder",
