@@ -222,7 +222,7 @@ def test_training_in_a_thread_under_strict_warnings_adds_nothing_to_stderr(profi
     python, path = script(body)
     outcome = profiled([python, "-X", "warn_default_encoding", "-W", "ignore", path], compare=False)
     assert re.findall("(?m)^(?!profagent: ).+", outcome.done.stderr) == ["from native code"]
-    assert outcome.reason == "the thread that made the steps ended after 3 of 5 steps"
+    assert outcome.reason == "a window records only one thread, and that one left off after 3 of 5 steps"
 
 
 @pytest.mark.parametrize("patched", ["before torch", "in a window"])
@@ -251,3 +251,30 @@ def test_a_window_with_stacks_leaves_the_job_s_own_python_profiler_on(profiled, 
         print(seen.count("train"))
         """
     assert profiled(script(body), "stack", compare=False).done.stdout.split()[-1] == "12"
+
+
+def test_a_job_that_closes_all_descriptors_keeps_its_new_files_to_itself_and_is_captured(profiled, script):
+    body = """
+        optimizer = train(6)
+        open("rows", "w").write("x" * 9000)
+        os.closerange(3, 2048)
+        files = [open("rows", "rb", buffering=0) for _ in range(12)]
+        time.sleep(1.2)
+        train(100, optimizer)
+        print([len(file.read()) for file in files])
+        """
+    outcome = profiled(script(body), compare=False)
+    assert outcome.done.stdout.splitlines()[-1] == str([9000] * 12)
+    assert (outcome.ranks, outcome.status["ranks"][0]["steps"], len(outcome.traces)) == ([(0, "captured")], 106, 2)
+
+
+def test_a_lazy_import_of_torch_waits_for_the_job(profiled, script):
+    lazy = """
+import importlib.util, sys, time
+spec = importlib.util.find_spec("torch")
+spec.loader = importlib.util.LazyLoader(spec.loader)
+spec.loader.exec_module(sys.modules.setdefault("torch", importlib.util.module_from_spec(spec)))
+time.sleep(1)
+assert "torch.nn" not in sys.modules
+"""
+    assert profiled(script("train(12)", before=lazy), compare=False).steps == [[5, 6, 7, 8, 9]]

@@ -50,6 +50,8 @@ class EndWatch:
         for process in self.contents.processes.values():
             if not process.alive and not process.ended:
                 signs.gone_at.setdefault(process.id, time.time())
+            else:
+                signs.gone_at.pop(process.id, None)
         if before != (len(signs.outputs), len(signs.gone_at), signs.oom_killed):
             with suppress(OSError):  # For a collector that takes over.
                 write_json(self.contents.spool.end_signs, signs, PRIVATE)

@@ -69,15 +69,23 @@ def path_of(file: str) -> str:
         folders = [each for each in sys.path if isinstance(each, str) and file.startswith(each + "/")]
         folder = max(folders, key=len, default="")
         if not (folder and _has_installed_packages(folder)):
-            torch = getattr(sys.modules.get("torch"), "__file__", None) or ""
+            torch = _file_of("torch")
             folder = dirname(dirname(torch)) * file.startswith(dirname(torch) + "/")
         _paths[file] = folder + INSTALLED + file[len(folder) + 1 :] if folder else file
     return _paths[file]
 
 
+def _file_of(name: str) -> str:
+    """Asking a lazy module for any attribute would load it."""
+    try:
+        return object.__getattribute__(sys.modules[name], "__file__") or ""
+    except (KeyError, AttributeError):
+        return ""
+
+
 def _has_installed_packages(folder: str) -> bool:
     if folder not in _holds_packages:
-        script = getattr(sys.modules.get("__main__"), "__file__", None) or ""
+        script = _file_of("__main__")
         try:
             names = [] if samefile(folder, dirname(script) or ".") else listdir(folder)
         except OSError:

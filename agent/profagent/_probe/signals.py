@@ -12,6 +12,7 @@ from .originals import os, time
 from .patches import Patcher
 from .shield import Shield
 from .threads import MainThreadCall, on_main_thread
+from .unseen import is_open, moved_high
 
 TERM_PATIENCE = 2.0
 SAVE_PATIENCE = 20.0
@@ -104,9 +105,11 @@ class SignalWatch:
         }
         self.taken: dict[int, int] = {}  # The kernel's handler, as it was once we had set ours.
         # Python writes each signal to this pipe at once, even while the main thread is stuck in native code.
-        self.reader, self.writer = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
+        self.reader = self.writer = -1
 
     def install(self) -> None:
+        if not is_open(self.writer):
+            self.reader, self.writer = map(moved_high, os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC))
         self._take(signal.SIGURG)
         if self._swap_wakeup(-1, self.writer):  # Without the pipe, a stuck job would outlive its SIGTERM.
             self._take(signal.SIGTERM)
@@ -139,7 +142,7 @@ class SignalWatch:
         try:
             if signal.SIGTERM in os.read(self.reader, 4096) and self.holds(signal.SIGTERM):
                 self.term_seen = self.term_seen or time.monotonic()
-        except BlockingIOError:
+        except OSError:  # It is empty, or the job has closed it.
             pass
         patience = SAVE_PATIENCE if self.saving or busy_with_a_window else TERM_PATIENCE
         if self.term_seen and time.monotonic() - self.term_seen > patience:

@@ -10,6 +10,7 @@ import zlib
 
 from .originals import json, open, os, thread, time
 from .schema import ProcessState, SpoolRoom
+from .unseen import is_open, moved_high
 
 RESERVE_BYTES = 1 << 17
 FRESH_SECONDS = 5
@@ -45,6 +46,7 @@ class StateFile:
         task = os.environ["PROFAGENT_TASK"]
         self.folder = os.path.join(spool, "processes", f"{time.time_ns()}-{os.getpid()}-{task.replace('.', '-')}")
         self.exists = False
+        self.alive = -1
         self.lock = thread.RLock()
         self.state = ProcessState(os.getpid(), task, started)
         self.state.arguments = _arguments()
@@ -58,9 +60,14 @@ class StateFile:
     def _create(self) -> None:
         os.mkdir(self.folder, 0o700)
         self.exists = True
-        alive = os.open(self.folder + "/alive", os.O_WRONLY | os.O_CREAT, 0o600)
-        fcntl.lockf(alive, fcntl.LOCK_EX)  # Unlike flock, a forked child does not inherit it.
+        self._show_alive()
         self._put("reserve", bytes(RESERVE_BYTES))  # Given up when a trace fills the disk, so the state can say so.
+
+    def _show_alive(self) -> None:
+        """Again, if the job has closed our descriptor."""
+        if not is_open(self.alive):
+            self.alive = moved_high(os.open(self.folder + "/alive", os.O_WRONLY | os.O_CREAT, 0o600))
+            fcntl.lockf(self.alive, fcntl.LOCK_EX)  # Unlike flock, a forked child does not inherit it.
 
     def write(self) -> None:
         with self.lock:
@@ -69,6 +76,7 @@ class StateFile:
             try:
                 if not self.exists:
                     self._create()
+                self._show_alive()
                 try:
                     self._put("state.json", data)
                 except OSError:

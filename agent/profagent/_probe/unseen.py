@@ -1,8 +1,9 @@
-"""Keeps what torch does for us from showing in the job: in its warnings, modes, signals and stderr."""
+"""Keeps our work from showing in the job: in its warnings, modes, signals, descriptors and stderr."""
 
 from __future__ import annotations
 
 import ctypes
+import fcntl
 import signal
 import warnings
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,6 +13,7 @@ from .originals import os, thread
 
 _FAULTS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
 _MOST_HELD_BYTES = 1 << 24
+_HIGH_DESCRIPTOR = 900
 
 
 class _ThisThread:
@@ -47,6 +49,23 @@ def no_modes(torch: Any) -> ExitStack:
         if hasattr(guard, "__enter__"):
             guards.enter_context(guard())
     return guards
+
+
+def moved_high(descriptor: int) -> int:
+    """A job may close ours, and its next files get the lowest numbers. We must not then read or write those."""
+    try:
+        high = fcntl.fcntl(descriptor, fcntl.F_DUPFD_CLOEXEC, _HIGH_DESCRIPTOR)
+    except OSError:  # The job's limit is lower.
+        return descriptor
+    os.close(descriptor)
+    return high
+
+
+def is_open(descriptor: int) -> bool:
+    with suppress(OSError):
+        os.fstat(descriptor)
+        return True
+    return False
 
 
 @contextmanager

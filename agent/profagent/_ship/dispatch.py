@@ -39,7 +39,7 @@ class Dispatcher:
         self.node, self.worker, self.commit, self.keep_up = node, worker, commit, keep_up
         self.contents, self.manifest, self.site = node.contents, node.manifest, node.site
         self.stack_samples = StackSampleShipper(node, keep_up)
-        self.logged: dict[str, tuple[float, bool]] = {}
+        self.logged: dict[str, tuple[float, float | None]] = {}  # When; and for a last log, the time of its state.
         self.left_in_spool: set[str] = set()
         self.scanned = time.time()
         self.shipped_bytes = 0
@@ -67,8 +67,8 @@ class Dispatcher:
             self._watched(over)
 
     def _log(self, process: Process, gone: bool, now: bool = False) -> None:
-        written, final = self.logged.get(process.id, (0.0, False))
-        if final or not (gone or now or time.time() - written > LOG_SECONDS):
+        written, final = self.logged.get(process.id, (0.0, None))
+        if (gone and final == process.updated) or not (gone or now or time.time() - written > LOG_SECONDS):
             return
         label = self.node.label(process.id, process.job_step, process.rank)
         log = RankLog(
@@ -92,7 +92,7 @@ class Dispatcher:
         path = self.node.folder / _layout.rank_file(_layout.LOGS, label, process.rank)
         writer.make_folder(path.parent)
         write_json(path, log, sync=gone)
-        self.logged[process.id] = time.time(), gone
+        self.logged[process.id] = time.time(), process.updated if gone else None
 
     @cached_property
     def _used_by_other_runs(self) -> int:

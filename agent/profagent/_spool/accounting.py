@@ -68,7 +68,7 @@ _DUE_IN_GRAPH = (
 )
 _CUT_BY = {
     schema.EXIT: "the job ended",
-    schema.THREAD_ENDED: "the thread that made the steps ended",
+    schema.THREAD_ENDED: "a window records only one thread, and that one left off",
     schema.SIGTERM: "the job was terminated",
     schema.GAVE_WAY: "it gave way to the script's own profiler",
     schema.GRAPH_CAPTURE: "a CUDA graph capture began",

@@ -83,6 +83,12 @@ def _holder(folder: Path) -> int | None:
     return None
 
 
+def _written_at(folder: Path) -> int:
+    with suppress(OSError):
+        return (folder / "state.json").lstat().st_mtime_ns
+    return 0
+
+
 def _sound_fields(path: Path, kind: type[T], fields: dict[str, Any]) -> T:
     """Of a file that does not decode as a whole: `fields`, and over them each field of the file that does decode."""
     with suppress(OSError, Unreadable, ValueError, RecursionError, AttributeError):
@@ -100,6 +106,7 @@ class SpoolContents:
         self.processes: dict[str, Process] = {}
         self.wraps: dict[str, Wrap] = {}
         self.seen: set[str] = set()  # Tasks in which a Python loaded the probe.
+        self.last_written: dict[str, int] = {}  # Of the processes that have a sound state, and have not ended in order.
         self.overflowed = False
 
     def _names(self, folder: Path) -> list[str]:
@@ -118,13 +125,18 @@ class SpoolContents:
         present = self._names(self.spool.processes)
         for name in present:
             known = self.processes.get(name)
-            if (known is None or known.alive) and name == safe_name(name):
+            if (known is None or known.alive or self._wrote_since(known)) and name == safe_name(name):
                 self._read_process(name, known)
         for name in self.processes.keys() - set(present):  # A loader worker takes its folder away.
             del self.processes[name]
         for name in self._names(self.spool.wraps):
             if name == safe_name(name):
                 self._read_wrap(name)
+
+    def _wrote_since(self, process: Process) -> bool:
+        """A process that closes all its descriptors seems dead until its next write."""
+        seen = self.last_written.get(process.id)
+        return seen is not None and seen != _written_at(self.spool.processes / process.id)
 
     def _read_task(self, name: str) -> None:
         with suppress(OSError, Unreadable):
@@ -134,7 +146,7 @@ class SpoolContents:
 
     def _read_process(self, name: str, known: Process | None) -> None:
         folder = self.spool.processes / name
-        holder = _holder(folder)  # First, so that a dead process's state is its last.
+        holder, written = _holder(folder), _written_at(folder)  # First, so that a dead process's state is its last.
         process = try_json(folder / "state.json", Process)
         damaged = process is None
         if process is None:
@@ -147,6 +159,9 @@ class SpoolContents:
             process.rank, process.world, process.rank_is_lost = 0, 0, True
         process.windows = [each for each in process.windows if _TRACE_FILE.fullmatch(f"{each.name}.json")]
         process.id, process.alive, process.pid = name, holder is not None and not process.ended, holder or process.pid
+        self.last_written[name] = written
+        if damaged or process.ended:
+            del self.last_written[name]
         if not process.alive:
             self._add_unlisted_traces(process, folder)
             if damaged:
