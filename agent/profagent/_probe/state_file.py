@@ -60,11 +60,10 @@ class StateFile:
     def _create(self) -> None:
         os.mkdir(self.folder, 0o700)
         self.exists = True
-        self._show_alive()
         self._put("reserve", bytes(RESERVE_BYTES))  # Given up when a trace fills the disk, so the state can say so.
 
     def _show_alive(self) -> None:
-        """Again, if the job has closed our descriptor."""
+        """Before the first state, and again if the job has closed our descriptor."""
         if not is_open(self.alive):
             self.alive = moved_high(os.open(self.folder + "/alive", os.O_WRONLY | os.O_CREAT, 0o600))
             fcntl.lockf(self.alive, fcntl.LOCK_EX)  # Unlike flock, a forked child does not inherit it.
