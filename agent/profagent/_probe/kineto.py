@@ -79,8 +79,10 @@ class Kineto(Recorder):
 
     def _start(self) -> None:
         """The first start makes Kineto's thread. It complains, at any log level, if another thread loaded torch."""
-        complains, self.has_started = not self.has_started and thread.get_ident() != _TORCHS_THREAD, True
-        with unseen.deaf_new_threads(), unseen.without_c_line(_COMPLAINT) if complains else contextlib.nullcontext():
+        complains = not self.has_started and thread.get_ident() != _TORCHS_THREAD
+        self.has_started = True
+        quiet = unseen.without_c_line(_COMPLAINT) if complains else contextlib.nullcontext()
+        with unseen.deaf_new_threads(except_to=unseen.FAULTS), quiet:
             self.profile.start()
 
     def may_capture_again(self) -> bool:

@@ -7,11 +7,11 @@ import fcntl
 import signal
 import warnings
 from contextlib import ExitStack, contextmanager, suppress
-from typing import Any, Iterator
+from typing import Any, Iterable, Iterator
 
 from .originals import os, thread
 
-_FAULTS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
+FAULTS = {signal.SIGABRT, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGSEGV}
 _MOST_HELD_BYTES = 1 << 24
 _HIGH_DESCRIPTOR = 900
 
@@ -69,9 +69,9 @@ def is_open(descriptor: int) -> bool:
 
 
 @contextmanager
-def deaf_new_threads() -> Iterator[None]:
+def deaf_new_threads(except_to: Iterable[int] = ()) -> Iterator[None]:
     """A thread inherits this mask. Otherwise it would take a signal that the job has blocked, as around a save."""
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, set(range(1, 32)) - _FAULTS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, set(range(1, 32)).difference(except_to))
     try:
         yield
     finally:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import signal
 from typing import Any
 
-from . import facts, flight_recorder, schema, stacks
+from . import facts, flight_recorder, schema, stacks, unseen
 from .garbage import GarbageTimer
 from .memory_log import MemoryLogger
 from .originals import json, open, os, thread, time
@@ -40,13 +39,8 @@ class Watcher:
         self.beat, self.bound_window = shield(self._beat), shield(self._bound_window)
         self.sample_calls = shield(PythonCalls.sleep_and_sample)
         self.beat()
-        # The new thread inherits the mask, so the job's signals never land on it. Started below `threading`,
-        # it does not show in the job's own list of threads.
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, range(1, 32))
-        try:
+        with unseen.deaf_new_threads():  # Started below `threading`, it does not show in the job's list of threads.
             thread.start_new_thread(self._run, ())
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
     def _run(self, sleep: Any = time.sleep, clock: Any = time.monotonic) -> None:
         session, windows = self.session, self.session.windows
