@@ -62,6 +62,7 @@ def test_a_job_ended_mid_window_keeps_its_steps(lab, how, ends):
 
 def test_a_rank_killed_mid_export_keeps_its_whole_events(lab):
     job = lab.submit(f"srun -n2 bash -c 'exec {LOOP} --operators $((SLURM_PROCID * 30000))'", "-n2 " + ON_N1)
+    exporter = until(lambda: processes(lab, "--operators 30000"))[0]  # Now, since a search can outlast the export.
     deadline = time.monotonic() + 120
     while time.monotonic() < deadline:
         try:
@@ -69,7 +70,7 @@ def test_a_rank_killed_mid_export_keeps_its_whole_events(lab):
         except FileNotFoundError:
             continue
         if big:
-            processes(lab, "--operators 30000")[0].kill()
+            exporter.kill()
             break
         time.sleep(0.01)
     assert lab.wait(job)[0] == "FAILED"
