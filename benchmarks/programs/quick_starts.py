@@ -1,9 +1,7 @@
 """More known programs: the quick starts of libraries that have a training loop of their own."""
 
-from programs.table import DYNAMO, ONE_THREAD, Program, Variant
+from programs.table import DYNAMO, KEEP_MEMORY, ONE_THREAD, Program, Variant
 
-# glibc hands large blocks back to the kernel, so that every step faults its tensors' pages in anew.
-KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "17179869184"}
 CHANNELS_LAST = {"criterion, dice =": "model.to(memory_format=torch.channels_last_3d)\ncriterion, dice ="}
 AUTOCAST = {
     'loss = criterion(model(batch["image"]), batch["label"])': 'with torch.autocast("cpu"):\n'

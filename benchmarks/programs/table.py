@@ -7,6 +7,7 @@ held-out programs: once that happens, mark them as known and find new ones.
 
 from dataclasses import dataclass, field
 
+from profagent._advice.host.page_faults import KEEP_MEMORY
 from profagent._advice.host.thread_count import KEEP_THREADS
 
 
@@ -34,8 +35,6 @@ class Program:
 
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
-# Stops the C library from handing large tensors' pages back to the system after every use.
-KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(2**30), "MALLOC_TRIM_THRESHOLD_": str(2**32)}
 # Optimizers import this on first use.
 DYNAMO = "import torch._dynamo"
 YOLO_CORES = 'import os, torch\nmodel.add_callback("on_train_start", lambda _: torch.set_num_threads(os.cpu_count()))\n'

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from .._advice import knobs
+from .._advice.host.page_faults import KEEP_MEMORY
 from .._spool import arguments
 from .briefing import Line, Loader, Measured, Seen
 from .runner import Variant
@@ -14,7 +15,6 @@ _WHOLE_BATCHES = (
     "torch.utils.data._utils.fetch._MapDatasetFetcher.fetch = "
     "lambda self, rows: torch.utils.data.default_convert(self.dataset[rows])"
 )
-_MALLOC = {"MALLOC_MMAP_THRESHOLD_": "4294967296", "MALLOC_TRIM_THRESHOLD_": "4294967296"}
 
 
 def _at(edit: str, line: Line, near: str = "at") -> str:
@@ -70,7 +70,7 @@ def _for_the_host(first: Measured) -> Iterator[Variant]:
         variant.edit += ", and remove any torch.set_num_threads"
         yield variant
     if seconds.system >= LEAST_SHARE * seconds.wall and not seen.on_cuda:
-        yield _exported("keep freed memory", _MALLOC)
+        yield _exported("keep freed memory", KEEP_MEMORY)
     if seconds.garbage >= LEAST_SHARE * seconds.wall:
         edit = "Call gc.freeze() and gc.set_threshold(100_000)"
         yield Variant(

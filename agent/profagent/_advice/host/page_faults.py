@@ -8,6 +8,7 @@ from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
 MOST_FAULT_SECONDS = 5e-6  # To map a page, zero it and give it back, in a virtual machine.
+KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
@@ -25,7 +26,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             message=f"System time is {of_step(job, job.share_of(parts))}. By default, the C library gives large blocks "
             "back as soon as they are freed. How often depends on where they happen to lie, so another run may lose "
             "far less.",
-            fix="Have it keep them: export MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000. The job then holds "
-            "its peak of memory. Preloading tcmalloc or jemalloc works too.",
+            fix=f"Have it keep them: export {' '.join(map('='.join, KEEP_MEMORY.items()))}. The job then holds its "
+            "peak of memory. Preloading tcmalloc or jemalloc works too.",
             has_a_line=False,
         )
