@@ -33,6 +33,12 @@ def test_a_read_that_lets_the_device_run_dry_is_named_with_what_the_host_does_th
     assert "log_metrics" in json.dumps(findings[0]) and "augment" in json.dumps(findings[0])
 
 
+def test_a_call_that_keeps_the_gil_costs_only_what_the_device_did_not_hide(gpu):
+    truth, _, findings = judged(gpu, "half_hidden_work", 25, "armed")
+    assert "usleep" in findings[0]["where"]["text"]
+    assert findings[0]["step_share"] == pytest.approx(truth["idle"], abs=0.12)
+
+
 def test_a_loader_s_stalls_outside_every_window_are_found(gpu):
     _, _, findings = judged(gpu, "rare_stalls", 160, "torch")
     assert "loader" in findings[0]["title"]

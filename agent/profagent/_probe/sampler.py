@@ -25,6 +25,7 @@ REST_PER_SAMPLE, REST_PER_WRITE = 500, 2000  # Times what each took, so deep sta
 MAX_STACKS, MAX_THREADS = 1000, 8
 INNER_FRAMES, OUTER_FRAMES, MAX_DEPTH = 56, 24, 400
 USUAL_HANDOVER, QUICK_HANDOVER = 0.005, 0.0001  # How long a thread waits for the GIL before it demands it.
+HELD_UP = 2 * USUAL_HANDOVER  # Only native code keeps the GIL for longer.
 BRIEF_WAIT, BRIEF_WAITS_SHARE, LEAD_SECONDS = 0.0005, 0.04, 0.007
 _PARKED = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
 # Put after a folder of installed packages, where its name does not say so. The path still leads to the same file.
@@ -138,6 +139,8 @@ class Sampler:
             gil_was_busy = self._sleep(stop_requested, max(self.due - time.monotonic(), BRIEF_WAIT))
             if gil_was_busy is None:
                 return
+            # Asking the device lets go of the GIL, and the job could then leave the call that has held us up.
+            stacks = atomic.all_stacks() if time.monotonic() - self.due > HELD_UP else None
             if self.steps:
                 self.steps.ask_device()
             now, woken_cpu, cpu_before, self.cpu = time.monotonic(), time.thread_time(), self.cpu, time.process_time()
@@ -150,7 +153,7 @@ class Sampler:
                 state = PYTHON
             else:
                 state = IDLE if self.cpu - cpu_before < 0.1 * seconds else NATIVE
-            self._sample(seconds, rested, state)
+            self._sample(stacks or atomic.all_stacks(), seconds, rested, state)
             self.costs = self.costs[1], time.thread_time() - woken_cpu
             if now - self.written_at > self.write_seconds:
                 self.write()
@@ -185,9 +188,9 @@ class Sampler:
         """A thread waits once to sleep, and again if it then finds the GIL in use."""
         return getrusage(RUSAGE_THREAD).ru_nvcsw
 
-    def _sample(self, seconds: float, rested: float, state: int) -> None:
+    def _sample(self, stacks: dict[int, Any], seconds: float, rested: float, state: int) -> None:
         """Each stands for the time since the last. Counting them would miss native code that keeps the GIL for long."""
-        stacks, steps = atomic.all_stacks(), self.steps
+        steps = self.steps
         main = described(stacks.pop(steps.thread if steps else self.thread, ()))
         others = [described(stacks.popitem()[1]) for _ in range(min(len(stacks), MAX_THREADS))]
         self.others_are_parked = all(stack is None or stack[0][0].endswith(_PARKED) for stack in others)

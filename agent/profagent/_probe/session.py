@@ -135,6 +135,7 @@ class Session:
         self.clock = device_clock.start(self.torch, self.log.tail.append)
         if self.clock is not None:
             self.samples.device_has_work = self.clock.has_work
+            self.samples.device_idle_during = self.clock.idle_during
 
     def _stop_clock(self, may_ask: bool) -> None:
         if self.clock is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from bisect import bisect_left
 from collections import deque
-from typing import TYPE_CHECKING, Any, Callable
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from . import frames, sampler
 from .originals import thread, time
@@ -31,6 +31,14 @@ def _merge(table: Table, into: Table) -> None:
         sampler.add(into, key, seconds)
 
 
+class _Unsorted(NamedTuple):
+    at: float
+    on_host: int  # The step.
+    key: tuple[Stack, int]
+    seconds: float
+    held_up: tuple[float, float]  # From when it was due, to when it was taken.
+
+
 class StepSamples:
     """A sample belongs to the step that the device was in, which may be many steps behind the host's."""
 
@@ -39,8 +47,9 @@ class StepSamples:
         self.thread = thread.get_ident()  # The one that makes the steps.
         self.now = time.perf_counter
         self.device_has_work: Callable[[], bool | None] = lambda: None
+        self.device_idle_during: Callable[[list[tuple[float, float]]], float] = lambda spans: 0.0
         self.device_state = 0  # For the next sample.
-        self.unsorted: deque[tuple[float, int, tuple[Stack, int], float]] = deque()  # With the time and host's step.
+        self.unsorted: deque[_Unsorted] = deque()
         self.by_step: dict[int, Table] = {}  # Until it is known whether the step was a long one.
         self.latest_phases: dict[int, str] = {}  # Of those, as far as is known.
         self.savers: set[tuple[str, str]] = set()
@@ -55,22 +64,29 @@ class StepSamples:
 
     def add(self, key: tuple[Stack, int], seconds: float, rested: float = 0.0) -> None:
         """Of the seconds since the last sample, the sampler `rested` by choice."""
-        held_up = seconds - rested
-        at, step = self.now() - (held_up / 2 if held_up > LATE_SECONDS else 0), self.current_step()
+        now, held_up = self.now(), seconds - rested
+        at, step = now - (held_up / 2 if held_up > LATE_SECONDS else 0), self.current_step()
         key = key[0], key[1] | self.device_state
         with self.lock:
-            self.unsorted.append((at, step, key, seconds))
+            self.unsorted.append(_Unsorted(at, step, key, seconds, (now - held_up, now)))
             if len(self.unsorted) > MOST_UNSORTED:
-                self._sort_oldest(self.unsorted[0][1])
+                self._sort_oldest(self.unsorted[0].on_host)
 
     def _sort_oldest(self, step: int) -> None:
-        _, _, key, seconds = self.unsorted.popleft()
-        sampler.add(self.by_step.setdefault(step, {}), key, seconds)
+        """Native code that keeps the GIL holds a sample up. The device may have run dry only towards its end."""
+        _, _, (stack, state), seconds, (due, taken) = self.unsorted.popleft()
+        table = self.by_step.setdefault(step, {})
+        if state & DEVICE_IDLE and taken - due > sampler.HELD_UP:
+            idle = self.device_idle_during([(due, taken)])
+            if idle < taken - due:
+                sampler.add(table, (stack, state & THREAD_STATE | DEVICE_BUSY), seconds - idle)
+                seconds = idle
+        sampler.add(table, (stack, state), seconds)
 
     def sort(self, first: int, ends: list[float]) -> None:
         """`ends` has the times at which the steps from `first` on ended, as far as the device has come."""
         while self.unsorted:
-            at, on_host, _, _ = self.unsorted[0]
+            at, on_host = self.unsorted[0][:2]
             on_device = first + bisect_left(ends, at)
             if on_device == first + len(ends) < on_host:
                 return
@@ -109,7 +125,7 @@ class StepSamples:
 
     def _with_unsorted(self) -> dict[int, Table]:
         by_step = {step: dict(table) for step, table in self.by_step.items()}
-        for _, step, key, seconds in self.unsorted:
+        for _, step, key, seconds, _ in self.unsorted:
             sampler.add(by_step.setdefault(step, {}), key, seconds)
         return by_step
 

@@ -14,6 +14,7 @@ from torch import nn
 
 WORK = 0.03  # Seconds of the GPU's for a step.
 SHAPES = {"short_steps": (4096, 4, WORK / 15), "replays": (4096, 4, WORK / 5), "launch_bound": (1024, 20, WORK / 25)}
+SHAPES["half_hidden_work"] = 4096, 4, 4 * WORK
 
 
 def spend(seconds):
@@ -113,6 +114,13 @@ def exposed_work(step, steps):
     for _ in range(steps):
         log_metrics(step())
         augment()
+
+
+def half_hidden_work(step, steps):
+    """Native code keeps the GIL for twice as long as the GPU has work, so the GPU idles for half of the time."""
+    for _ in range(steps):
+        step()
+        ctypes.PyDLL(None).usleep(int(8e6 * WORK))
 
 
 def hidden_garbage(step, steps):
