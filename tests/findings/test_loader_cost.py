@@ -77,6 +77,12 @@ def test_rows_that_are_only_looked_up_can_be_fetched_at_once(joins, maker, row_s
     assert words in first_finding(run)["fix"]
 
 
+def test_a_library_s_subclass_that_the_user_calls_takes_the_arguments():
+    run = waiting(0.1, 0.05, 8, computing=0.1)
+    run.logs[0].log.loaders[1].made_at = [*library("graphs/loader.py", "DataLoader.__init__"), *MADE_AT]
+    assert first_finding(run)["fix"] == "Set num_workers=3 in the DataLoader."
+
+
 def test_a_worker_that_takes_a_thread_s_core_holds_the_model_up():
     cost = LoaderCost(Loader([], 0, False, False, computing=0.3), rest=0.3, wait=0.3, cores=2, free_cores=0)
     assert cost.saving(1) <= 0 and cost.best_workers() == 2

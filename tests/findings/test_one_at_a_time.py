@@ -63,3 +63,13 @@ def test_inputs_of_unequal_lengths_must_be_sorted_before_they_are_batched():
     run.logs[0].facts.trains = False
     run.logs[0].log.items = [Items(1, 1, length, 0, length) for length in (8, 10, 12, 60)]
     assert first_finding(run)["fix"].startswith("First sort the inputs by length")
+    assert "torch.stack" not in first_finding(run)["fix"] and "pad_sequence" in first_finding(run)["fix"]
+
+
+def test_generate_has_no_batch_size():
+    generate = library("transformers/generation/utils.py", "GenerationMixin.generate") + own("answer:12")
+    assert "Give generate() 32 inputs" in first_finding(serving(1, stacks={MODEL + generate: 1}, trains=False))["fix"]
+
+
+def test_the_batch_that_is_advised_fits_the_device():
+    assert "Stack 4 inputs" in first_finding(serving(1, device_bytes=80, peak_device_bytes=15))["fix"]

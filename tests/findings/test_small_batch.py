@@ -1,7 +1,8 @@
 import pytest
 from pytest import approx
 
-from sampled import FORWARD_PASS
+from profagent._probe.schema import Items, Loader
+from sampled import FORWARD_PASS, library, own
 from synthetic import (
     GEMM,
     GpuTrace,
@@ -14,9 +15,9 @@ from synthetic import (
 LAUNCHING = GpuTrace().steps(lambda t: [(t.work(95), t.launch(20, GEMM)) for _ in range(100)])
 
 
-@pytest.mark.parametrize(("peak", "rule"), [(4, "small_batch"), (60, "host_bound")])
-def test_a_gpu_that_waits_for_launches_needs_free_memory_for_a_larger_batch(peak, rule):
-    assert savings(logged(LAUNCHING, device_bytes=80, peak_device_bytes=peak)) == {rule: approx(0.8, abs=0.02)}
+@pytest.mark.parametrize(("peak", "rule", "saving"), [(4, "small_batch", 0.75), (60, "host_bound", 0.8)])
+def test_a_gpu_that_waits_for_launches_needs_free_memory_for_a_larger_batch(peak, rule, saving):
+    assert savings(logged(LAUNCHING, device_bytes=80, peak_device_bytes=peak)) == {rule: approx(saving, abs=0.02)}
 
 
 def test_an_armed_job_is_judged_by_the_gpu_s_use():
@@ -30,4 +31,17 @@ def test_an_armed_job_is_judged_by_the_gpu_s_use():
     )
     finding = first_finding(sampled(found, lambda _: (30, "")))
     assert (finding["step_share"], finding["confidence"]) == (approx(0.7), "low")
-    assert "from 4 towards 32" in finding["fix"]
+    assert "Set batch_size=16 in the DataLoader. Check that the model still learns" in finding["fix"]
+
+
+def on_graphs(batches_in_an_epoch):
+    made_at = [*library("graphs/loader.py", "DataLoader.__init__"), *own("main:14")]
+    loader = Loader(made_at, 0, False, False, 2, 2 * batches_in_an_epoch)
+    log = {"items": [Items(1, 3774, 0, 0, 3774 * 7, 128)], "loaders": [loader]}
+    return first_finding(logged(LAUNCHING, log=log, device_bytes=80, peak_device_bytes=1, batch_size=128, trains=True))
+
+
+def test_a_batch_is_counted_as_the_loader_counts_it_and_an_epoch_keeps_some_steps():
+    assert on_graphs(100)["fix"].startswith("Set batch_size=512 in the DataLoader.")
+    assert on_graphs(10)["fix"].startswith("Set batch_size=256 in the DataLoader.")
+    assert on_graphs(1)["rule"] == "host_bound" and "batch" not in on_graphs(1)["fix"]

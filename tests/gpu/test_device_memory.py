@@ -79,6 +79,17 @@ def test_a_larger_batch_that_ends_the_job_names_the_holders_and_what_would_fit(g
     assert "By line, over step 3" in page.read_text() and "GPU memory when it ran out" in page.read_text()
 
 
+def test_the_batch_that_fits_is_counted_in_the_loader_s_items(job):
+    _, report = job(
+        """
+        for graphs in torch.utils.data.DataLoader(range(400), 64):
+            step(len(graphs) * 16384)
+        """,
+        "armed",
+    )
+    assert report["device_memory"]["batch"] == 64 and 4 < report["device_memory"]["batch_that_fits"] < 32
+
+
 def test_a_model_too_large_for_any_batch_is_told_to_shard(job):
     _, report = job(
         """

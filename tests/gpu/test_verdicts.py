@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from gpu.jobs import PRELUDE
 from gpu.step_logs import SIDE_BY_SIDE
 from support import ask, profagent
 
@@ -42,3 +43,12 @@ def test_a_call_that_keeps_the_gil_costs_only_what_the_device_did_not_hide(gpu):
 def test_a_loader_s_stalls_outside_every_window_are_found(gpu):
     _, _, findings = judged(gpu, "rare_stalls", 160, "torch")
     assert "loader" in findings[0]["title"]
+
+
+def test_an_upload_without_a_loader_is_found_at_its_line(gpu, tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        PRELUDE + "rows = torch.ones(1 << 26)\nfor _ in range(110):\n    rows.to('cuda')\n    train(1)\n"
+    )
+    profagent("run", "--", gpu.python, script)
+    (finding,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "pageable_copies")
+    assert finding["where"]["text"] == "rows.to('cuda')" and "DataLoader" not in finding["fix"]

@@ -58,7 +58,7 @@ def for_the_trainer(evidence: Evidence, key: str, value: object) -> str:
     return f"set {key}={value!r} in the TrainingArguments"
 
 
-def _flag(evidence: Evidence, knob: Knob, now: object, place: Place | None) -> str:
+def flag(evidence: Evidence, knob: Knob, now: object, place: Place | None) -> str:
     """One that was given with today's value, or else the only such flag that the user's files declare."""
     given = (name for name, value in (evidence.arguments or {}).items() if value == str(now))
     evidence.add_texts([place])
@@ -70,8 +70,8 @@ def _flag(evidence: Evidence, knob: Knob, now: object, place: Place | None) -> s
 
 
 def turn(evidence: Evidence, knob: Knob, value: object, now: object, place: Place | None = None) -> str:
-    if not isinstance(value, bool) and (flag := _flag(evidence, knob, now, place)):
-        return f"pass {flag}{' ' if flag.startswith('-') else '='}{value}"
+    if not isinstance(value, bool) and (name := flag(evidence, knob, now, place)):
+        return f"pass {name}{' ' if name.startswith('-') else '='}{value}"
     if is_under_the_trainer(evidence):
         return for_the_trainer(evidence, knob.for_the_trainer, value)
     return f"set {knob.argument}={value} in {knob.of}"

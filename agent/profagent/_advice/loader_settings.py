@@ -16,7 +16,7 @@ from .._records import places
 from .._records.places import Place
 from .._text import count, duration
 from . import knobs
-from .words import library_line
+from .words import library_that_makes
 
 ENOUGH_SAVING = 0.4  # Of the wait. Where workers save less, it takes cheaper batches.
 _CONVERT = (
@@ -47,7 +47,7 @@ def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
     if workers and evidence.facts.accelerator and not loader.pinned:
         steps.append(knobs.turn(evidence, knobs.PINNED, True, False))
     fix = knobs.sentence(*steps)
-    if "DataLoader" in fix and (maker := library_line(loader.made_at)):
+    if "DataLoader" in fix and (maker := library_that_makes(loader)):
         return f"{fix} A library makes it, at {maker}. If none of its options reaches that line, " + (
             _OVERRIDE.format(workers) if workers else "change the line."
         )
@@ -70,7 +70,7 @@ def _in_whole_batches(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -
     if not _stacks_rows([each for part in waits for each in part.samples]):
         return None
     why = f"It looks up {rows} rows one by one, in {duration(cost.making / rows)} each, and then stacks them."
-    if not (maker := library_line(loader.made_at)):
+    if not (maker := library_that_makes(loader)):
         fix = (
             "If the dataset indexes arrays or tensors, let it give a whole batch at once: DataLoader(data, "
             f"batch_size=None, sampler=BatchSampler(RandomSampler(data), {rows}, False)), or with a SequentialSampler."

@@ -6,6 +6,7 @@ from .._breakdown.tree import Breakdown
 from .._measure import pace
 from .._measure.evidence import Evidence
 from .._probe import frames
+from .._probe.schema import Loader
 from .._text import duration, name_ranks
 
 
@@ -48,6 +49,11 @@ def library_line(stack: frames.Stack) -> str:
         if (inside := frames.in_library(path)) and "-packages/" in path and not inside.startswith("torch/"):
             return f"{inside}:{line}"
     return ""
+
+
+def library_that_makes(loader: Loader) -> str:
+    """Empty also where the user calls a library's subclass of DataLoader, which passes its arguments on."""
+    return library_line([frame for frame in loader.made_at if not frame[2].endswith("Loader.__init__")])
 
 
 def module_of(path: str) -> str:

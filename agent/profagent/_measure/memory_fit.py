@@ -62,6 +62,10 @@ def _moments(census: Census) -> list[Moment]:
     ]
 
 
+def _batch(census: Census) -> int:
+    return census.batch or census.samples
+
+
 def _scaled(moments: list[Moment], factor: float, more: float = 0) -> list[Moment]:
     return [Moment(fixed + more, factor * activations) for fixed, activations in moments]
 
@@ -71,7 +75,7 @@ def _of_a_survivor(use: MemoryUse, usual: Census) -> Need:
     at_peak = by_kind(usual)[ACTIVATIONS]
     most = max((each.activations for each in _moments(usual)), default=0)
     factor = 1 + beyond[ACTIVATIONS] / max(at_peak, most, 1)
-    return Need(_scaled(_moments(usual), factor, beyond[OTHER_TENSORS]), usual.samples, True)
+    return Need(_scaled(_moments(usual), factor, beyond[OTHER_TENSORS]), _batch(usual), True)
 
 
 def _after_ordinary_steps(use: MemoryUse, usual: Census) -> Need:
@@ -79,13 +83,13 @@ def _after_ordinary_steps(use: MemoryUse, usual: Census) -> Need:
     census, moments = use.census, _moments(usual)
     most = max(each.activations for each in moments)
     if census.samples > usual.samples > 0 and census.elements * usual.samples == usual.elements * census.samples:
-        return Need(_scaled(moments, census.samples / usual.samples), census.samples, True)
+        return Need(_scaled(moments, census.samples / usual.samples), _batch(census), True)
     done = min(1.0, (census.activations + 1) / usual.activations)
     by_input = census.elements / usual.elements if usual.elements else 0
     factor = max(1.0, by_input, (use.by_kind[ACTIVATIONS] + census.wanted) / (done * most))
     if census.phase != "forward" or not max(census.largest, census.wanted) > usual.largest:
         factor = max(1.0, by_input, use.by_kind[ACTIVATIONS] / most)
-    return Need(_scaled(moments, factor), census.samples or usual.samples, factor == 1)
+    return Need(_scaled(moments, factor), _batch(census) or _batch(usual), factor == 1)
 
 
 def _in_a_first_step(use: MemoryUse) -> Need:
@@ -102,7 +106,7 @@ def _in_a_first_step(use: MemoryUse) -> Need:
     # torch's optimizers work on a copy of all gradients at once.
     moments = [Moment(fixed, seen * (1 if is_whole else UNSEEN_MARGIN)), Moment(fixed + gradients, seen / 4)]
     moments.append(Moment(fixed + gradients * (2 if census.state_to_come or kinds[OPTIMIZER_STATE] else 1), 0))
-    return Need(moments, census.samples, is_whole)
+    return Need(moments, _batch(census), is_whole)
 
 
 def need(use: MemoryUse) -> Need | None:

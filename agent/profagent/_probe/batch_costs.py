@@ -14,7 +14,7 @@ FIRST_BATCHES, SPACING = 8, 17  # After the first, only some are timed. A prime 
 
 class BatchCosts:
     def __init__(self, record: Loader) -> None:
-        self.record, self.calls = record, 0
+        self.record, self.calls, self.batch_size = record, 0, 0
         # Batches, CPU time and time asleep. Forked workers share it; a sum that two of them race for loses one batch.
         self.sums = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("d")
 

@@ -203,7 +203,8 @@ class DeviceMemoryWatch:
         if not at_the_end and census.reserved:
             census.outside = max(0, census.capacity - cuda.mem_get_info(device)[0] - census.reserved)
         if self.followed is not None and self.followed.items is not None:
-            census.samples, census.elements = self.followed.items.samples, self.followed.items.elements
+            items = self.followed.items
+            census.samples, census.elements, census.batch = items.samples, items.elements, items.batch
         return census
 
     def _ran_out(self, device: int, wanted: int, limit: int, free: int) -> None:
@@ -226,7 +227,7 @@ class DeviceMemoryWatch:
         )
         items = self._items(*calls[0]) if calls and census.phase != "backward" else None
         if items is not None and not census.samples:
-            census.samples, census.elements = items.samples, items.elements
+            census.samples, census.elements, census.batch = items.samples, items.elements, items.batch
         found.ran_out = census
         session.save()
         self.spent_on_failures += time.monotonic() - began

@@ -10,6 +10,7 @@ from .schema import Items
 MAX_DEPTH, MAX_ENTRIES, MAX_MODULES = 3, 16, 64
 _MAIN_NAMES = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
 MOST_FILLER_INSIDE = 0.05  # A text may end each of its turns with the token that also pads it.
+loader_batch = 0  # The batch size of the loader that was called last.
 
 
 def _tensors(torch: Any, value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -48,6 +49,11 @@ def _padding(torch: Any, ids: Any, mask: Any) -> int:
 
 def count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], may_read: bool) -> Items | None:
     """Without `may_read`, only shapes are looked at."""
+    items = _count(torch, model, args, kwargs, may_read)
+    return items._replace(batch=loader_batch) if items and 1 < loader_batch < items.samples else items
+
+
+def _count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], may_read: bool) -> Items | None:
     found = list(_tensors(torch, (args, kwargs)))
     named = dict(found)
     main = next((named[name] for name in _MAIN_NAMES if name in named), found[0][1] if found else None)

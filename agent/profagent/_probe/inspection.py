@@ -118,7 +118,7 @@ class Inspection:
     @staticmethod
     def _sum(step: int, calls: list[Items]) -> Items:
         """The calls that were read stand for the padding of the others."""
-        _, samples, tokens, padding, elements = map(sum, zip(*calls))
+        _, samples, tokens, padding, elements, _ = map(sum, zip(*calls))
         read = sum(each.tokens + each.padding for each in calls[:MOST_READS])
         all_padding = round(padding * (tokens + padding) / read) if read else 0
-        return Items(step, samples, tokens + padding - all_padding, all_padding, elements)
+        return Items(step, samples, tokens + padding - all_padding, all_padding, elements, calls[0].batch)

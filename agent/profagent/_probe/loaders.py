@@ -6,7 +6,7 @@ import sys
 import weakref
 from typing import Any, Callable
 
-from . import origins, settings
+from . import inputs, origins, settings
 from .batch_costs import FIRST_BATCHES, SPACING, BatchCosts
 from .device_clock import DeviceClock
 from .inspection import Inspection
@@ -86,7 +86,7 @@ class LoaderWaits:
         self.waits.costs = costs = self.iterated.get(batches) or self.adopt(batches)
         if costs is None:
             return self._wait(original, batches)
-        record, before = costs.record, self.waits.seconds
+        record, before, inputs.loader_batch = costs.record, self.waits.seconds, costs.batch_size
         is_timed = 0 < record.batches < FIRST_BATCHES or record.batches % SPACING == 1
         cpu = time.thread_time() if is_timed else 0.0
         batch = self._wait(original, batches)
@@ -133,7 +133,7 @@ class LoaderWaits:
         session, costs = self.session(), self.waits.costs
         if costs is not None:
             self.iterated[batches] = costs
-            costs.record.epochs += 1
+            costs.record.epochs, costs.batch_size = costs.record.epochs + 1, int(loader.batch_size or 0)
         if session is not None and session.steps < 2:  # Later loaders are mostly for evaluation.
             settings.note_loader(loader, session.state.facts)
             self.inspection.batches = weakref.ref(batches)

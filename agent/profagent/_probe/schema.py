@@ -191,6 +191,7 @@ class Items(NamedTuple):
     tokens: int  # Without padding. 0 where the input is neither text nor a sequence.
     padding: int
     elements: int = 0  # Of the main input, so a change shows a change of its shape.
+    batch: int = 0  # The loader's, where one of its items is several samples, such as the nodes of a graph.
 
 
 class CpuUse(NamedTuple):
@@ -328,6 +329,7 @@ class Census:
     largest: int = 0
     samples: int = 0  # In one call of the model, as are the elements of its main input.
     elements: int = 0
+    batch: int = 0  # As in Items.
     trained: int = 0  # Bytes of the parameters that get gradients.
     is_narrow: bool = False  # The model computes in 16 bits or fewer.
     # The rest is known only where memory ran out.

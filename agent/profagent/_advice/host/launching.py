@@ -4,15 +4,13 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import items, loader_cost, throughput
+from ..._measure import loader_cost, throughput
 from ..._measure.evidence import Evidence
 from ..._text import duration, size
-from .. import knobs
+from .. import batches, knobs
 from ..advice import Advice
 from ..words import device_word, is_gaudi, of_step
 
-MEMORY_SHARE = 0.5
-MOST_GROWTH = 32
 _GRAPHS = "torch.compile(mode='reduce-overhead')"
 
 
@@ -24,24 +22,19 @@ def _mean_kernel(evidence: Evidence) -> str:
     return f" A kernel runs {duration(ms / 1000 / max(1, rank.counts.get('kernel', 0)))} on average."
 
 
-def _with_a_larger_batch(job: Breakdown, advice: Advice) -> None:
-    facts, share = job.evidence.facts, job.share_of(advice.parts)
-    growth = min(MOST_GROWTH, 1 << (facts.device_bytes // facts.peak_device_bytes).bit_length() - 1)
-    seen = items.of_rank(job.evidence.logs[0])
-    batch = round(seen.samples / max(1, facts.micro_batches)) if seen else facts.batch_size
+def _with_a_larger_batch(job: Breakdown, advice: Advice, growth: int) -> None:
+    facts, share, batch = job.evidence.facts, job.share_of(advice.parts), batches.size_of(job.evidence)
     advice.rule, advice.cause, advice.title = "small_batch", "batch", "The batch is too small to keep the GPU busy"
     advice.saves = (1 - 1 / growth) / share
     advice.message = (
         f"The GPU waits for launches for {of_step(job, share)}, and tensors peak at {size(facts.peak_device_bytes)} of "
         f"its {size(facts.device_bytes)}. The saving is for the same items."
     )
-    advice.fix = f"Make the batch up to {growth} times as large"
+    advice.fix = f"Make the batch {growth} times as large."
     if batch:
-        advice.fix = f"Raise the batch size from {batch} towards {batch * growth}"
+        advice.fix = batches.enlarging(job.evidence, batch, batch * growth)
         if facts.batch_size == batch or knobs.is_under_the_trainer(job.evidence):
             advice.where = loader_cost.made_at(job.evidence)
-            advice.fix += f": {knobs.turn(job.evidence, knobs.BATCH, batch * growth, batch, advice.where)}"
-    advice.fix += ", with fewer steps of accumulation." if facts.micro_batches > 1 else "."
     advice.fix += f" Or launch less, with {_GRAPHS}."
 
 
@@ -53,7 +46,7 @@ def _slack_in_kernels(job: Breakdown) -> float:
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
-    evidence, facts, device = job.evidence, job.evidence.facts, device_word(job.evidence)
+    evidence, device = job.evidence, device_word(job.evidence)
     if not (parts := job.leaves(Use.LAUNCHES, Use.OPTIMIZER_WAIT)):
         return
     parts += job.leaves(Use.TINY_COPIES)
@@ -68,8 +61,10 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     )
     if is_gaudi(evidence):
         advice.fix = "Use a larger batch; in lazy mode call htcore.mark_step() after backward and after the optimizer."
-    elif evidence.logs and 0 < facts.peak_device_bytes <= MEMORY_SHARE * facts.device_bytes:
-        _with_a_larger_batch(job, advice)
+    elif evidence.logs and (fitting := batches.growth_that_fits(evidence)):
+        advice.fix = f"Launch less: {_GRAPHS}."
+        if (growth := min(fitting, batches.most_growth(evidence))) > 1:
+            _with_a_larger_batch(job, advice, growth)
     if (slack := _slack_in_kernels(job)) and advice.saves == 1:
         work = job.leaves(Use.WORK)
         advice.saves = (total(parts) + slack * total(work)) / total(parts + work)

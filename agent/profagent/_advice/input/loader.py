@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import hardware
+from ..._measure import hardware, loader_cost
 from ..._measure.evidence import Evidence
+from ..._probe import frames
+from ..._records import places
 from ..._text import count
 from ..advice import Advice
 from ..loader_settings import loader_fix
@@ -58,6 +60,10 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         fix=best.fix,
         where=best.where,
     )
+    if (
+        not best.where and parts[0].where and frames.in_library(parts[0].where.path)
+    ):  # The workers run a library's dataset.
+        advice.where = places.of(loader.made_at) if (loader := loader_cost.slowest(evidence)) else None
     if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
         advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
         others = job.leaves(Use.WORKER_STARTS, Use.NO_CORE)

@@ -1,13 +1,27 @@
 """Copies that no kernel hides."""
 
+import re
 from collections.abc import Iterator
 
+from ..._breakdown import host_waits
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
+from ..._measure import profile
+from ..._measure.evidence import Evidence
+from ..._records.places import Place
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
+_UPLOAD, _DOWNLOAD = r"\.(to|cuda)\(|device=", r"\.(cpu|tolist)\(|\.to\(.cpu"
 _SIDE_STREAM = "copy with non_blocking=True on a second stream, under torch.cuda.stream(side), while this one computes"
+
+
+def _copying_line(evidence: Evidence, pattern: str) -> Place | None:
+    """The one at which the host waits longest, of those that spell such a copy."""
+    waits = (each for each in evidence.profile.steps if host_waits.waits_for_device(each))
+    lines = [profile.place_of(line) for line in profile.by_line(waits)]
+    evidence.add_texts(lines)
+    return next((each for each in lines if re.search(pattern, each.text)), None)
 
 
 def _between_host_and_device(job: Breakdown) -> Advice:
@@ -18,22 +32,23 @@ def _between_host_and_device(job: Breakdown) -> Advice:
         message += f" Downloads account for {down:.0%}, and uploads for {pageable + pinned:.0%}."
     rule = "exposed_copies"
     # A download also makes the host wait, and the device then waits for the host.
-    if down + min(down, job.share(Use.READS)) > pageable + pinned:
+    if is_down := down + min(down, job.share(Use.READS)) > pageable + pinned:
         title = "Copies to the host hold up the device"
         is_pinned = job.leaves(Use.DOWNLOADS)[0].detail == "pinned"
         into = "" if is_pinned else "reuse a buffer made with pin_memory=True, and "
         fix = f"Keep results on the device. For the rest, {into}{_SIDE_STREAM}."
     elif pageable > pinned and pinned + down < LARGE_SHARE:
         rule, title = "pageable_copies", "Copies to the device come from pageable memory"
-        pin = "Set pin_memory=True in the DataLoader"
-        if job.evidence.facts.pin_memory:
-            pin = "Pin the tensors that the loop makes itself"
+        pin, facts = "Set pin_memory=True in the DataLoader", job.evidence.facts
+        if facts.pin_memory or (job.evidence.logs and facts.loader_workers is None):
+            pin = "Fill a buffer that is made once, with pin_memory=True"
         fix = f"{pin}, and copy with .to(device, non_blocking=True)."
     else:
         title = "Copies to the device are not hidden behind compute"
         pin = "pin it, and " if pageable > pinned else ""
         fix = f"Fetch the next batch ahead: {pin}{_SIDE_STREAM}. Or send less: convert uint8 data on the device."
-    return Advice(rule=rule, cause="copies", parts=parts, title=title, message=message, fix=fix)
+    where = _copying_line(job.evidence, _DOWNLOAD if is_down else _UPLOAD)
+    return Advice(rule=rule, cause="copies", parts=parts, title=title, message=message, fix=fix, where=where)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from statistics import fmean, median
+from statistics import median
 
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
@@ -10,17 +10,15 @@ from ..._measure import busy, loader_cost, profile, throughput
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._text import count
-from .. import knobs
+from .. import batches
 from ..advice import Advice
-from ..words import library_line, of_step
+from ..words import of_step
 
 MOST_ITEMS = 4
 SAVED_SHARE, SAVED_IN_INFERENCE = 0.5, 0.3  # There, a batch changes no result.
 LEAST_CALLS = 30
 BATCH = 32
-GROWTH = 4  # Of a batch in training, where more would change how the model learns.
 MANY_STEPS = 500
-UNEVEN_LENGTHS = 1.3  # The longest input over the mean.
 LARGE_CALL_BYTES = 1e6  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
 FEW_TOKENS = 32
@@ -47,7 +45,7 @@ def _needed_share(evidence: Evidence, elements: float, tokens: float) -> float |
 def _in_calls(job: Breakdown) -> list[Part]:
     """With what a library does around each call at the same line, such as its callbacks or tokenising."""
     parts = job.leaves(Use.WORK, Use.LAUNCHES, Use.OPTIMIZER_WAIT, Use.READS, Use.GAPS, Use.NO_CORE, Use.SYSTEM)
-    if job.evidence.facts.trains and not _is_called_by_a_library(job.evidence):
+    if job.evidence.facts.trains and not batches.is_called_by_a_library(job.evidence):
         return list(dict.fromkeys(parts))
     calling = {str(each.place) for each in job.evidence.profile.steps if each.activity == frames.MODEL}
     around = [
@@ -65,42 +63,15 @@ def _share_at_calls(evidence: Evidence) -> float:
     return profile.total(each for each in steps if str(each.place) in calling) / profile.total(steps)
 
 
-def _is_called_by_a_library(evidence: Evidence) -> bool:
-    calls = (each.stack for each in evidence.profile.steps if each.activity == frames.MODEL)
-    return bool(library_line(frames.outside_libraries_work(next(calls, []))))
-
-
-def _with_a_batch(job: Breakdown, batch: int) -> str:
-    evidence, facts, made_at = job.evidence, job.evidence.facts, loader_cost.made_at(job.evidence)
-    fix = f"Stack {batch} inputs into a batch, with torch.stack, or more."
-    if facts.batch_size:
-        fix = knobs.sentence(knobs.turn(evidence, knobs.BATCH, batch, facts.batch_size, made_at))
-    is_a_library_s = not facts.batch_size and _is_called_by_a_library(evidence)
-    is_from_a_library = any(library_line(each.made_at) for each in evidence.logs[0].log.loaders[:1])
-    has_only_options = knobs.is_an_installed_program(evidence)
-    if has_only_options and not fix.startswith("Pass"):
-        fix = f"Ask for a batch size of {batch} with the program's own option (see its --help)."
-    elif ("DataLoader" in fix and is_from_a_library) or (is_a_library_s and facts.trains):
-        fix = f"A library makes the batches. Give it batch_size={batch}, or whatever it calls that option."
-    elif is_a_library_s:
-        fix = f"A library calls the model. Give it a list of all inputs in one call, and batch_size={batch}."
-    lengths = [each.tokens / each.samples for each in evidence.logs[0].log.items if each.tokens and each.samples]
-    can_sort = not evidence.has_device and not facts.trains and not has_only_options
-    if lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths) and can_sort:
-        fix = f"First sort the inputs by length, or padding will cost more than batches save. {fix}"
-    return f"{fix} Check that the model still learns as well." if facts.trains else fix
-
-
 def _small_on_cpus(job: Breakdown, items: int) -> Iterator[Advice]:
     """Without a loader, training may use all of its data in each step already."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
     if evidence.has_device or not evidence.usable or log.steps < MANY_STEPS or not parts:
         return
-    epochs = [each.batches / max(1, each.epochs) for each in log.log.loaders]
-    if log.facts.trains and (log.facts.batch_size not in (None, items) or max(epochs, default=0) < GROWTH * GROWTH):
+    if log.facts.trains and (log.facts.batch_size not in (None, items) or not log.log.loaders):
         return
-    growth, in_calls = GROWTH if log.facts.trains else BATCH, min(job.share_of(parts), _share_at_calls(evidence))
-    if (overhead := in_calls - busy.in_long_calls(evidence, busy.SHORT_CALL_MS)) >= SAVED_IN_INFERENCE:
+    growth, in_calls = batches.most_growth(evidence), min(job.share_of(parts), _share_at_calls(evidence))
+    if (overhead := in_calls - busy.in_long_calls(evidence, busy.SHORT_CALL_MS)) >= SAVED_IN_INFERENCE and growth > 1:
         yield Advice(
             rule="small_batch",
             cause="batch",
@@ -109,7 +80,7 @@ def _small_on_cpus(job: Breakdown, items: int) -> Iterator[Advice]:
             title=f"A batch of {items} is too small for so small a model",
             message=f"Python, and operators that end as soon as they start, take {of_step(job, overhead)}. A larger "
             "batch would share that. The saving is for the same items.",
-            fix=_with_a_batch(job, items * growth),
+            fix=batches.enlarging(evidence, items, items * growth),
             where=loader_cost.made_at(evidence),
         )
 
@@ -119,7 +90,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     log = evidence.logs[0] if evidence.logs else None
     if not log or not log.log.items or log.steps * calls < LEAST_CALLS or log.facts.wrapper == "pipeline":
         return
-    if log.facts.trains and not log.log.loaders and _is_called_by_a_library(evidence):
+    if log.facts.trains and not log.log.loaders and batches.is_called_by_a_library(evidence):
         return  # Nothing shows that it makes batches. The one item may be all of the data.
     items, elements, tokens = (
         median(getattr(each, name) for each in log.log.items) / calls for name in ("samples", "elements", "tokens")
@@ -129,7 +100,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if not 0 < items <= MOST_ITEMS or (needed := _needed_share(evidence, elements, tokens)) is None:
         return
     parts = _in_calls(job)
-    share = (min(job.share_of(parts), _share_at_calls(evidence)) - needed) * (1 - items / BATCH)
+    now = max(1, round(items))
+    batch = min(BATCH, now * (batches.growth_that_fits(evidence) or BATCH))
+    share = (min(job.share_of(parts), _share_at_calls(evidence)) - needed) * (1 - now / batch)
     if share < (SAVED_IN_INFERENCE if log.facts.trains is False else SAVED_SHARE):
         return
     few = "one item" if items <= 1 else f"only {count(round(items), 'item')}"
@@ -141,5 +114,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         title=f"The model is given {few} at a time",
         message="Most of each call goes to reading weights and starting operators, which a batch would share. The "
         "saving is for the same items.",
-        fix=_with_a_batch(job, BATCH),
+        fix=batches.enlarging(evidence, now, batch),
     )

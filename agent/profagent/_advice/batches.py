@@ -1,0 +1,88 @@
+"""How far a batch may grow, and how the user would make it larger."""
+
+from statistics import fmean
+
+from .._measure import items, loader_cost, memory_fit, memory_use, profile
+from .._measure.evidence import Evidence
+from .._probe import frames
+from . import knobs
+from .words import library_line, library_that_makes
+
+GROWTH_IN_TRAINING = 4  # More would change how the model learns.
+GROWTH = 32
+LEAST_PER_EPOCH = 4
+UNEVEN_LENGTHS = 1.3  # The longest input over the mean.
+
+
+def size_of(evidence: Evidence) -> int | None:
+    facts, seen = evidence.facts, items.of_rank(evidence.logs[0])
+    if not seen:
+        return facts.batch_size
+    return evidence.logs[0].log.items[-1].batch or round(seen.samples / max(1, facts.micro_batches))
+
+
+def growth_that_fits(evidence: Evidence) -> int | None:
+    """A power of two. None where the device's memory is not known."""
+    facts, use = evidence.facts, memory_use.of(evidence)
+    need = use and memory_fit.need(use)
+    if use and need and (fits := need.batch_that_fits(use)) is not None:
+        return _rounded_down(fits // need.batch)
+    return _rounded_down(facts.device_bytes // facts.peak_device_bytes) if facts.peak_device_bytes else None
+
+
+def _rounded_down(times: int) -> int:
+    return 1 << max(1, times).bit_length() - 1
+
+
+def most_growth(evidence: Evidence) -> int:
+    """A power of two. In training it leaves each epoch a few steps."""
+    if evidence.facts.trains is False:
+        return GROWTH
+    per_epoch = [each.batches // each.epochs for each in evidence.logs[0].log.loaders if each.epochs]
+    room = max(per_epoch) // LEAST_PER_EPOCH if per_epoch else GROWTH_IN_TRAINING
+    return min(GROWTH_IN_TRAINING, _rounded_down(room))
+
+
+def is_called_by_a_library(evidence: Evidence) -> bool:
+    calls = (each.stack for each in evidence.profile.steps if each.activity == frames.MODEL)
+    return bool(library_line(frames.outside_libraries_work(next(calls, []))))
+
+
+def _calls_generate(evidence: Evidence) -> bool:
+    call = profile.hottest(each for each in evidence.profile.steps if each.activity == frames.MODEL)
+    return bool(call and call.inside.startswith("transformers.") and call.inside.endswith(".generate"))
+
+
+def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> str:
+    facts, made_at = evidence.facts, loader_cost.made_at(evidence)
+    if knobs.flag(evidence, knobs.BATCH, now, made_at) or knobs.is_under_the_trainer(evidence):
+        return knobs.sentence(knobs.turn(evidence, knobs.BATCH, batch, now, made_at))
+    if knobs.is_an_installed_program(evidence):
+        return f"Ask for a batch size of {batch} with the program's own option (see its --help)."
+    if _calls_generate(evidence):
+        return f"Give generate() {batch} inputs at once. Pad prompts on the left: padding=True, padding_side='left'."
+    is_from_a_library = any(map(library_that_makes, evidence.logs[0].log.loaders[:1]))
+    if is_from_a_library if facts.batch_size else facts.trains and is_called_by_a_library(evidence):
+        return f"A library makes the batches. Give it batch_size={batch}, or whatever it calls that option."
+    if facts.batch_size == now:
+        padding = " The items differ in size, so it needs a collate_fn that pads them." * (sizes_differ and now == 1)
+        return f"Set batch_size={batch} in the DataLoader.{padding}"
+    if is_called_by_a_library(evidence):
+        return f"A library calls the model. Give it a list of all inputs in one call, and batch_size={batch}."
+    if now > 1:
+        return f"Raise the batch size from {now} to {batch}."
+    if sizes_differ:
+        return f"Pad {batch} inputs into a batch, as with pad_sequence, and give the model their lengths or a mask."
+    return f"Stack {batch} inputs into a batch, with torch.stack, or more."
+
+
+def enlarging(evidence: Evidence, now: int, batch: int) -> str:
+    facts = evidence.facts
+    lengths = [(each.tokens or each.elements) / each.samples for each in evidence.logs[0].log.items if each.samples]
+    fix = _the_edit(evidence, now, batch, len(set(lengths)) > 1)
+    if facts.trains is not False:
+        accumulates = f" Accumulate fewer than {facts.micro_batches} batches in a step." * (facts.micro_batches > 1)
+        return fix + (accumulates or " Check that the model still learns as well.")
+    if lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths) and not knobs.is_an_installed_program(evidence):
+        return f"First sort the inputs by length, or padding will cost more than batches save. {fix}"
+    return fix
