@@ -1,6 +1,7 @@
 import pytest
 
 from profagent._probe.schema import Items
+from profagent._records.summary import OperatorWork, Work
 from sampled import FORWARD_PASS, library
 from synthetic import GpuTrace, first_finding, logged, savings
 
@@ -50,3 +51,18 @@ def test_a_deep_network_with_batch_norms_trains_faster_in_channels_last(layers, 
             trace.work(100, also)
 
     assert list(savings(logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 1}, channels_last=False))) == rules
+
+
+@pytest.mark.parametrize(("side", "rules"), [(56, ["channels_first"]), (2, [])])
+def test_small_feature_maps_gain_nothing_from_channels_last(side, rules):
+    maps, weights = 4.0 * 2 * 32 * 256 * side**2, 4.0 * 9 * 256**2
+
+    def step(trace):
+        for _ in range(20):
+            trace.work(3000, "aten::convolution_backward")
+            trace.work(1000, "aten::native_batch_norm_backward")
+
+    run = logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 1}, channels_last=False)
+    moved = {"aten::convolution": maps + weights, "aten::native_batch_norm": maps}
+    run.work = {0: Work(0, "fp32", [OperatorWork(name, 0, size, "fp32") for name, size in moved.items()])}
+    assert list(savings(run)) == rules

@@ -33,6 +33,15 @@ def _share(job: Breakdown, ms: float) -> float:
     return job.share(Use.WORK) * min(1.0, ms / (job.evidence.usable[0].split.compute or 1))
 
 
+def _activations_share(job: Breakdown) -> float:
+    """Of the bytes that convolutions move, by the batch norms that follow them. Weights gain nothing from a layout."""
+    rank = job.evidence.usable[0]
+    work = rank.work or job.evidence.work.get(rank.rank)
+    moved = {each.name: each.bytes for each in work.operators} if work else {}
+    norms, convolutions = moved.get("aten::native_batch_norm"), moved.get("aten::convolution")
+    return min(1.0, norms / convolutions) if norms and convolutions else 1.0
+
+
 def _layout(job: Breakdown, rates: list[OperatorRate]) -> Iterator[Advice]:
     evidence = job.evidence
     # Instance norm converts its input back, which costs far more than the convolutions gain.
@@ -40,9 +49,9 @@ def _layout(job: Breakdown, rates: list[OperatorRate]) -> Iterator[Advice]:
         return
     slow = [each for each in rates if "conv" in each.name and (each.share_of_peak or 1) < SLOW_SHARE]
     ms = slow_ms = sum(each.ms for each in slow)
-    title = "Convolutions run in a slow memory layout"
+    title, gaining = "Convolutions run in a slow memory layout", 1.0
     if _calls(job, "native_batch_norm_backward")[0] >= DEEP_NETWORK:
-        ms = _calls(job, "conv|batch_norm")[1]
+        ms, gaining = _calls(job, "conv|batch_norm")[1], _activations_share(job)
     if slow_ms > ms / 2:
         speed = sum(each.ms * (each.share_of_peak or 0) for each in slow) / slow_ms
         title = f"Convolutions run at {speed:.0%} of the cores' speed"
@@ -53,7 +62,7 @@ def _layout(job: Breakdown, rates: list[OperatorRate]) -> Iterator[Advice]:
             rule="channels_first",
             cause="layout",
             parts=parts,
-            saves=saved / (job.share_of(parts) or 1),
+            saves=gaining * saved / (job.share_of(parts) or 1),
             least=LARGE_SHARE,
             title=title,
             message=f"They take {of_step(job, share)}, and their tensors are not in the kernels' own layout.",
