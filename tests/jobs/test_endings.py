@@ -97,6 +97,7 @@ def test_a_message_loses_its_terminal_codes_and_is_cut_between_words(script, pro
 @pytest.mark.parametrize(("spec", "traces"), [("armed", 0), ("torch", 2)])
 def test_a_rank_that_becomes_another_program_has_not_died(script, profiled, spec, traces):
     body = """
+        import glob
         optimizer = train(2)
         # Long enough for the collector to read that the process has ended.
         sys.addaudithook(lambda event, args: event == "os.exec" and args[0] == "/nonexistent" and time.sleep(2))
@@ -104,6 +105,7 @@ def test_a_rank_that_becomes_another_program_has_not_died(script, profiled, spec
             os.execv("/nonexistent", ["x"])
         except FileNotFoundError:
             train(5, optimizer)
+        assert glob.glob(f"{os.environ['PROFAGENT_SPOOL']}/processes/*-{os.getpid()}-*/reserve")
         os.execvp("true", ["true"]) if sys.argv[1:] else os.execv(sys.executable, [sys.executable, __file__, "again"])
     """
     outcome = profiled(script(body), spec, compare=False)

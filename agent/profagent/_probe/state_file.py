@@ -12,7 +12,7 @@ from .originals import json, open, os, thread, time
 from .schema import ProcessState, SpoolRoom
 from .unseen import is_open, moved_high
 
-RESERVE_BYTES = 1 << 17
+RESERVE_BYTES = 1 << 17  # Given up when a trace fills the disk, so the state can say so.
 FRESH_SECONDS = 5
 MOST_ARGUMENT_CHARACTERS = 8000
 
@@ -57,11 +57,6 @@ class StateFile:
     def trace_path(self, window: str) -> str:
         return f"{self.folder}/{window}.json"
 
-    def _create(self) -> None:
-        os.mkdir(self.folder, 0o700)
-        self.exists = True
-        self._put("reserve", bytes(RESERVE_BYTES))  # Given up when a trace fills the disk, so the state can say so.
-
     def _show_alive(self) -> None:
         """Before the first state, and again if the job has closed our descriptor."""
         if not is_open(self.alive):
@@ -74,7 +69,8 @@ class StateFile:
             data = json.dumps(self.state, default=vars, ensure_ascii=False).encode("utf-8", "replace")
             try:
                 if not self.exists:
-                    self._create()
+                    os.mkdir(self.folder, 0o700)
+                    self.exists = True
                 self._show_alive()
                 try:
                     self._put("state.json", data)
@@ -83,6 +79,8 @@ class StateFile:
                     self._put("state.json", data)
                 if self.state.ended:
                     os.unlink(self.folder + "/reserve")
+                elif not os.path.exists(self.folder + "/reserve"):  # An exec that fails takes the end back.
+                    self._put("reserve", bytes(RESERVE_BYTES))
             except OSError:
                 pass  # The spool is still full, or gone. The next write tries again.
 
