@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from profagent._advice.host.page_faults import KEEP_MEMORY
 from profagent._advice.host.thread_count import KEEP_THREADS
+from profagent._advice.knobs import forcing
 
 
 @dataclass(frozen=True)
@@ -60,10 +61,8 @@ utils.TorchDataset.__getitems__ = lambda self, rows: (torch.from_numpy(self.x[ro
 utils.DataLoader = functools.partial(utils.DataLoader, collate_fn=tuple)
 """
 # These two are the report's own words.
-FORCED_WORKERS = """import torch
-D = torch.utils.data.DataLoader; init = D.__init__; D.__init__ = lambda *a, **k: init(*a, **dict(k, num_workers=1))
-"""
-KEPT_THREADS = f"import torch\ntorch.set_num_threads(2)\n{KEEP_THREADS}\n"
+FORCED_WORKERS = forcing("torch.utils.data.DataLoader", "num_workers=1") + "\n"
+KEPT_THREADS = KEEP_THREADS.format(2) + "\n"
 FUSED_ADAM = "import functools, torch\ntorch.optim.Adam = functools.partial(torch.optim.Adam, fused=True)\n"
 CACHED = {"features, 16": "features, 16, cached=True", "16, classes": "16, classes, cached=True"}
 SPARSE = {

@@ -1,6 +1,7 @@
 import pytest
 from pytest import approx
 
+from sampled import MODEL, library, own
 from synthetic import (
     costs,
     first_finding,
@@ -43,3 +44,11 @@ def test_an_armed_job_s_settings_show_it_on_a_busy_gpu():
     found = logged(walls=[6.0] * 100, model_device="cuda", dtype="float32", autocast="off", compute_major=9)
     finding = first_finding(sampled(found, lambda _: (95, "")))
     assert (finding["cause"], finding["lost_share"], "autocast" in finding["fix"]) == ("precision", None, True)
+
+
+@pytest.mark.parametrize(("major", "value"), [(9, "bf16-mixed"), (7, "16-mixed")])
+def test_under_lightning_the_fix_is_the_trainer_s_argument(major, value):
+    stack = MODEL + library("lightning/pytorch/trainer/trainer.py", "Trainer.fit") + own("main:9")
+    facts = {"model_device": "cuda", "dtype": "float32", "autocast": "off", "compute_major": major}
+    found = logged(walls=[6.0] * 100, stacks={stack: 600}, **facts)
+    assert f"precision='{value}'" in first_finding(sampled(found, lambda _: (95, "")))["fix"]

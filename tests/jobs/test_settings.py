@@ -1,11 +1,13 @@
 """What the probe learns from a real job: its settings, its items, its collections and the shapes of one step."""
 
 import json
+import sys
 from pathlib import Path
 
 import pytest
 from pytest import approx
 
+from profagent._probe import origins
 from support import ask
 
 MODEL = """
@@ -89,3 +91,11 @@ def test_a_job_s_settings_items_and_flops(profiled, script, monkeypatch):
     assert report["throughput"]["mfu"] is None  # A CPU's peak is not known.
     (anomaly,) = (each for each in report["findings"] if each["rule"] == "anomaly_detection")
     assert anomaly["where"]["text"] == "with torch.autograd.set_detect_anomaly(True):"
+
+
+def test_the_line_that_makes_an_optimizer_is_kept_however_deep_in_a_library():
+    source = "def set_up(depth):\n    if depth: return set_up(depth - 1)\n    origins.note(set_up, sys._getframe())"
+    exec(compile(source, "/env/site-packages/plans.py", "exec"), library := {"sys": sys, "origins": origins})
+    library["set_up"](30)
+    stack = origins.made_at[library["set_up"]]
+    assert (stack[0][1], stack[-1][0]) == (3, __file__) and len(stack) < 30

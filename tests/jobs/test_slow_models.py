@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from profagent._advice.host.thread_count import KEEP_THREADS
-from support import ask
+from support import ask, profagent
 
 pytestmark = pytest.mark.quiet
 
@@ -76,7 +76,7 @@ def test_the_line_that_keeps_the_threads_spares_a_loader_s_workers():
     source = f"""
 import torch
 torch.set_num_threads(2)
-{KEEP_THREADS}
+{KEEP_THREADS.format(2)}
 torch.set_num_threads(1)
 in_a_worker, = torch.utils.data.DataLoader([0], num_workers=1, collate_fn=lambda _: torch.get_num_threads())
 assert (torch.get_num_threads(), in_a_worker) == (2, 1)
@@ -101,3 +101,25 @@ def test_a_library_s_operators_are_work_also_outside_a_module(profiled, script, 
     (tmp_path / "site-packages/geometry.py").write_text("def distance(x): return float((x @ x).mean())")
     profiled(script(OUTSIDE_MODULES.format(rows=rows)), compare=False)
     assert ("host_code" in [each["rule"] for each in ask("report", "last")["findings"]]) == is_host_code
+
+
+def test_a_line_to_paste_stays_whole_works_and_takes_none_of_the_script_s_names(profiled, script, tmp_path):
+    (folder := tmp_path / "site-packages").mkdir()
+    (folder / "fitting.py").write_text(
+        "import torch\ndef loader(rows): return torch.utils.data.DataLoader(rows, num_workers=0)\n"
+    )
+    body = f"""
+sys.path.insert(0, "{folder}")
+import fitting
+class Rows:
+    def __len__(self): return 40
+    def __getitem__(self, index): return time.sleep(0.05) or index
+optimizer = train(1)
+for _ in fitting.loader(Rows()):
+    train(1, optimizer)
+"""
+    profiled(script("import sys" + body), "armed", compare=False)
+    (code,) = (line for line in profagent("report", "last").stdout.splitlines() if line.startswith("import torch"))
+    check = f"before = set(dir()); {code}; import fitting; print(fitting.loader([]).num_workers, *set(dir()) - before)"
+    workers, *names = subprocess.check_output([sys.executable, "-c", check], cwd=folder, text=True).split()
+    assert int(workers) > 0 and set(names) == {"before", "torch", "fitting"}

@@ -5,8 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from profagent._trial.experiment import Experiment
-from profagent._trial.judging import judge
+from profagent._records.finding import PASTE
+from profagent._report import html, trial_wording
+from profagent._trial.candidates import together
+from profagent._trial.experiment import Experiment, Outcome
+from profagent._trial.judging import Trial, judge
 from profagent._trial.runner import RunFailed, Variant
 
 
@@ -49,3 +52,11 @@ def test_a_faster_change_with_another_loss_never_wins(loss):
 def test_a_larger_batch_is_compared_for_the_same_work_and_a_longer_start_is_counted():
     trial = judge("", "", [(run(1), run(1, samples=16, start_up=32))] * 3)
     assert (trial.change, trial.same_results, trial.pays_after_steps) == (-0.5, None, 60)
+
+
+def test_code_to_paste_is_shown_whole_on_a_line_of_its_own(capsys):
+    code = "; ".join(["import torch"] * 20)
+    both = together([Variant("a", f"To be quick, {PASTE}{code}", {"a": 1}), Variant("b", "Set b", {"b": 1})])
+    found = Outcome(command=["job"], step_ms=1, steps=1, trials=[Trial(both.name, "faster", both.edit, -0.5)])
+    trial_wording.show(found)
+    assert code in capsys.readouterr().out.splitlines() and html.trial(found).count(f"<code>{code}</code>") == 2

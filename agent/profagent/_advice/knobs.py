@@ -77,6 +77,11 @@ def turn(evidence: Evidence, knob: Knob, value: object, now: object, place: Plac
     return f"set {knob.argument}={value} in {knob.of}"
 
 
+def forcing(kind: str, argument: str) -> str:
+    """Code that overrides an argument of a class of torch's. It binds no name that the script might use."""
+    return f"import torch; {kind}.__init__ = lambda *a, _f={kind}.__init__, **k: _f(*a, **dict(k, {argument}))"
+
+
 def sentence(*steps: str) -> str:
     """Steps that end alike, as "in the DataLoader", say so once."""
     first, *others = steps

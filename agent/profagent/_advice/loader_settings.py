@@ -13,6 +13,7 @@ from .._measure.profile import Sample
 from .._probe import frames
 from .._probe.schema import Loader
 from .._records import places
+from .._records.finding import PASTE
 from .._records.places import Place
 from .._text import count, duration
 from . import knobs
@@ -21,10 +22,6 @@ from .words import library_that_makes
 ENOUGH_SAVING = 0.4  # Of the wait. Where workers save less, it takes cheaper batches.
 _CONVERT = (
     "Convert the data once, before training, and slice batches from the tensors; or make each sample cheaper to load."
-)
-_OVERRIDE = (
-    "put this before training: D = torch.utils.data.DataLoader; init = D.__init__; "
-    "D.__init__ = lambda *a, **k: init(*a, **dict(k, num_workers={}))"
 )
 QUICK_ROW_SECONDS = 50e-6  # A row that takes no longer is only looked up, and not decoded or transformed.
 LEAST_ROWS = 8
@@ -48,9 +45,9 @@ def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
         steps.append(knobs.turn(evidence, knobs.PINNED, True, False))
     fix = knobs.sentence(*steps)
     if "DataLoader" in fix and (maker := library_that_makes(loader)):
-        return f"{fix} A library makes it, at {maker}. If none of its options reaches that line, " + (
-            _OVERRIDE.format(workers) if workers else "change the line."
-        )
+        code = knobs.forcing("torch.utils.data.DataLoader", f"num_workers={workers}")
+        otherwise = PASTE + code if workers else "change the line."
+        return f"{fix} A library makes it, at {maker}. If none of its options reaches that line, {otherwise}"
     return fix
 
 

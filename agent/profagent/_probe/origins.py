@@ -9,7 +9,7 @@ from typing import Any
 
 from . import OUR_CODE, frames, sampler
 
-MOST_FRAMES = 12
+END_FRAMES = 6
 made_at: weakref.WeakKeyDictionary[Any, list[frames.Frame]] = weakref.WeakKeyDictionary()
 # By id, since a module need not be hashable: those that have parameters, and the line that made each.
 modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
@@ -17,9 +17,11 @@ _module_made_at: dict[int, frames.Frame] = {}
 
 
 def note(made: Any, frame: FrameType) -> None:
-    """Keeps the stack as far out as the user's own code."""
+    """Keeps the stack as far out as the user's own code. Its ends are the line that made it, and the user's call."""
     stack = list(sampler.stack_of(frame) or ())
-    made_at.setdefault(made, stack[: next(iter(frames.users_frames(stack)), 0) + 1][-MOST_FRAMES:])
+    del stack[next(iter(frames.users_frames(stack)), 0) + 1 :]
+    del stack[END_FRAMES:-END_FRAMES]
+    made_at.setdefault(made, stack)
 
 
 def note_module(module: Any, frame: FrameType | None) -> None:

@@ -6,6 +6,14 @@ from msgspec import Struct
 
 from .places import Place
 
+PASTE = "put this line before training: "  # A fix that has these words ends with the code.
+
+
+def words_and_code(fix: str) -> tuple[str, str]:
+    """Code to paste is shown apart, since wrapping would break it."""
+    words, paste, code = fix.partition(PASTE)
+    return words + (paste and "put the line below before training."), code
+
 
 class Finding(Struct, kw_only=True):
     rule: str = ""

@@ -20,7 +20,7 @@ from .._breakdown.tree import Breakdown
 from .._measure import functions, pace, throughput
 from .._measure.evidence import Evidence
 from .._probe.schema import Facts
-from .._records.finding import Finding
+from .._records.finding import Finding, words_and_code
 from .._records.places import Place
 from .._records.summary import PARTS, Split, Summary, Total
 from .._text import count, duration
@@ -160,10 +160,11 @@ def cost(finding: Finding, job: Breakdown) -> str:
     return ", ".join(parts)
 
 
-def fix(finding: Finding) -> str:
-    if not (ms := finding.expected_step_ms):
-        return finding.fix
-    return f"{finding.fix} {_AFTER[finding.cause in _CHANGE_THE_STEP]} {duration(ms / 1000)}."
+def fix(finding: Finding) -> tuple[str, str]:
+    words, code = words_and_code(finding.fix)
+    if ms := finding.expected_step_ms:
+        words += f" {_AFTER[finding.cause in _CHANGE_THE_STEP]} {duration(ms / 1000)}."
+    return words, code
 
 
 def overview(evidence: Evidence) -> list[str]:

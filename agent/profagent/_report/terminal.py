@@ -59,7 +59,10 @@ def _findings(verdict: Verdict, everything: bool) -> None:
         if number > 1 or verdict.verdict != "findings":
             line(f"{number}. {finding.title}.", style="bold")
         rows = _where(finding.where) + ([("Cost", cost)] if cost else [])
-        hanging([*rows, ("Why", finding.message), ("Fix", text(data.fix(finding), "green"))])
+        words, code = data.fix(finding)
+        hanging([*rows, ("Why", finding.message), ("Fix", text(words, "green"))])
+        if code:
+            line(code, style="cyan")
         line()
     if not everything and len(verdict.findings) > MOST_FINDINGS:
         line(f"--all shows {len(verdict.findings) - MOST_FINDINGS} more.", style="dim")

@@ -1,5 +1,6 @@
 """What a trial measured, in the words that the terminal and the page share."""
 
+from .._records.finding import words_and_code
 from .._text import count, duration
 from .._trial.experiment import Outcome
 from .._trial.judging import LEAST_PAIRS, Trial
@@ -33,11 +34,16 @@ def headline(outcome: Outcome) -> str:
     return "No change was shown to be faster with the same results."
 
 
+def edit(trial: Trial) -> tuple[str, str]:
+    words, code = words_and_code(trial.edit)
+    return words if code else f"{words}.", code
+
+
 def about_the_best(outcome: Outcome) -> list[tuple[str, str]]:
     if not (won := best(outcome)):
         return []
     rows = [
-        ("Edit", f"{won.edit}."),
+        ("Edit", edit(won)[0]),
         ("Change", f"{figure(won)}, over {count(won.runs, 'pair')} of runs"),
         ("Results", "the same" if won.same_results else "could not be compared"),
     ]
@@ -50,8 +56,10 @@ def basis(outcome: Outcome) -> str:
 
 def show(outcome: Outcome) -> None:
     console.line(headline(outcome), style="bold")
-    if rows := about_the_best(outcome):
-        console.hanging([*rows])
+    if won := best(outcome):
+        console.hanging([*about_the_best(outcome)])
+        if code := edit(won)[1]:
+            console.line(code, style="cyan")
     table: list[list[object]] = [
         [each.name, each.verdict, figure(each), each.runs, remark(each)] for each in outcome.trials
     ]

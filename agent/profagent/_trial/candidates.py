@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from .._advice import knobs
 from .._advice.host.page_faults import KEEP_MEMORY
+from .._records.finding import PASTE
 from .._spool import arguments
 from .briefing import Line, Loader, Measured, Seen
 from .runner import Variant
@@ -12,7 +13,7 @@ from .runner import Variant
 LEAST_SHARE = 0.03  # Of a step, in the part that a change can shorten.
 MOST_WORKERS = 8
 _WHOLE_BATCHES = (
-    "torch.utils.data._utils.fetch._MapDatasetFetcher.fetch = "
+    "import torch; torch.utils.data._utils.fetch._MapDatasetFetcher.fetch = "
     "lambda self, rows: torch.utils.data.default_convert(self.dataset[rows])"
 )
 
@@ -56,7 +57,7 @@ def _for_loaders(first: Measured) -> Iterator[Variant]:
             seen, loader, **({"prefetch_factor": 8} if loader.is_persistent else {"persistent_workers": True})
         )
     else:
-        yield Variant("whole batches", f"Put this before training: {_WHOLE_BATCHES}", {"whole_batches": True})
+        yield Variant("whole batches", f"To fetch whole batches, {PASTE}{_WHOLE_BATCHES}", {"whole_batches": True})
 
 
 def _exported(name: str, variables: dict[str, str], **changes: object) -> Variant:
@@ -154,7 +155,8 @@ def together(winners: list[Variant]) -> Variant | None:
     for each in winners:
         if not any(set(each.changes) & set(other.changes) for other in chosen):
             chosen.append(each)
-    both = Variant(" + ".join(each.name for each in chosen), "; ".join(each.edit for each in chosen))
+    edits = sorted((each.edit for each in chosen), key=lambda edit: PASTE in edit)
+    both = Variant(" + ".join(each.name for each in chosen), "; ".join(edits))
     for each in chosen:
         both.changes |= each.changes
         both.variables |= each.variables

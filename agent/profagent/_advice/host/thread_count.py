@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, pauses
+from ..._records.finding import PASTE
 from ..._text import count
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 
@@ -13,8 +14,8 @@ SPINNING_CORES = 0.75  # Of the threads, as the CPU time that the process uses.
 MOST_THREADS = 16  # Few models scale further.
 # A loader's forked worker must still go down to one thread, or OpenMP hangs in it.
 KEEP_THREADS = (
-    "import multiprocessing as mp; "
-    "torch.set_num_threads = lambda n, f=torch.set_num_threads: mp.parent_process() and f(n)"
+    "import multiprocessing, torch; torch.set_num_threads({0}); "
+    "torch.set_num_threads = lambda n, f=torch.set_num_threads: multiprocessing.parent_process() and f(n)"
 )
 _LIMITS = ("OMP_NUM_THREADS", "MKL_NUM_THREADS")
 
@@ -33,7 +34,8 @@ def _too_few(job: Breakdown) -> Iterator[Advice]:
         return
     fix = f"Call torch.set_num_threads({cores}) at this line."
     if not (where := evidence.mention("threads")):
-        fix = f"Call torch.set_num_threads({cores}) before training. If a library lowers it again, add: {KEEP_THREADS}"
+        fix = f"Call torch.set_num_threads({cores}) at the start. If a library lowers it again, {PASTE}"
+        fix += KEEP_THREADS.format(cores)
     limits = [f"{name}={value}" for name, value in evidence.facts.variables.items() if name in _LIMITS]
     because = f" ({' '.join(limits)})" if limits else ""
     yield Advice(

@@ -7,6 +7,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import busy
 from ..._measure.evidence import Evidence
 from ..._records import places
+from ..._records.finding import PASTE
 from .. import knobs
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import library_line, of_step
@@ -24,11 +25,8 @@ def _fusing(evidence: Evidence, name: str) -> str:
     if name in _CAN_FUSE:
         fix = f"Pass fused=True to torch.optim.{name}."
         if maker := library_line(evidence.logs[0].log.optimizer_made_at if evidence.logs else []):
-            fix += (
-                f" A library makes it, at {maker}. If none of its options reaches that line, put this before training: "
-                f"import functools; O = torch.optim.{name}; "
-                "O.__init__ = functools.partialmethod(O.__init__, fused=True)"
-            )
+            fix += f" A library makes it, at {maker}. If none of its options reaches that line, {PASTE}"
+            fix += knobs.forcing(f"torch.optim.{name}", "fused=True")
         return fix
     return "Compile its step: step = torch.compile(optimizer.step)."
 

@@ -7,6 +7,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames
 from ..._records import places
+from ..._records.finding import PASTE
 from ..advice import Advice
 from ..words import module_of, of_step
 
@@ -19,8 +20,8 @@ def _caching(function: frames.Frame, caller: frames.Frame) -> str:
     if module != module_of(function[0]):
         return f"Call {name} once, before the loop, or turn on the layer's option to cache it."
     return (
-        "Turn on the layer's option to cache it. If it has none, put this before training: "
-        f"import functools, {module} as m; m.{name} = functools.lru_cache(m.{name})"
+        f"Turn on the layer's option to cache it. If it has none, {PASTE}"
+        f"import functools, {module} as _m; _m.{name} = functools.lru_cache(_m.{name})"
     )
 
 
