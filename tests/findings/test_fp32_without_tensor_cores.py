@@ -3,6 +3,7 @@ from pytest import approx
 
 from sampled import MODEL, library, own
 from synthetic import (
+    GpuTrace,
     costs,
     first_finding,
     logged,
@@ -52,3 +53,14 @@ def test_under_lightning_the_fix_is_the_trainer_s_argument(major, value):
     facts = {"model_device": "cuda", "dtype": "float32", "autocast": "off", "compute_major": major}
     found = logged(walls=[6.0] * 100, stacks={stack: 600}, **facts)
     assert f"precision='{value}'" in first_finding(sampled(found, lambda _: (95, "")))["fix"]
+
+
+@pytest.mark.parametrize(("device", "times"), [("NVIDIA H100 80GB HBM3", 15), ("NVIDIA L40S", 4), ("another", 3)])
+def test_the_most_that_it_saves_is_the_device_s_own_ratio(device, times):
+    finding = first_finding(logged(with_kernel("ampere_sgemm_nn"), device=device))
+    assert (finding["step_share"], finding["least_lost_share"]) == approx((0.5 * (1 - 1 / times), 0.21), abs=0.01)
+
+
+def test_a_step_stays_as_long_as_it_takes_to_launch_its_kernels():
+    trace = GpuTrace().steps(lambda trace: [trace.launch(20, "ampere_sgemm_nn") for _ in range(1000)])
+    assert first_finding(logged(trace, device="NVIDIA H100"))["step_share"] == approx(0.75, abs=0.02)

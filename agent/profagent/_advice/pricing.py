@@ -38,7 +38,8 @@ def _finding(job: Breakdown, advice: Advice, taken: dict[Part, float]) -> Findin
     is_brief = not evidence.logs and all(each.step_count < ENOUGH_STEPS for each in evidence.usable[:1])
     placed = [each for top in job.root.walk() if largest in top.leaves() and (each := top.where)]
     passes_at, message = placed[-1] if placed and advice.has_a_line else None, advice.message
-    if advice.where and passes_at and str(passes_at) not in f"{advice.where} {message}":
+    is_its_own = largest.where or not evidence.has_device  # A device's work has only the line that calls the model.
+    if advice.where and passes_at and is_its_own and str(passes_at) not in f"{advice.where} {message}":
         message += f" The time passes at {passes_at}."
     finding = Finding(
         rule=advice.rule,
@@ -56,8 +57,8 @@ def _finding(job: Breakdown, advice: Advice, taken: dict[Part, float]) -> Findin
     finding.lost_share = round_down(seconds / job.whole)
     if finding.confidence == "high":
         # An assumed speed-up may turn out as its square root, and half of a wait may stay.
-        part = 0.5 if advice.saves >= 1 else (1 - sqrt(1 - advice.saves)) / (advice.saves or 1)
-        finding.least_lost_share = round_down(part * finding.lost_share)
+        low = advice.surely_saves or (0.5 if advice.saves >= 1 else 1 - sqrt(1 - advice.saves))
+        finding.least_lost_share = round_down(low / (min(1.0, advice.saves) or 1) * finding.lost_share)
     if in_steps > seconds / 2:
         finding.step_share, step = round_down(in_steps / job.steps.seconds), pace.of(evidence)
         finding.expected_step_ms = round(step.ms * (1 - finding.step_share), 4) if step else None

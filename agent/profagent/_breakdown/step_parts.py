@@ -1,8 +1,12 @@
 """Divides a job's steps. What is known best takes its share first, and the device's work is what is left."""
 
+from dataclasses import replace
+
 from .._measure import budget, profile
 from .._measure.evidence import Evidence
 from .._probe import frames
+from .._records import places
+from .._records.places import Place
 from . import host_waits, late_ranks, rank_waits, work_parts
 from .parts import Part, Pool, Use, group, in_proportion, total
 from .usual import UsualRank
@@ -86,6 +90,11 @@ def _on_a_device(usual: UsualRank, pool: Pool, loader: float) -> tuple[list[Part
     return host, [*map(pool.take, seen), Part(Use.UNEXPLAINED, pool.left)]
 
 
+def _call_of_the_model(stack: frames.Stack) -> Place | None:
+    outside = len(stack) - len(frames.outside_libraries_work(stack))
+    return next((places.at(stack, at) for at in frames.users_frames(stack) if at >= outside), None)
+
+
 def of(evidence: Evidence, seconds: float) -> Part:
     late, pool = late_ranks.of(evidence), Pool(1.0)
     usual = UsualRank(evidence, late.ranks if late else ())
@@ -99,6 +108,8 @@ def of(evidence: Evidence, seconds: float) -> Part:
     taken = {id(sample) for part in steps.walk() for sample in part.samples}
     others = [each for each in usual.profile.steps if id(each) not in taken and each.activity != frames.LOADER]
     rest[0].samples = [each for each in others if each.device_busy is not False and not each.waits_for_helpers]
-    in_model = profile.hottest(each for each in rest[0].samples if each.activity == frames.MODEL)
-    rest[0].where = in_model or profile.hottest(rest[0].samples)
+    in_model = [each for each in rest[0].samples if each.activity == frames.MODEL]
+    if usual.has_device:  # The host's line inside the model says nothing of what the device runs just then.
+        in_model = [replace(each, place=_call_of_the_model(each.stack) or each.place) for each in in_model]
+    rest[0].where = profile.hottest(in_model) or profile.hottest(rest[0].samples)
     return steps.resize(seconds) if steps.seconds else Part(Use.STEPS, seconds)

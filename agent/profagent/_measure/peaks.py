@@ -22,12 +22,12 @@ _KNOWN = [
     Peak(r"\bH200\b", bf16=989, tf32=495, fp32=67, fp8=1979, gb_per_s=4800),
     Peak(r"\bGB200\b", bf16=2500, tf32=1250, fp32=80, fp8=5000, gb_per_s=8000),  # Each of its two GPUs.
     Peak(r"\bB200\b", bf16=2250, tf32=1100, fp32=75, fp8=4500, gb_per_s=7700),
-    Peak(r"\bA40$", bf16=149.7, tf32=74.8, fp32=37.4, gb_per_s=696),  # An "A40-8Q" is a virtual part of one.
+    Peak(r"\bA40$", bf16=149.7, tf32=74.8, fp32=37.4, fp64=0.58, gb_per_s=696),  # An "A40-8Q" is a virtual part of one.
     Peak(r"\bA30$", bf16=165, tf32=82, fp32=10.3, gb_per_s=933),
-    Peak(r"\bT4$", bf16=65, fp32=8.1, gb_per_s=320),
-    Peak(r"\bL4$", bf16=121, tf32=60, fp32=30.3, fp8=242, gb_per_s=300),
-    Peak(r"\bL40$", bf16=181, tf32=90.5, fp32=90.5, fp8=362, gb_per_s=864),
-    Peak(r"L40S\b", bf16=362, tf32=183, fp32=91.6, fp8=733, gb_per_s=864),
+    Peak(r"\bT4$", bf16=65, fp32=8.1, fp64=0.25, gb_per_s=320),
+    Peak(r"\bL4$", bf16=121, tf32=60, fp32=30.3, fp64=0.47, fp8=242, gb_per_s=300),
+    Peak(r"\bL40$", bf16=181, tf32=90.5, fp32=90.5, fp64=1.41, fp8=362, gb_per_s=864),
+    Peak(r"L40S\b", bf16=362, tf32=183, fp32=91.6, fp64=1.43, fp8=733, gb_per_s=864),
     Peak("MI210", bf16=181, fp32=22.6, gb_per_s=1638),
     Peak("MI250X", bf16=191.5, fp32=23.95, gb_per_s=1640),  # torch sees each half as a device.
     Peak("MI300A", bf16=980.6, tf32=490.3, fp32=122.6, fp8=1961, gb_per_s=5300),

@@ -29,6 +29,6 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         title=f"{name}=1 {'is' if named else 'seems to be'} set",
         message="Each launch returns only when its kernel has ended."
         + (f" So the GPU idles for {of_step(job, idle)}." if idle else ""),
-        fix=f"It is meant for debugging. Take it out of the script and the job's environment: unset {name}",
+        fix=f"It is meant for debugging. Take it out of the script, and unset {name} in the job's environment.",
         where=evidence.mention("launch_blocking"),
     )

@@ -8,7 +8,7 @@ from ..._measure import loader_cost, throughput
 from ..._measure.evidence import Evidence
 from ..._text import duration, size
 from .. import batches, knobs
-from ..advice import Advice
+from ..advice import LARGE_SHARE, Advice
 from ..words import device_word, is_gaudi, of_step
 
 _GRAPHS = "torch.compile(mode='reduce-overhead')"
@@ -54,6 +54,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         rule="host_bound",
         cause="host",
         parts=parts,
+        least=LARGE_SHARE,
         is_sure=bool(evidence.logs),
         title=f"The host cannot launch work as fast as the {device} finishes it",
         message=f"The {device} has nothing queued for {of_step(job, job.share_of(parts))}.{_mean_kernel(evidence)}",

@@ -2,17 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator
+from math import sqrt
 from typing import NamedTuple
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy
-from ..._traces.names import function_of, matrix_precision
+from ..._measure import busy, peaks
+from ..._traces.names import function_of, is_matrix_work, matrix_precision
 from .. import knobs
 from ..advice import Advice
 from ..words import of_step
 
 ROUND_TO = 64
+QUICKEST_LAUNCH_MS = 0.005
+_FORMATS = {Use.FP32: ("fp32", "bf16"), Use.FP64: ("fp64", "fp32")}  # Today's, and the one that is advised.
 _AUTOCAST = "Run the forward pass under torch.autocast('cuda', torch.bfloat16)"
 _TF32 = "torch.set_float32_matmul_precision('high')"
 
@@ -131,6 +134,28 @@ _FALLBACKS = {
 # fmt: on
 
 
+def _most_speed_up(job: Breakdown, row: KernelFix) -> float:
+    """Between two number formats, devices differ by far more than kernels do.
+
+    Only products come near a device's peak. Convolutions are soon bound by memory.
+    """
+    peak = peaks.of(job.evidence.facts.device) if row.use in _FORMATS else None
+    slow, fast = map(peak.flops_per_s, _FORMATS[row.use]) if peak else (None, None)
+    if not (slow and fast):
+        return 0
+    matrix = [each for each in busy.operators(job.evidence.usable[0]) if is_matrix_work(each.name)]
+    convolving = sum(each.ms for each in matrix if "conv" in each.name) / (sum(each.ms for each in matrix) or 1)
+    return round(1 / (convolving / row.speed_up + (1 - convolving) * slow / fast))
+
+
+def _hidden_share(job: Breakdown) -> float:
+    """No step becomes shorter than the copies that its kernels hide, or than it takes to launch them one by one."""
+    rank = job.evidence.usable[0]
+    copying = rank.signs.copying_ms / rank.split.total - job.share(Use.COPIES)
+    launches = min(rank.counts.get(kind, 0) for kind in ("kernel", "runtime")) / max(1, rank.step_count)
+    return max(0.0, copying, launches * QUICKEST_LAUNCH_MS / rank.split.total - job.share(Use.HOST))
+
+
 def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
     evidence, parts = job.evidence, job.leaves(row.use)
     least, speed_up = row.on_cpus if row.on_cpus and not evidence.on_device else (row.least, row.speed_up)
@@ -139,17 +164,17 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
     if row.use == Use.POINTWISE and parts[0].detail.isdecimal():
         speed_up = int(parts[0].detail)
     message = f"{row.subject.format(function_of(parts[0].detail))} {of_step(job, share)}"
-    if speed_up < float("inf"):
-        message += f"; the saving assumes a form that is {speed_up} times as fast"
+    if (most := max(speed_up, _most_speed_up(job, row))) < float("inf"):
+        message += f"; the saving assumes a form that is up to {most} times as fast"
     if row.use == Use.TF32 and not _narrow_format(job):  # Autocast narrows their tensors too.
         parts += job.leaves(Use.NORMS)
-    hidden = max(each.signs.copying_ms / each.split.total for each in evidence.usable[:1]) - job.share(Use.COPIES)
+    room = max(0.0, 1 - _hidden_share(job)) / job.share_of(parts)
     yield Advice(
         rule=row.rule,
         cause=row.cause,
         parts=parts,
-        # No step becomes shorter than the copies that its kernels hide.
-        saves=min(1 - 1 / speed_up, (1 - max(0.0, hidden)) / job.share_of(parts)),
+        saves=min(1 - 1 / most, room),
+        surely_saves=1 - sqrt(1 - min(1 - 1 / speed_up, room)) if most > speed_up else None,
         title=row.title,
         message=f"{message}.",
         fix=row.fix if isinstance(row.fix, str) else row.fix(job),
