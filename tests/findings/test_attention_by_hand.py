@@ -15,7 +15,7 @@ def model(*operators):
 
 
 def test_two_products_around_a_softmax():
-    assert savings(model("bmm", "masked_fill", "_softmax", "bmm")) == {"attention_by_hand": approx(0.375, abs=0.01)}
+    assert savings(model("bmm", "masked_fill", "_softmax", "bmm")) == {"attention_by_hand": approx(0.475, abs=0.01)}
 
 
 def test_a_classifier_s_softmax_between_other_layers_is_no_attention():

@@ -38,3 +38,11 @@ def test_float32_does_not_speed_up_operators_that_end_as_soon_as_they_start():
 def test_an_installed_program_is_changed_by_its_options():
     command = FORWARD_PASS[:2] + library("potentials/cli.py", "main") + (("/env/bin/fit", 8, "<module>"),)
     assert "--help" in first_finding(logged(stacks={command: 10}, dtype="float64"))["fix"]
+
+
+@pytest.mark.parametrize(
+    ("device", "saving", "needs_tf32"), [("NVIDIA L40S", 0.49, False), ("NVIDIA H100", 0.43, True)]
+)
+def test_gpus_differ_in_what_doubles_cost(device, saving, needs_tf32):
+    finding = first_finding(logged(with_kernel("sm90_xmma_gemm_f64f64_f64f64_f64_nn"), device=device))
+    assert (finding["step_share"], "matmul_precision" in finding["fix"]) == (approx(saving, abs=0.01), needs_tf32)

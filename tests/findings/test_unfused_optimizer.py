@@ -15,7 +15,7 @@ def training(kernel):
 
 def test_foreach_kernels_can_be_fused():
     trace = training("TensorListMetadata<2>, BinaryOpListAlphaFunctor<float>")
-    assert savings(trace) == {"unfused_optimizer": approx(0.36, abs=0.01)}
+    assert savings(trace) == {"unfused_optimizer": approx(0.4, abs=0.01)}
     assert first_finding(trace)["fix"] == "Pass fused=True to torch.optim.AdamW."
 
 

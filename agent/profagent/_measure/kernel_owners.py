@@ -27,7 +27,7 @@ def work_of(window: Window, calls: Indices, with_backward: bool = True) -> Indic
         return calls
     is_call = np.zeros(len(trace.start), bool)
     is_call[calls] = True
-    rows = trace.rows(Kind.KERNEL if window.has_device else Kind.OPERATOR)
+    rows = trace.rows(Kind.KERNEL, Kind.COPY) if window.has_device else trace.rows(Kind.OPERATOR)
     owned = _inside(trace, rows, is_call)
     if with_backward:
         owned |= _inside(trace, trace.forward_of(rows), is_call)

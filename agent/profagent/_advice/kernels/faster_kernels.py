@@ -15,7 +15,7 @@ from ..words import of_step
 
 ROUND_TO = 64
 QUICKEST_LAUNCH_MS = 0.005
-_FORMATS = {Use.FP32: ("fp32", "bf16"), Use.FP64: ("fp64", "fp32")}  # Today's, and the one that is advised.
+_FORMATS = {Use.FP32: ("fp32", "bf16"), Use.FP64: ("fp64", "fp32", "tf32")}  # Today's, then those advised.
 _AUTOCAST = "Run the forward pass under torch.autocast('cuda', torch.bfloat16)"
 _TF32 = "torch.set_float32_matmul_precision('high')"
 
@@ -30,6 +30,7 @@ class KernelFix(NamedTuple):
     subject: str
     fix: str | Callable[[Breakdown], str]
     mention: str = ""
+    most: float = 0  # The speed-up on a device, where that can be far more than usual.
     on_cpus: tuple[float, float] | None = None  # `least` and `speed_up` there.
 
 
@@ -70,7 +71,10 @@ def _for_doubles(job: Breakdown) -> str:
     how = "use model.float(), and convert NumPy's arrays with torch.from_numpy(array).float()"
     if knobs.is_an_installed_program(job.evidence):
         how = "choose float32 with the program's own option (see its --help)"
-    return f"If the work does not need 15 digits, {how}."
+    peak = peaks.of(job.evidence.facts.device)
+    is_as_fast = peak and peak.tf32 and peak.fp64 and peak.fp64 == peak.fp32
+    products = f" This GPU multiplies both equally fast, so also call {_TF32}." if is_as_fast else ""
+    return f"If the work does not need 15 digits, {how}.{products}"
 
 
 def _for_sizes(job: Breakdown) -> str:
@@ -107,11 +111,11 @@ _ROWS = [
     KernelFix("awkward_dimensions", "dimensions", Use.UNALIGNED, 0.15, 3,
         "Matrix products have sizes that are no multiples of 8", "Their unaligned kernels take", _for_sizes),
     KernelFix("math_attention", "attention", Use.MATH_ATTENTION, 0.1, 4,
-        "Attention falls back to the math backend", "It takes", _for_math_attention, "attention", (0.2, 2)),
+        "Attention falls back to the math backend", "It takes", _for_math_attention, "attention", 20, (0.2, 2)),
     KernelFix("attention_by_hand", "attention", Use.ATTENTION_BY_HAND, 0.15, 4,
         "Attention is written by hand", "Its products, masks and softmax take",
         "Use torch.nn.functional.scaled_dot_product_attention(q, k, v), with is_causal=True for a causal mask. In "
-        "transformers, set attn_implementation='sdpa'.", "softmax", (0.2, 2.5)),
+        "transformers, set attn_implementation='sdpa'.", "softmax", 20, (0.2, 2.5)),
     KernelFix("unfused_pointwise", "fusion", Use.POINTWISE, 0.3, 3,
         "Chains of pointwise kernels are not fused", "They take", _for_chains),
     KernelFix("layout_conversions", "layout", Use.LAYOUT, 0.1, float("inf"),
@@ -140,9 +144,10 @@ def _most_speed_up(job: Breakdown, row: KernelFix) -> float:
     Only products come near a device's peak. Convolutions are soon bound by memory.
     """
     peak = peaks.of(job.evidence.facts.device) if row.use in _FORMATS else None
-    slow, fast = map(peak.flops_per_s, _FORMATS[row.use]) if peak else (None, None)
+    slow, *faster = map(peak.flops_per_s, _FORMATS[row.use]) if peak else (None,)
+    fast = next((each for each in faster if each and each != slow), None)
     if not (slow and fast):
-        return 0
+        return row.most if job.evidence.on_device else 0
     matrix = [each for each in busy.operators(job.evidence.usable[0]) if is_matrix_work(each.name)]
     convolving = sum(each.ms for each in matrix if "conv" in each.name) / (sum(each.ms for each in matrix) or 1)
     return round(1 / (convolving / row.speed_up + (1 - convolving) * slow / fast))

@@ -13,7 +13,7 @@ from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import library_line, of_step
 
 MOST_OF_A_STEP = 0.5
-SPEED_UP = 2.5  # Adam's nine passes become one, which still reads four tensors and writes three.
+SPEED_UP = 3  # Adam's passes read or write a tensor some twenty times. Fused, it reads four and writes three.
 _CAN_FUSE = ("Adam", "AdamW", "SGD")
 
 
