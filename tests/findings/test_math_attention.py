@@ -18,5 +18,5 @@ def step(trace):
 
 def test_its_backward_pass_counts_too_and_its_fp32_kernels_are_not_charged_again():
     trace = GpuTrace().steps(step)
-    assert savings(trace) == {"math_attention": approx(0.5 * 0.75, abs=0.01)}
+    assert savings(trace) == {"math_attention": approx(0.5 * 0.95, abs=0.01)}
     assert "autocast" not in first_finding(trace)["fix"]
