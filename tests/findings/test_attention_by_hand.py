@@ -1,6 +1,7 @@
 from pytest import approx
 
-from synthetic import GEMM, GpuTrace, healthy, savings
+from sampled import MODEL, library, own
+from synthetic import GEMM, GpuTrace, first_finding, healthy, logged, savings
 
 
 def model(*operators):
@@ -20,3 +21,9 @@ def test_two_products_around_a_softmax():
 
 def test_a_classifier_s_softmax_between_other_layers_is_no_attention():
     assert savings(model("bmm", "addmm", "_softmax", "addmm", "bmm")) == {}
+
+
+def test_a_library_s_attention_is_named():
+    stack = MODEL + library("scans/swin.py", "WindowAttention.forward") + own("main:3")
+    finding = first_finding(logged(model("bmm", "masked_fill", "_softmax", "bmm"), stacks={stack: 1}))
+    assert "scans.swin.WindowAttention.forward" in finding["fix"] and "transformers" not in finding["fix"]

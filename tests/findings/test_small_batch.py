@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe.schema import Items, Loader
-from sampled import FORWARD_PASS, library, own
+from sampled import FORWARD_PASS, MODEL, library, own
 from synthetic import (
     GEMM,
     GpuTrace,
@@ -17,7 +17,9 @@ LAUNCHING = GpuTrace().steps(lambda t: [(t.work(95), t.launch(20, GEMM)) for _ i
 
 @pytest.mark.parametrize(("peak", "rule", "saving"), [(4, "small_batch", 0.75), (60, "host_bound", 0.8)])
 def test_a_gpu_that_waits_for_launches_needs_free_memory_for_a_larger_batch(peak, rule, saving):
-    assert savings(logged(LAUNCHING, device_bytes=80, peak_device_bytes=peak)) == {rule: approx(saving, abs=0.02)}
+    assert savings(logged(LAUNCHING, device_bytes=80, peak_device_bytes=peak, batch_size=8)) == {
+        rule: approx(saving, abs=0.02)
+    }
 
 
 def test_an_armed_job_is_judged_by_the_gpu_s_use():
@@ -45,3 +47,27 @@ def test_a_batch_is_counted_as_the_loader_counts_it_and_an_epoch_keeps_some_step
     assert on_graphs(100)["fix"].startswith("Set batch_size=512 in the DataLoader.")
     assert on_graphs(10)["fix"].startswith("Set batch_size=256 in the DataLoader.")
     assert on_graphs(1)["rule"] == "host_bound" and "batch" not in on_graphs(1)["fix"]
+
+
+def test_where_no_batch_was_seen_none_is_enlarged():
+    assert list(savings(logged(LAUNCHING, device_bytes=80, peak_device_bytes=1))) == ["host_bound"]
+
+
+def serving(*sizes, stacks=None):
+    log = {"items": [Items(step, size, 0, 0, size) for step, size in enumerate(sizes * 10)]}
+    return logged(
+        LAUNCHING, log=log, stacks=stacks, device_bytes=80, peak_device_bytes=1, trains=False, micro_batches=1
+    )
+
+
+def test_a_server_s_usual_batch_grows_until_the_gpu_is_full():
+    assert "from 32 to 256" in first_finding(serving(32, 32, 32, 4))["fix"]
+
+
+def test_a_library_outside_site_packages_is_one_too():
+    ranking = (("/ada/libraries/././ranking/model.py", 1, "rank"), *own("main:3"))
+    assert "A library calls the model" in first_finding(serving(32, stacks={MODEL + ranking: 1}))["fix"]
+
+
+def test_a_larger_batch_is_advised_once():
+    assert len(savings(serving(2)).keys() & {"small_batch", "one_at_a_time"}) == 1

@@ -1,13 +1,14 @@
 """How far a batch may grow, and how the user would make it larger."""
 
-from statistics import fmean
+from statistics import fmean, mode
 
-from .._measure import items, loader_cost, memory_fit, memory_use, profile
+from .._measure import loader_cost, memory_fit, memory_use, profile
 from .._measure.evidence import Evidence
 from .._probe import frames
 from . import knobs
 from .words import library_line, library_that_makes
 
+SETTING = "batch size"
 GROWTH_IN_TRAINING = 4  # More would change how the model learns.
 GROWTH = 32
 LEAST_PER_EPOCH = 4
@@ -15,10 +16,10 @@ UNEVEN_LENGTHS = 1.3  # The longest input over the mean.
 
 
 def size_of(evidence: Evidence) -> int | None:
-    facts, seen = evidence.facts, items.of_rank(evidence.logs[0])
-    if not seen:
-        return facts.batch_size
-    return evidence.logs[0].log.items[-1].batch or round(seen.samples / max(1, facts.micro_batches))
+    """The commonest, since the last of an epoch is smaller."""
+    calls = max(1, evidence.facts.micro_batches)
+    seen = [each.batch or round(each.samples / calls) for each in reversed(evidence.logs[0].log.items)]
+    return mode(seen) if seen else evidence.facts.batch_size
 
 
 def growth_that_fits(evidence: Evidence) -> int | None:
@@ -60,7 +61,8 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
     if knobs.is_an_installed_program(evidence):
         return f"Ask for a batch size of {batch} with the program's own option (see its --help)."
     if _calls_generate(evidence):
-        return f"Give generate() {batch} inputs at once. Pad prompts on the left: padding=True, padding_side='left'."
+        inputs = f"{batch // now} times as many" if now > 1 else batch  # The model gets a row for each beam.
+        return f"Give generate() {inputs} inputs at once. Pad prompts on the left: padding=True, padding_side='left'."
     is_from_a_library = any(map(library_that_makes, evidence.logs[0].log.loaders[:1]))
     if is_from_a_library if facts.batch_size else facts.trains and is_called_by_a_library(evidence):
         return f"A library makes the batches. Give it batch_size={batch}, or whatever it calls that option."
@@ -68,7 +70,7 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
         padding = " The items differ in size, so it needs a collate_fn that pads them." * (sizes_differ and now == 1)
         return f"Set batch_size={batch} in the DataLoader.{padding}"
     if is_called_by_a_library(evidence):
-        return f"A library calls the model. Give it a list of all inputs in one call, and batch_size={batch}."
+        return f"A library calls the model. Give it all inputs in one call, and batch_size={batch} if it has that."
     if now > 1:
         return f"Raise the batch size from {now} to {batch}."
     if sizes_differ:

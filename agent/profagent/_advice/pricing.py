@@ -78,6 +78,7 @@ def findings(job: Breakdown, advice: list[Advice]) -> list[Finding]:
     left, useful = {each: each.seconds for each in job.leaves()}, set(job.root.useful())
     least_seconds = LEAST_SECONDS if job.evidence.logs else 0.0
     found: list[tuple[float, Finding]] = []
+    changed: set[str] = set()
     for each in sorted(advice, key=lambda each: (not each.comes_first, each.saves is None, -each.seconds)):
         fraction = 1.0 if each.saves is None else min(1.0, each.saves)
         taken = {part: left.get(part, 0.0) * fraction for part in each.parts}
@@ -88,6 +89,9 @@ def findings(job: Breakdown, advice: list[Advice]) -> list[Finding]:
         is_small = notable < max(least * job.training, min(least_seconds, job.training / 4))
         if each.parts and each.least and (is_small or seconds < SMALL_SHARE / 5 * job.training):
             continue
+        if each.setting and each.setting in changed:
+            continue
+        changed.add(each.setting)
         for part in each.parts if each.saves else ():
             left[part] = left.get(part, 0.0) - taken[part]
         is_bounded = not each.saves and any(not part.is_sure for part in each.parts)

@@ -46,7 +46,7 @@ UNSEEN_DEVICE = " The device may have been working meanwhile; nothing recorded s
 def library_line(stack: frames.Stack) -> str:
     """Where a library other than torch does this, below the user's own line. Empty where the user's code does it."""
     for path, line, _ in takewhile(lambda frame: not frames.is_users(frame[0]), stack):
-        if (inside := frames.in_library(path)) and "-packages/" in path and not inside.startswith("torch/"):
+        if (inside := frames.in_library(path)) and frames.is_installed(path) and not inside.startswith("torch/"):
             return f"{inside}:{line}"
     return ""
 

@@ -72,6 +72,11 @@ def in_library(path: str) -> str | None:
     return None if found is None else found["inside"] or found["frozen"]
 
 
+def is_installed(path: str) -> bool:
+    """In a package, as opposed to the standard library."""
+    return bool(_PACKAGES.search(path))
+
+
 def is_users(path: str) -> bool:
     return in_library(path) is None and not _GENERATED.search(path)
 
@@ -84,7 +89,7 @@ def users_frames(stack: Stack) -> list[int]:
     ]
     if own:
         return own
-    packages = {at: in_library(frame[0]) or "" for at, frame in enumerate(stack) if _PACKAGES.search(frame[0])}
+    packages = {at: in_library(frame[0]) or "" for at, frame in enumerate(stack) if is_installed(frame[0])}
     tops = {at: inside.partition("/")[0] for at, inside in packages.items() if not _FRAMEWORKS.match(inside)}
     return [at for at, top in tops.items() if top == tops[max(tops)]]
 

@@ -22,20 +22,22 @@ def _mean_kernel(evidence: Evidence) -> str:
     return f" A kernel runs {duration(ms / 1000 / max(1, rank.counts.get('kernel', 0)))} on average."
 
 
-def _with_a_larger_batch(job: Breakdown, advice: Advice, growth: int) -> None:
-    facts, share, batch = job.evidence.facts, job.share_of(advice.parts), batches.size_of(job.evidence)
+def _growth_that_fills(job: Breakdown) -> int:
+    """A power of two, at which the device's work would outlast today's step."""
+    return 1 << int(1 / max(job.share(Use.WORK), 0.001)).bit_length()
+
+
+def _with_a_larger_batch(job: Breakdown, advice: Advice, batch: int, growth: int) -> None:
+    facts, share = job.evidence.facts, job.share_of(advice.parts)
     advice.rule, advice.cause, advice.title = "small_batch", "batch", "The batch is too small to keep the GPU busy"
-    advice.saves = (1 - 1 / growth) / share
+    advice.saves, advice.setting = (1 - 1 / growth) / share, batches.SETTING
     advice.message = (
         f"The GPU waits for launches for {of_step(job, share)}, and tensors peak at {size(facts.peak_device_bytes)} of "
         f"its {size(facts.device_bytes)}. The saving is for the same items."
     )
-    advice.fix = f"Make the batch {growth} times as large."
-    if batch:
-        advice.fix = batches.enlarging(job.evidence, batch, batch * growth)
-        if facts.batch_size == batch or knobs.is_under_the_trainer(job.evidence):
-            advice.where = loader_cost.made_at(job.evidence)
-    advice.fix += f" Or launch less, with {_GRAPHS}."
+    advice.fix = f"{batches.enlarging(job.evidence, batch, batch * growth)} Or launch less, with {_GRAPHS}."
+    if facts.batch_size == batch or knobs.is_under_the_trainer(job.evidence):
+        advice.where = loader_cost.made_at(job.evidence)
 
 
 def _slack_in_kernels(job: Breakdown) -> float:
@@ -63,9 +65,11 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if is_gaudi(evidence):
         advice.fix = "Use a larger batch; in lazy mode call htcore.mark_step() after backward and after the optimizer."
     elif evidence.logs and (fitting := batches.growth_that_fits(evidence)):
-        advice.fix = f"Launch less: {_GRAPHS}."
-        if (growth := min(fitting, batches.most_growth(evidence))) > 1:
-            _with_a_larger_batch(job, advice, growth)
+        growth = min(fitting, batches.most_growth(evidence), _growth_that_fills(job))
+        if growth == 1:
+            advice.fix = f"Launch less: {_GRAPHS}."
+        elif batch := batches.size_of(evidence):  # Without one, a step may use all of the data.
+            _with_a_larger_batch(job, advice, batch, growth)
     if (slack := _slack_in_kernels(job)) and advice.saves == 1:
         work = job.leaves(Use.WORK)
         advice.saves = (total(parts) + slack * total(work)) / total(parts + work)

@@ -11,7 +11,7 @@ from ..._measure import busy, peaks
 from ..._traces.names import function_of, is_matrix_work, matrix_precision
 from .. import knobs
 from ..advice import Advice
-from ..words import of_step
+from ..words import module_of, of_step
 
 ROUND_TO = 64
 QUICKEST_LAUNCH_MS = 0.005
@@ -94,6 +94,15 @@ def _for_math_attention(job: Breakdown) -> str:
     )
 
 
+def _for_attention_by_hand(job: Breakdown) -> str:
+    fix = "Use torch.nn.functional.scaled_dot_product_attention(q, k, v), with is_causal=True for a causal mask."
+    stacks = (each.stack for each in sorted(job.evidence.profile.steps, key=lambda each: -each.seconds))
+    path, _, name = next((frame for stack in stacks for frame in stack if "Attention" in frame[2]), ("", 0, ""))
+    if (module := module_of(path)) and not module.startswith(("torch.", "transformers.")):
+        return f"{fix} It is a library's, in {module}.{name}, so look for an option that turns on fused attention."
+    return f"{fix} In transformers, set attn_implementation='sdpa'."
+
+
 def _for_chains(job: Breakdown) -> str:
     if job.evidence.facts.compiled:
         return "They lie outside the compiled graphs. Run once with TORCH_LOGS=graph_breaks to see why."
@@ -114,8 +123,7 @@ _ROWS = [
         "Attention falls back to the math backend", "It takes", _for_math_attention, "attention", 20, (0.2, 2)),
     KernelFix("attention_by_hand", "attention", Use.ATTENTION_BY_HAND, 0.15, 4,
         "Attention is written by hand", "Its products, masks and softmax take",
-        "Use torch.nn.functional.scaled_dot_product_attention(q, k, v), with is_causal=True for a causal mask. In "
-        "transformers, set attn_implementation='sdpa'.", "softmax", 20, (0.2, 2.5)),
+        _for_attention_by_hand, "softmax", 20, (0.2, 2.5)),
     KernelFix("unfused_pointwise", "fusion", Use.POINTWISE, 0.3, 3,
         "Chains of pointwise kernels are not fused", "They take", _for_chains),
     KernelFix("layout_conversions", "layout", Use.LAYOUT, 0.1, float("inf"),

@@ -108,6 +108,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     few = "one item" if items <= 1 else f"only {count(round(items), 'item')}"
     yield Advice(
         rule="one_at_a_time",
+        setting=batches.SETTING,
         cause="batch",
         parts=parts,
         saves=share / job.share_of(parts),
