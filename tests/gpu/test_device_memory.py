@@ -90,6 +90,11 @@ def test_the_batch_that_fits_is_counted_in_the_loader_s_items(job):
     assert report["device_memory"]["batch"] == 64 and 4 < report["device_memory"]["batch_that_fits"] < 32
 
 
+def test_a_loader_that_does_not_feed_the_steps_does_not_count_their_batch(job):
+    _, report = job("list(torch.utils.data.DataLoader(range(400), 64))\nfor _ in range(12): step(4096)", "armed")
+    assert report["device_memory"]["batch"] == 4096
+
+
 def test_a_model_too_large_for_any_batch_is_told_to_shard(job):
     _, report = job(
         """

@@ -10,7 +10,7 @@ from .schema import Items
 MAX_DEPTH, MAX_ENTRIES, MAX_MODULES = 3, 16, 64
 _MAIN_NAMES = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
 MOST_FILLER_INSIDE = 0.05  # A text may end each of its turns with the token that also pads it.
-loader_batch = 0  # The batch size of the loader that was called last.
+loader_batch = 0  # The batch size of the loader that was called last, if in this step.
 
 
 def _tensors(torch: Any, value: Any, name: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:

@@ -89,7 +89,7 @@ class Inspection:
         if self.active:
             self._record(session)
             self.due = session.steps + (session.steps - max(session.log.trials, default=0)) // SPACING
-        self.active = session.steps >= self.due
+        self.active, inputs.loader_batch = session.steps >= self.due, 0
         if self.active and session.log.is_disturbed(session.steps + 1, session.steps + 1):
             self.active, self.due = False, session.steps + 1
 

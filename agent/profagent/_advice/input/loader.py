@@ -60,9 +60,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         fix=best.fix,
         where=best.where,
     )
-    if (
-        not best.where and parts[0].where and frames.in_library(parts[0].where.path)
-    ):  # The workers run a library's dataset.
+    is_a_library_s_dataset = parts[0].where and frames.in_library(parts[0].where.path)
+    if is_a_library_s_dataset and not best.where:
         advice.where = places.of(loader.made_at) if (loader := loader_cost.slowest(evidence)) else None
     if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
         advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
