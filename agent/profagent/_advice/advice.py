@@ -18,7 +18,7 @@ class Advice:
     fix: str
     parts: list[Part]  # Leaves of the tree.
     saves: float | None = 1.0  # The most of their time that the fix can save, as a fraction. None is unknown.
-    surely_saves: float | None = None  # The low end of that. By default it follows from `saves`.
+    usually_saves: float | None = None  # Where that is less. The low end of the range follows from it.
     least: float = SMALL_SHARE  # 0 for what is reported whatever it costs.
     where: Place | None = None  # By default, the largest part's.
     has_a_line: bool = True  # False where the line at which the time passes is not the one to edit.

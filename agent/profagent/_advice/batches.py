@@ -63,8 +63,9 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
     if _calls_generate(evidence):
         inputs = f"{batch // now} times as many" if now > 1 else batch  # The model gets a row for each beam.
         return f"Give generate() {inputs} inputs at once. Pad prompts on the left: padding=True, padding_side='left'."
-    is_from_a_library = any(map(library_that_makes, evidence.logs[0].log.loaders[:1]))
-    if is_from_a_library if facts.batch_size else facts.trains and is_called_by_a_library(evidence):
+    has_a_library_s_loader = facts.batch_size and any(map(library_that_makes, evidence.logs[0].log.loaders[:1]))
+    has_a_library_s_loop = not facts.batch_size and is_called_by_a_library(evidence)
+    if has_a_library_s_loader or (has_a_library_s_loop and facts.trains):
         return f"A library makes the batches. Give it batch_size={batch}, or whatever it calls that option."
     if facts.batch_size == now:
         padding = " The items differ in size, so it needs a collate_fn that pads them." * (sizes_differ and now == 1)

@@ -57,7 +57,8 @@ def _finding(job: Breakdown, advice: Advice, taken: dict[Part, float]) -> Findin
     finding.lost_share = round_down(seconds / job.whole)
     if finding.confidence == "high":
         # An assumed speed-up may turn out as its square root, and half of a wait may stay.
-        low = advice.surely_saves or (0.5 if advice.saves >= 1 else 1 - sqrt(1 - advice.saves))
+        usual = advice.usually_saves or advice.saves
+        low = 0.5 if usual >= 1 else 1 - sqrt(1 - usual)
         finding.least_lost_share = round_down(low / (min(1.0, advice.saves) or 1) * finding.lost_share)
     if in_steps > seconds / 2:
         finding.step_share, step = round_down(in_steps / job.steps.seconds), pace.of(evidence)

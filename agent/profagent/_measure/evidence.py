@@ -134,6 +134,10 @@ class Evidence:
     def facts(self) -> Facts:
         return self.facts_of(min(self.hosts, default=0))
 
+    def work_of(self, summary: Summary) -> Work | None:
+        """From the window's own shapes, or else from the step that was recorded for them."""
+        return summary.work or self.work.get(summary.rank)
+
     def facts_of(self, rank: int) -> Facts:
         return self._facts_by_rank.get(rank) or Facts()
 

@@ -87,7 +87,7 @@ def _peak_of_cores(evidence: Evidence, summary: Summary) -> Peak | None:
 
 def of(evidence: Evidence) -> Throughput | None:
     """None without shapes, or without a window to time them by."""
-    with_shapes = ((each, each.work or evidence.work.get(each.rank)) for each in evidence.usable)
+    with_shapes = ((each, evidence.work_of(each)) for each in evidence.usable)
     summary, work = next(((each, work) for each, work in with_shapes if work), (None, None))
     if summary is None or work is None:
         return None

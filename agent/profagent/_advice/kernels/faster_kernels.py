@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterator
-from math import sqrt
 from typing import NamedTuple
 
 from ..._breakdown.parts import Use
@@ -187,7 +186,7 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
         cause=row.cause,
         parts=parts,
         saves=min(1 - 1 / most, room),
-        surely_saves=1 - sqrt(1 - min(1 - 1 / speed_up, room)) if most > speed_up else None,
+        usually_saves=min(1 - 1 / speed_up, room),
         title=row.title,
         message=f"{message}.",
         fix=row.fix if isinstance(row.fix, str) else row.fix(job),

@@ -35,8 +35,7 @@ def _share(job: Breakdown, ms: float) -> float:
 
 def _activations_share(job: Breakdown) -> float:
     """Of the bytes that convolutions move, by the batch norms that follow them. Weights gain nothing from a layout."""
-    rank = job.evidence.usable[0]
-    work = rank.work or job.evidence.work.get(rank.rank)
+    work = job.evidence.work_of(job.evidence.usable[0])
     moved = {each.name: each.bytes for each in work.operators} if work else {}
     norms, convolutions = moved.get("aten::native_batch_norm"), moved.get("aten::convolution")
     return min(1.0, norms / convolutions) if norms and convolutions else 1.0
