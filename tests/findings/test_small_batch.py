@@ -71,3 +71,10 @@ def test_a_library_outside_site_packages_is_one_too():
 
 def test_a_larger_batch_is_advised_once():
     assert len(savings(serving(2)).keys() & {"small_batch", "one_at_a_time"}) == 1
+
+
+def test_in_a_sweep_the_batch_is_the_latest_trial_s():
+    run = serving(8)
+    run.logs[0].log.trials = [20]
+    run.logs[0].log.items.append(Items(21, 32, 0, 0, 32))
+    assert "from 32 to 256" in first_finding(run)["fix"]

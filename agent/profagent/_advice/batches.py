@@ -2,7 +2,7 @@
 
 from statistics import fmean, mode
 
-from .._measure import loader_cost, memory_fit, memory_use, profile
+from .._measure import items, loader_cost, memory_fit, memory_use, profile
 from .._measure.evidence import Evidence
 from .._probe import frames
 from . import knobs
@@ -18,7 +18,7 @@ UNEVEN_LENGTHS = 1.3  # The longest input over the mean.
 def size_of(evidence: Evidence) -> int | None:
     """The commonest, since the last of an epoch is smaller."""
     calls = max(1, evidence.facts.micro_batches)
-    seen = [each.batch or round(each.samples / calls) for each in reversed(evidence.logs[0].log.items)]
+    seen = [each.batch or round(each.samples / calls) for each in reversed(items.latest(evidence.logs[0]))]
     return mode(seen) if seen else evidence.facts.batch_size
 
 

@@ -4,6 +4,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
+from .._probe.schema import Items
 from .._records.archived import RankLog
 
 FIRST_CALLS = 8  # Later ones are looked at so seldom that another prompt may begin between two.
@@ -19,10 +20,14 @@ class ItemsPerStep(NamedTuple):
     elements: float
 
 
+def latest(log: RankLog) -> list[Items]:
+    """Of the latest trial, where a sweep has several."""
+    return [each for each in log.log.items if each.step >= max(log.log.trials, default=0)] or log.log.items
+
+
 def of_rank(log: RankLog) -> ItemsPerStep | None:
-    """Of the latest trial, where a sweep has several. None where no input was seen."""
-    seen = [each for each in log.log.items if each.step >= max(log.log.trials, default=0)] or log.log.items
-    if not seen:
+    """None where no input was seen."""
+    if not (seen := latest(log)):
         return None
     return ItemsPerStep(*(fmean(getattr(each, name) for each in seen) for name in ItemsPerStep._fields))
 
