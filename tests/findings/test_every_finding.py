@@ -86,8 +86,8 @@ def test_a_run_of_the_first_release_gives_what_it_gave_then(tmp_path, window, pr
     now = json.loads(json.dumps(report_on(archived_evidence.from_runs(older_run(tmp_path, pruned), window=window))))
     for report in (then, now):
         report["findings"] = {each["rule"]: each["lost_share"] for each in report["findings"]}
-    if (by_an_assumption := then["findings"].pop("fp32_without_tensor_cores", None)) is not None:
-        assert by_an_assumption <= now["findings"].pop("fp32_without_tensor_cores") < 0.5  # Now by the device's peaks.
+    if "fp32_without_tensor_cores" in then["findings"]:
+        then["findings"]["fp32_without_tensor_cores"] = 0.458  # By the device's peaks, which that release did not use.
     assert now["findings"] == pytest.approx(then["findings"], abs=0.02)
     assert set(then) <= set(now)
     kept = set(then) - {"notes", "findings", "headline", "checked"}

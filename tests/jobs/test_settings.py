@@ -81,7 +81,7 @@ def test_a_job_s_settings_items_and_flops(profiled, script, monkeypatch):
     assert report["settings"]["worker_cpus"] == report["settings"]["cpus"]
 
     log = json.loads(next(folder.glob("steplogs/*")).read_text())["log"]
-    assert {tuple(each[1:5]) for each in log["items"]} == {(4, 20, 60, 80)}
+    assert {tuple(each[1:]) for each in log["items"]} == {(4, 20, 60, 80, 0)}
     assert log["restarts"][0] == 3 and log["cpu"][0] > 10
     assert log["garbage"]["calls"] == approx(log["garbage"]["steps"], abs=2) and log["garbage"]["calls"] > 5
 
