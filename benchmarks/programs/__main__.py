@@ -19,6 +19,7 @@ import clockwork
 from programs.fields import FIELDS
 from programs.quick_starts import QUICK_STARTS
 from programs.table import PROGRAMS, Variant
+from programs.toolkits import TOOLKITS
 from programs.tutorials import TUTORIALS
 
 HERE = Path(__file__).resolve().parent
@@ -155,7 +156,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=1, help="timed runs of each variant")
     parser.add_argument("--archives", type=Path, default=BUILD / "archives", help="where the profiles go")
     options = parser.parse_args()
-    programs = PROGRAMS + QUICK_STARTS + TUTORIALS + FIELDS
+    programs = PROGRAMS + QUICK_STARTS + TUTORIALS + FIELDS + TOOLKITS
     if unknown := set(options.names) - {name for program in programs for name in (program.name, program.group)}:
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
     if not (TOOLS / "installed.txt").exists():

@@ -18,8 +18,8 @@ from ase.calculators.emt import EMT
 from monai.data import create_test_image_3d
 from PIL import Image
 from scipy import ndimage, signal, sparse
-from sentence_transformers import SentenceTransformer
-from transformers import pipeline
+from sentence_transformers import CrossEncoder, SentenceTransformer
+from transformers import AutoModel, AutoTokenizer, pipeline
 
 MODELS = {
     "text-generation": "HuggingFaceTB/SmolLM2-135M-Instruct",
@@ -171,6 +171,9 @@ def main(data):
     for task, model in MODELS.items():
         pipeline(task, model)
     SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
+    CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2")
+    for part in AutoModel, AutoTokenizer:
+        part.from_pretrained("google-t5/t5-small")
 
 
 if __name__ == "__main__":
