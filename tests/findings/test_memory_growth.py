@@ -5,7 +5,7 @@ import pytest
 
 from profagent._analysis import verdict
 from profagent._probe import memory_log
-from profagent._probe.schema import MemoryLog, MemoryPoint
+from profagent._probe.schema import WARM_UP, MemoryLog, MemoryPoint, Pause
 from profagent._records.archived import Samples
 from profagent._records.outcome import Ending
 from synthetic import run_evidence
@@ -112,3 +112,14 @@ def test_a_job_that_leaked_until_it_was_killed_is_not_told_to_ask_for_more(tmp_p
     found.ending = Ending("out_of_memory", "memory limit", 137, signal, memory="host", rank=1)
     first = verdict.judge(found).findings[0]
     assert first.rule == "ending" and ("--mem" not in first.fix) == ("put off the end" in first.fix) == leaks
+
+
+@pytest.mark.parametrize(("cause", "findings"), [(WARM_UP, 0), ("", 1)])
+def test_what_a_node_gains_while_the_job_warms_up_is_no_growth(tmp_path, cause, findings):
+    found = logged(tmp_path)
+    log = found.logs[0]
+    seconds = log.last_step_at - log.first_step_at
+    log.log.pauses = [Pause(cause, 1, 0.9 * seconds)]
+    held = [(log.first_step_at + n * seconds / 40, GB + min(n, 37) * 100 * MB) for n in range(40)]
+    found.samples = [Samples(node=log.host, held=held)]
+    assert len(growths(found)) == findings

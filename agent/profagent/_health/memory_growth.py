@@ -2,10 +2,11 @@
 
 from bisect import bisect_left
 from itertools import accumulate, pairwise
+from math import inf
 from statistics import median
 from typing import NamedTuple
 
-from .._measure import memory_use
+from .._measure import budget, memory_use
 from .._measure.evidence import Evidence
 from .._records.archived import RankLog, Samples
 from .._records.finding import Finding
@@ -77,7 +78,8 @@ def _of_rank(log: RankLog, kind: str) -> Growth | None:
 
 def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     log = next((each for each in evidence.logs if each.host == samples.node), None)
-    points = [(at, held) for at, held in samples.held if not log or log.first_step_at <= at <= log.last_step_at]
+    began, ended = (budget.warm_at(log), log.last_step_at) if log else (0.0, inf)
+    points = [(at, held) for at, held in samples.held if began <= at <= ended]
     per_second = steady_rate(points)
     if per_second is None:
         return None
@@ -85,7 +87,7 @@ def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     was_killed = ending is not None and (ending.memory == "host" or ending.signal == 9)
     if not log and seconds < WITHOUT_STEPS_SECONDS and not was_killed:
         return None
-    per_step = per_second * (log.last_step_at - log.first_step_at) / log.steps if log and log.steps else None
+    per_step = per_second * (ended - began) / log.steps if log and log.steps else None
     if per_step and _may_be_settling(per_second * seconds / per_step, per_step):
         return None
     if log and log.windows and per_second * seconds < SETTLING_BYTES and not was_killed:

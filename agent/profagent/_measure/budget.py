@@ -50,6 +50,15 @@ def _usual_length(step: Recorded, buckets: list[Bucket]) -> float:
     return seconds / passes * max(1, step.passes) + step.loader - step.hidden
 
 
+def _warm_up(log: RankLog) -> float:
+    return sum(pause.seconds for pause in log.log.pauses if pause.cause == WARM_UP)
+
+
+def warm_at(log: RankLog) -> float:
+    """When the steady steps began."""
+    return log.first_step_at + _warm_up(log)
+
+
 def of(log: RankLog) -> Budget:
     buckets, recorded = steady(log), log.log.disturbed
     seconds = sum(bucket.wall - bucket.paused for bucket in buckets)
@@ -58,8 +67,7 @@ def of(log: RankLog) -> Budget:
     if step_time and recorded:
         undisturbed = min(undisturbed, sum(_usual_length(step, buckets) for step in recorded))
     steps = sum(bucket.wall - bucket.paused for bucket in log.log.buckets) + undisturbed
-    paused = sum(pause.seconds for pause in log.log.pauses)
-    warm_up = sum(pause.seconds for pause in log.log.pauses if pause.cause == WARM_UP)
+    paused, warm_up = sum(pause.seconds for pause in log.log.pauses), _warm_up(log)
     profiling = log.stalled + sum(step.wall for step in recorded) - undisturbed
     if log.log.by_device:  # The device works off its queue during a stall of ours.
         profiling = min(profiling, max(0.0, log.last_step_at - log.first_step_at - steps - paused))
