@@ -213,3 +213,10 @@ def test_libraries_outside_site_packages_are_not_the_user_s_code(profiled, scrip
     ending, slow = ask("report", "last")["findings"][:2]
     assert (ending["where"]["file"], ending["where"]["line"]) == ("job.py", line_of(command, "ones(5)"))
     assert slow["rule"] == "loader_starvation" and f"job.py:{line_of(command, 'decoder.busy')} in" in slow["message"]
+
+
+def test_a_slow_start_up_is_not_taken_for_another_program(profiled, script):
+    source = "busy(8)\nmodel = torch.nn.Linear(4, 4)\nfor _ in range(20): model(torch.ones(2, 4))\n"
+    profiled(script(BUSY + source), "armed", compare=False)
+    report = ask("report", "last")
+    assert report["lines"][0]["function"] == "busy" and not any("Other Python" in each for each in report["notes"])

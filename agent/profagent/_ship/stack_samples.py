@@ -83,9 +83,13 @@ class StackSampleShipper:
             self.node.store_private(self.name, self.texts)
         for process, sums in of_ranks.items():
             self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums)
-        for task, sums in of_tasks.items():
+        for task in {each.task for each in processes}:
             job_step, _, number = task.partition(".")
-            self._store(_layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS), sums)
+            relative = _layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS)
+            if task in of_tasks:
+                self._store(relative, of_tasks[task])
+            elif self.stored.pop(relative, None) is not None:  # It was a rank's start-up, before its first step.
+                (self.node.folder / (relative + packed.SUFFIX)).unlink(missing_ok=True)
 
     def _add_arguments(self, labels: dict[str, str]) -> bool:
         """For each job step, those of its lowest rank on this node, or else of a program without steps."""
