@@ -53,17 +53,19 @@ def _findings(verdict: Verdict, everything: bool) -> None:
     for number, finding in enumerate(verdict.findings[: None if everything else MOST_FINDINGS], 1):
         doubt = "low confidence" if finding.confidence == "low" else ""
         cost = "; ".join(filter(None, [data.cost(finding, verdict.job) or "not known" * bool(doubt), doubt]))
+        title, (words, code) = text(f"{number}. {finding.title}.", "bold"), data.fix(finding)
+        rows = [*_where(finding.where), *[("Cost", cost)] * bool(cost), ("Why", finding.message)]
         if number > in_full:
-            line(f"{number}. {finding.title}." + f" Cost: {cost}." * (finding.lost_share is not None))
-            continue
-        if number > 1 or verdict.verdict != "findings":
-            line(f"{number}. {finding.title}.", style="bold")
-        rows = _where(finding.where) + ([("Cost", cost)] if cost else [])
-        words, code = data.fix(finding)
-        hanging([*rows, ("Why", finding.message), ("Fix", text(words, "green"))])
+            line(title, f" Cost: {cost}." * (finding.lost_share is not None))
+            is_elsewhere = finding.where and str(finding.where) != str(verdict.findings[number - 2].where)
+            rows = _where(finding.where)[:1] if is_elsewhere else []
+        elif number > 1 or verdict.verdict != "findings":
+            line(title)
+        hanging([*rows, ("Fix", text(words, "green"))])
         if code:
             line(code, style="cyan")
-        line()
+        if number <= in_full:
+            line()
     if not everything and len(verdict.findings) > MOST_FINDINGS:
         line(f"--all shows {len(verdict.findings) - MOST_FINDINGS} more.", style="dim")
     if not verdict.findings and verdict.checked:
