@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
-from sampled import FORWARD_PASS, SAVE, SampledJob, library, own
+from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
 from synthetic import first_finding, logged
 
 DECODE = own("<module>:50", "train:19", "decode:4", "<listcomp>:5")
@@ -78,3 +78,11 @@ def test_an_environment_and_the_library_s_work_around_it_are_one_finding():
         job.train(1, also=(0.01, library("agents/collectors.py", "stack") + collecting, PYTHON))
     (finding,) = job.report()["findings"]
     assert "40% of its time collecting from environments" in finding["title"] and "make_vec" in finding["fix"]
+
+
+def test_a_library_s_own_hottest_line_is_named_with_what_it_calls():
+    fit = library("ranker/model.py", "fit") + own("main:13")
+    drawing = library("ranker/data.py", "draw") + fit
+    stacks = {MODEL + fit: 4, library("scipy/sparse/index.py", "lookup") + drawing: 4, drawing: 2}
+    message = first_finding(logged(stacks=stacks))["message"]
+    assert message.endswith("67% of that passes at ranker/data.py:1, which calls scipy.sparse.index.lookup.")

@@ -1,3 +1,4 @@
+import pytest
 from pytest import approx
 
 from profagent._probe.schema import Items, Loader
@@ -32,6 +33,28 @@ def test_a_library_that_trains_without_a_loader_may_have_no_batches_to_enlarge()
     fit = library("inference/svi.py", "step") + own("fit:12")
     assert "one_at_a_time" not in savings(serving(1, stacks={MODEL + fit: 1}, trains=True))
     assert "one_at_a_time" in savings(serving(1, trains=True))
+
+
+@pytest.mark.parametrize(("calls", "rules"), [(32, ["many_calls"]), (2, [])])
+def test_a_solver_that_calls_a_small_model_many_times_is_asked_for_fewer(calls, rules):
+    solve = library("solvers/adaptive.py", "integrate") + own("fit:12")
+    run = serving(1, stacks={MODEL + solve: 1}, trains=True)
+    run.logs[0].facts.micro_batches = calls
+    assert list(savings(run)) == rules
+
+
+@pytest.mark.parametrize(("rows", "advice"), [(8, "from 8 to 64"), (1024, None)])
+def test_a_batch_of_several_rows_can_still_be_bound_by_reading_the_weights(rows, advice):
+    run = serving(rows, trains=False)
+    run.logs[0].log.items = [Items(1, rows, 0, 0, rows * 1024)]
+    assert advice in first_finding(run)["fix"] if advice else savings(run) == {}
+
+
+@pytest.mark.parametrize("padding", [0, 400])
+def test_a_larger_batch_in_training_must_not_hold_more_padding(padding):
+    run = tiny_model(trains=True, batch_size=32)
+    run.logs[0].log.items = [Items(1, 32, 1000 - padding, padding, 1000)]
+    assert ("like length" in first_finding(run)["fix"]) == bool(padding)
 
 
 def test_one_long_sequence_is_work_enough():

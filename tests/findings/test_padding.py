@@ -3,13 +3,17 @@ from pytest import approx
 
 from profagent._probe.schema import Items
 from sampled import FORWARD_PASS
-from synthetic import (
-    logged,
-    savings,
-)
+from synthetic import first_finding, logged, savings
 
 
-@pytest.mark.parametrize(("padding", "expected"), [(700, {"padding": approx(2 / 3, abs=0.01)}), (200, {})])
+@pytest.mark.parametrize(("padding", "expected"), [(700, {"padding": approx(2 / 3, abs=0.01)}), (150, {})])
 def test_the_saving_leaves_the_padding_that_grouped_batches_have(padding, expected):
     items = [Items(step, 8, 1000 - padding, padding, 1000) for step in range(5)]
     assert savings(logged(log={"items": items}, stacks={FORWARD_PASS: 10})) == expected
+
+
+@pytest.mark.parametrize(("length", "trains", "shrinks"), [(128, False, True), (16, False, False), (128, True, False)])
+def test_inference_on_cpus_can_do_with_fewer_long_rows(length, trains, shrinks):
+    items = [Items(1, 32, 16 * size, 16 * size, 32 * size) for size in (length - 1, length + 1)]
+    fix = first_finding(logged(log={"items": items}, stacks={FORWARD_PASS: 10}, trains=trains))["fix"]
+    assert ("lower the batch size to 8" in fix) == shrinks and "like length" in fix

@@ -1,7 +1,6 @@
 import pytest
 
 from profagent._probe.schema import Items
-from profagent._records.summary import OperatorWork, Work
 from sampled import FORWARD_PASS, library
 from synthetic import GpuTrace, first_finding, logged, savings
 
@@ -39,30 +38,38 @@ def test_under_lightning_the_fix_is_the_trainer_s_argument():
     assert "precision='bf16-mixed'" in first_finding(without_shapes(256, stack))["fix"]
 
 
-@pytest.mark.parametrize(
-    ("layers", "also", "rules"),
-    [(20, "aten::relu", ["channels_first"]), (4, "aten::relu", []), (20, "aten::instance_norm", [])],
-)
-def test_a_deep_network_with_batch_norms_trains_faster_in_channels_last(layers, also, rules):
-    def step(trace):
-        for _ in range(layers):
-            trace.work(3000, "aten::convolution_backward")
-            trace.work(1000, "aten::native_batch_norm_backward")
-            trace.work(100, also)
-
-    assert list(savings(logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 1}, channels_last=False))) == rules
-
-
-@pytest.mark.parametrize(("side", "rules"), [(56, ["channels_first"]), (2, [])])
-def test_small_feature_maps_gain_nothing_from_channels_last(side, rules):
-    maps, weights = 4.0 * 2 * 32 * 256 * side**2, 4.0 * 9 * 256**2
+def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS):
+    """Twenty layers of 256 channels, on maps of this side."""
+    arguments = {
+        "Input Dims": [[32, 256, side, side], [256, 256, 3, 3], *[[]] * 7],
+        "Input type": ["float", "float", *[""] * 7],
+        "Concrete Inputs": ["", "", "", "[1, 1]", "[1, 1]", "[1, 1]", "False", "[0, 0]", "1"],
+    }
 
     def step(trace):
         for _ in range(20):
-            trace.work(3000, "aten::convolution_backward")
-            trace.work(1000, "aten::native_batch_norm_backward")
+            with trace.inside("aten::convolution", **(arguments if shapes else {})):
+                trace.host += 3000
+            trace.work(1000, also)
 
-    run = logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 1}, channels_last=False)
-    moved = {"aten::convolution": maps + weights, "aten::native_batch_norm": maps}
-    run.work = {0: Work(0, "fp32", [OperatorWork(name, 0, size, "fp32") for name, size in moved.items()])}
-    assert list(savings(run)) == rules
+    log = {"items": [Items(1, 32, 0, 0, 32 * 3 * (4 * side) ** 2)]}
+    return savings(logged(GpuTrace().steps(step), log=log, stacks={stack: 1}, channels_last=False))
+
+
+@pytest.mark.parametrize("shapes", [True, False])
+def test_channels_last_is_for_large_feature_maps(shapes):
+    assert convolving(56, shapes=shapes) == {"channels_first": pytest.approx(0.28, abs=0.01)}
+    assert convolving(2, shapes=shapes) == {}
+
+
+def test_small_images_have_large_maps_beside_their_filters():
+    assert list(convolving(16)) == ["channels_first"]
+
+
+def test_pooling_gains_most_from_channels_last():
+    assert convolving(56, "aten::max_pool2d_with_indices") == {"channels_first": pytest.approx(0.47, abs=0.01)}
+
+
+def test_channels_last_is_not_advised_where_it_would_be_slower_or_wrong():
+    private = library("opacus/optimizers/optimizer.py", "DPOptimizer.step") + FORWARD_PASS
+    assert convolving(56, "aten::instance_norm") == convolving(56, stack=private) == {}

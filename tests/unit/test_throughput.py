@@ -10,12 +10,14 @@ from pytest import approx
 from profagent import _request
 from profagent._config import Limits
 from profagent._layout import Spool
+from profagent._probe.schema import Items, Recorded
+from profagent._records.summary import OperatorWork, Work
 from profagent._ship import mentions
 from profagent._spool import plan
 from profagent._traces import arithmetic
 from profagent._traces.table import Inputs
 from support import ask, public
-from synthetic import GEMM, GpuTrace
+from synthetic import GEMM, GpuTrace, logged, report_on
 
 SIDE = 4096
 
@@ -129,3 +131,13 @@ def test_causal_attention_counts_the_pairs_that_it_computes(is_causal, pairs):
 def test_a_convolution_whose_flops_are_unknown_is_not_called_bound_by_memory():
     operators = ask("report", public("resnet50-4-workers"))["throughput"]["operators"]
     assert {each["bound"] for each in operators if "convolution_backward" in each["name"]} == {None}
+
+
+@pytest.mark.parametrize(("sizes", "wall", "has_rates"), [((9, 90), 1, False), ((9, 90), 9, True), ((9, 9), 1, True)])
+def test_the_flops_of_a_far_smaller_input_are_not_timed_by_the_window(sizes, wall, has_rates):
+    log = {"items": [Items(1, 1, 0, 0, size) for size in sizes]}
+    run = logged(GpuTrace().steps(lambda trace: trace.work(9000, "aten::mm")), log=log)
+    recorded = [Recorded(each.number, 0.009, 0) for each in run.ranks[0].steps]
+    run.logs[0].log.disturbed = [*recorded, Recorded(50, wall / 1000, 0)]
+    run.work = {0: Work(1e9, "fp32", [OperatorWork("aten::mm", 1e9, 1e6, "fp32", 1)], step=50)}
+    assert bool(report_on(run)["throughput"]) == has_rates

@@ -13,6 +13,7 @@ GROWTH_IN_TRAINING = 4  # More would change how the model learns.
 GROWTH = 32
 LEAST_PER_EPOCH = 4
 UNEVEN_LENGTHS = 1.3  # The longest input over the mean.
+USUAL_PADDING = 0.1  # What is left of it where batches are grouped by length.
 
 
 def size_of(evidence: Evidence) -> int | None:
@@ -27,11 +28,11 @@ def growth_that_fits(evidence: Evidence) -> int | None:
     facts, use = evidence.facts, memory_use.of(evidence)
     need = use and memory_fit.need(use)
     if use and need and (fits := need.batch_that_fits(use)) is not None:
-        return _rounded_down(fits // need.batch)
-    return _rounded_down(facts.device_bytes // facts.peak_device_bytes) if facts.peak_device_bytes else None
+        return rounded_down(fits // need.batch)
+    return rounded_down(facts.device_bytes // facts.peak_device_bytes) if facts.peak_device_bytes else None
 
 
-def _rounded_down(times: int) -> int:
+def rounded_down(times: int) -> int:
     return 1 << max(1, times).bit_length() - 1
 
 
@@ -41,7 +42,7 @@ def most_growth(evidence: Evidence) -> int:
         return GROWTH
     per_epoch = [each.batches // each.epochs for each in evidence.logs[0].log.loaders if each.epochs]
     room = max(per_epoch) // LEAST_PER_EPOCH if per_epoch else GROWTH_IN_TRAINING
-    return min(GROWTH_IN_TRAINING, _rounded_down(room))
+    return min(GROWTH_IN_TRAINING, rounded_down(room))
 
 
 def is_called_by_a_library(evidence: Evidence) -> bool:
@@ -62,7 +63,10 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
         return f"Ask for a batch size of {batch} with the program's own option (see its --help)."
     if _calls_generate(evidence):
         inputs = f"{batch // now} times as many" if now > 1 else batch  # The model gets a row for each beam.
-        return f"Give generate() {inputs} inputs at once. Pad prompts on the left: padding=True, padding_side='left'."
+        return (
+            f"Give generate() {inputs} inputs at once. If they are texts, sort them by length and pass padding=True; "
+            "a model without an encoder also needs padding_side='left'."
+        )
     has_a_library_s_loader = facts.batch_size and any(map(library_that_makes, evidence.logs[0].log.loaders[:1]))
     has_a_library_s_loop = not facts.batch_size and is_called_by_a_library(evidence)
     if has_a_library_s_loader or (has_a_library_s_loop and facts.trains):
@@ -79,13 +83,24 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
     return f"Stack {batch} inputs into a batch, with torch.stack, or more."
 
 
+def grouping(evidence: Evidence) -> str:
+    if evidence.facts.trains is False:
+        return "Sort the inputs by length, so that a batch holds rows of like length."
+    if knobs.is_under_the_trainer(evidence):
+        return "Put rows of like length in one batch, with the Trainer's group_by_length, or pack them."
+    return "Put rows of like length in one batch: sort them, cut them into batches, and shuffle those."
+
+
 def enlarging(evidence: Evidence, now: int, batch: int) -> str:
     facts = evidence.facts
     lengths = [(each.tokens or each.elements) / each.samples for each in evidence.logs[0].log.items if each.samples]
     fix = _the_edit(evidence, now, batch, len(set(lengths)) > 1)
     if facts.trains is not False:
+        if (seen := items.of_rank(evidence.logs[0])) and seen.padding_share > 2 * USUAL_PADDING:
+            fix += f" {seen.padding_share:.0%} of a batch is padding, and a larger one has more. {grouping(evidence)}"
         accumulates = f" Accumulate fewer than {facts.micro_batches} batches in a step." * (facts.micro_batches > 1)
         return fix + (accumulates or " Check that the model still learns as well.")
-    if lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths) and not knobs.is_an_installed_program(evidence):
+    is_uneven = lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths)
+    if is_uneven and not knobs.is_an_installed_program(evidence) and not _calls_generate(evidence):
         return f"First sort the inputs by length, or padding will cost more than batches save. {fix}"
     return fix

@@ -24,12 +24,12 @@ BATCH = Knob(
 )
 
 
-def _is_under(evidence: Evidence, *files: str) -> bool:
+def is_under(evidence: Evidence, *files: str) -> bool:
     return any(frames.in_library(frame[0]) in files for each in evidence.profile.steps for frame in each.stack)
 
 
 def is_under_the_trainer(evidence: Evidence) -> bool:
-    return _is_under(evidence, "transformers/trainer.py")
+    return is_under(evidence, "transformers/trainer.py")
 
 
 def is_an_installed_program(evidence: Evidence) -> bool:
@@ -43,7 +43,7 @@ def mixed_precision(evidence: Evidence, number_format: str) -> str:
     if is_under_the_trainer(evidence):
         keys = [number_format] if evidence.has_device else [number_format, "use_cpu"]
         return sentence(*(for_the_trainer(evidence, key, True) for key in keys))
-    if _is_under(evidence, "lightning/pytorch/trainer/trainer.py", "pytorch_lightning/trainer/trainer.py"):
+    if is_under(evidence, "lightning/pytorch/trainer/trainer.py", "pytorch_lightning/trainer/trainer.py"):
         value = f"{number_format.removeprefix('fp')}-mixed"
         return (
             f"Give Lightning's Trainer precision='{value}'. If a library makes it without that argument, "

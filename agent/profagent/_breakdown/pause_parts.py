@@ -3,14 +3,12 @@
 from dataclasses import replace
 from statistics import median
 
-from .._measure import pauses, profile
+from .._measure import items, pauses, profile
 from .._measure.evidence import Evidence
 from .._measure.pauses import NamedPauses
 from .._probe import frames
 from .._probe.schema import SUSPENDED, WARM_UP
 from .parts import Part, Pool, Use, group
-
-LARGER_INPUT = 1.5
 
 _USES = {
     frames.COMPILE: Use.COMPILING,
@@ -36,7 +34,7 @@ def _ranks_like(evidence: Evidence, rank: int, named: NamedPauses) -> list[int]:
 
 def _use(evidence: Evidence, named: NamedPauses) -> Use:
     sizes = [each.elements for each in evidence.logs[0].log.items]
-    if named.cause == pauses.SLOW_STEPS and sizes and max(sizes) > LARGER_INPUT * median(sizes):
+    if named.cause == pauses.SLOW_STEPS and sizes and max(sizes) > items.LARGER_INPUT * median(sizes):
         return Use.LARGE_STEPS
     if evidence.facts.trains is False and named.cause in ("", frames.WAITING):
         in_model = profile.total(each for each in named.samples if each.activity == frames.MODEL)

@@ -9,6 +9,7 @@ from .._records.archived import RankLog
 
 FIRST_CALLS = 8  # Later ones are looked at so seldom that another prompt may begin between two.
 LEAST_GROWING_CALLS = 3
+LARGER_INPUT = 1.5
 
 
 class ItemsPerStep(NamedTuple):
@@ -18,6 +19,10 @@ class ItemsPerStep(NamedTuple):
     tokens: float  # Without padding. 0 where the input is neither text nor a sequence.
     padding: float
     elements: float
+
+    @property
+    def padding_share(self) -> float:
+        return self.padding / (self.tokens + self.padding) if self.tokens else 0.0
 
 
 def latest(log: RankLog) -> list[Items]:
@@ -30,6 +35,11 @@ def of_rank(log: RankLog) -> ItemsPerStep | None:
     if not (seen := latest(log)):
         return None
     return ItemsPerStep(*(fmean(getattr(each, name) for each in seen) for name in ItemsPerStep._fields))
+
+
+def differ_in_size(log: RankLog) -> bool:
+    sizes = [each.elements for each in latest(log)]
+    return bool(sizes) and max(sizes) > LARGER_INPUT * min(sizes)
 
 
 def grows_by_a_token(log: RankLog) -> bool:

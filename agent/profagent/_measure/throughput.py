@@ -1,20 +1,22 @@
 """How well the device works: the FLOPs and bytes of the shapes step, over the times of a window."""
 
 from math import isclose
+from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
 
 from .._peak import Peak
-from .._records.archived import Facts
+from .._records.archived import Facts, RankLog
 from .._records.summary import OperatorWork, Summary, Work
 from .._traces.names import is_matrix_work
-from . import peaks
+from . import items, peaks
 from .evidence import Evidence
 
 COSTLY_SHARE = 0.01  # Of the time of all operators.
 LEAST_COUNTED = 0.8  # Of the time of matrix work. With less, the step's FLOPs would be far too low.
 MOST_PLAUSIBLE = 1.0  # Beyond that, the step with shapes was not like the others.
+LIKE_TIMES = 0.4  # Steps with like inputs differ by less, though one records shapes and the others kernels.
 
 
 class OperatorRate(Struct):
@@ -65,9 +67,20 @@ def _rate(work: OperatorWork, ms: float, number_format: str, peak: Peak | None) 
     return rate
 
 
-def _is_of_the_same_step(work: Work, summary: Summary, trials: list[int]) -> bool:
-    """The shapes step may have held an evaluation, or belong to a sweep's earlier model."""
-    if not summary.steps or any(work.step < first <= summary.steps[-1].number for first in trials):
+def _had_a_like_input(work: Work, summary: Summary, log: RankLog) -> bool:
+    """A recorded step's input is not looked at, so only its time tells."""
+    walls = {each.step: each.wall + each.paused for each in log.log.disturbed}
+    window = [walls[each.number] for each in summary.steps if each.number in walls]
+    if not items.differ_in_size(log) or not window or work.step not in walls:
+        return True
+    return isclose(walls[work.step], fmean(window), rel_tol=LIKE_TIMES)
+
+
+def _is_of_the_same_step(work: Work, summary: Summary, log: RankLog | None) -> bool:
+    """The shapes step may have held an evaluation or another size of input, or belong to a sweep's earlier model."""
+    if not summary.steps or (log and not _had_a_like_input(work, summary, log)):
+        return False
+    if log and any(work.step < first <= summary.steps[-1].number for first in log.log.trials):
         return False
     calls = {each.name: each.calls / summary.step_count for each in summary.operators}
     return all(
@@ -92,7 +105,7 @@ def of(evidence: Evidence) -> Throughput | None:
     if summary is None or work is None:
         return None
     log = next((each for each in evidence.logs if each.rank == summary.rank), None)
-    if not summary.work and not _is_of_the_same_step(work, summary, log.log.trials if log else []):
+    if not summary.work and not _is_of_the_same_step(work, summary, log):
         return None
     facts, steps, devices = evidence.facts_of(summary.rank), max(1, summary.step_count), max(1, len(summary.devices))
     peak = peaks.of(facts.device) if summary.device else _peak_of_cores(evidence, summary)

@@ -34,7 +34,7 @@ def _can_be_read(torch: Any, tensor: Any) -> bool:
 
 def _padding(torch: Any, ids: Any, mask: Any) -> int:
     if mask is not None and mask.shape == ids.shape:
-        return int((mask == 0).sum()) if _can_be_read(torch, mask) else 0
+        return int((mask.cpu() == 0).sum()) if _can_be_read(torch, mask) else 0
     if not _can_be_read(torch, ids) or ids.shape[1] < 2:
         return 0
     # Without a mask, padding is the run of one value in which the rows end.

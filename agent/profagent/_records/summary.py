@@ -89,6 +89,7 @@ class OperatorWork(Struct, array_like=True):
     format: str
     calls: float = 0.0
     batch: int = 0  # The commonest first size of its first input, where that has three or more.
+    filter_bytes: float = 0.0  # Of `bytes`, a convolution's weights.
 
 
 class Work(Versioned):

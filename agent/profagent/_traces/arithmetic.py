@@ -32,6 +32,7 @@ class Arithmetic(NamedTuple):
     bytes: int  # The least that it reads and writes.
     format: str
     sizes: tuple[int, ...] = ()  # A matrix product's three.
+    filter_bytes: int = 0  # A convolution's weights.
 
 
 def _product(left: Shape, right: Shape) -> tuple[int, int]:
@@ -99,12 +100,15 @@ def of(operator: str, inputs: Inputs) -> Arithmetic | None:
         return found
 
     sizes: tuple[int, ...] = ()
+    filters = 0
     try:
         if name in _PRODUCTS:
             left, right = shapes[_PRODUCTS[name] :][:2]
             (flops, written), sizes = _product(left, right), (left[-2], *right[-2:])
-        elif name in ("convolution", "convolution_backward"):
-            flops, written = (_convolution if name == "convolution" else _convolution_backward)(shapes, value)
+        elif name == "convolution":
+            (flops, written), filters = _convolution(shapes, value), prod(shapes[1])
+        elif name == "convolution_backward":
+            flops, written = _convolution_backward(shapes, value)
         elif attention := _ATTENTION.fullmatch(name):
             flops, written = _attention(shapes, bool(attention[3]), _is_causal(inputs.values))
         else:
@@ -113,4 +117,5 @@ def of(operator: str, inputs: Inputs) -> Arithmetic | None:
         return None
     kind = max(tensors)[1]
     moved = sum(elements * element_bytes(own) for elements, own in tensors) + max(0, written) * element_bytes(kind)
-    return Arithmetic(max(0, flops), moved, "fp8" if "Float8" in kind else _FORMATS.get(kind, ""), sizes)
+    number_format = "fp8" if "Float8" in kind else _FORMATS.get(kind, "")
+    return Arithmetic(max(0, flops), moved, number_format, sizes, filters * element_bytes(kind))

@@ -1,14 +1,17 @@
 """The device, or on CPUs the model, waits for other code."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 
 from ..._breakdown.code import SPREAD
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
+from ..._measure import profile
 from ..._probe import frames
+from ..._records import places
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
-from ..words import UNSEEN_DEVICE, device_word, interval_line, of_step, while_idle
+from ..words import UNSEEN_DEVICE, device_word, interval_line, module_of, of_step, while_idle
 
 _FIXES = {
     frames.LOGGING: "Log every few hundred steps, and keep images and histograms for the end of an epoch.",
@@ -23,11 +26,26 @@ _CHEAPER = (
 )
 _IN_A_LIBRARY = (
     "That is a library's code. Look for an option that turns it off or runs it less often, as for metrics, callbacks "
-    "and logging; or do its work once, before the loop. A larger batch runs it less often for the same items."
+    "and logging. If the job needs its work, override that function with one that works on whole arrays, or that "
+    "reuses its results."
 )
 ENVIRONMENTS = 8
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
+
+
+def _hottest_in_library(part: Part) -> str:
+    """The line of the library that the user called, and what that one calls in turn."""
+    package = part.where.inside.partition(".")[0] if part.where else ""
+    seconds: dict[str, float] = defaultdict(float)
+    for each in part.samples:
+        own = (at for at, frame in enumerate(each.stack) if module_of(frame[0]).partition(".")[0] == package)
+        if (at := next(own, None)) is not None:
+            called = places.called(each.stack[:at])
+            line = f"{frames.in_library(each.stack[at][0])}:{each.stack[at][1]}"
+            seconds[line + f", which calls {called}" * bool(called)] += each.seconds
+    hottest = max(seconds, key=seconds.__getitem__, default="")
+    return f" {seconds[hottest] / profile.total(part.samples):.0%} of that passes at {hottest}." if hottest else ""
 
 
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
@@ -44,6 +62,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
     if is_a_library_s and part.detail not in _FIXES:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE
+        message += _hottest_in_library(part)
     return Advice(
         rule="host_code",
         least=least,

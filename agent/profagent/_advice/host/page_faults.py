@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..advice import LARGE_SHARE, Advice
+from ..advice import Advice
 from ..words import of_step
 
 MOST_FAULT_SECONDS = 5e-6  # To map a page, zero it and give it back, in a virtual machine.
@@ -21,7 +21,6 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             # The kernel also works for threads that wake each other, and for files. Older probes counted no faults.
             saves=min(1.0, use.faults * MOST_FAULT_SECONDS / use.system) if use.faults and use.system else 1.0,
             is_sure=False,
-            least=LARGE_SHARE,
             title="The operating system maps the memory of large tensors anew in each step",
             message=f"System time is {of_step(job, job.share_of(parts))}. By default, the C library gives large blocks "
             "back as soon as they are freed. How often depends on where they happen to lie, so another run may lose "

@@ -6,7 +6,7 @@ from statistics import median
 
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy, loader_cost, profile, throughput
+from ..._measure import budget, busy, loader_cost, profile, throughput
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._text import count
@@ -15,10 +15,12 @@ from ..advice import Advice
 from ..words import of_step
 
 MOST_ITEMS = 4
-SAVED_SHARE, SAVED_IN_INFERENCE = 0.5, 0.3  # There, a batch changes no result.
+LEAST_SAVED = 0.3
+SAVED_SHARE = 0.5  # To be worth turning training on single items into training on batches.
 LEAST_CALLS = 30
 BATCH = 32
-MANY_STEPS = 500
+MANY_STEPS = 100
+MANY_CALLS = 8
 LARGE_CALL_BYTES = 1e6  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
 FEW_TOKENS = 32
@@ -63,26 +65,56 @@ def _share_at_calls(evidence: Evidence) -> float:
     return profile.total(each for each in steps if str(each.place) in calling) / profile.total(steps)
 
 
-def _small_on_cpus(job: Breakdown, items: int) -> Iterator[Advice]:
+def _small_on_cpus(job: Breakdown, items: int, needed: float | None) -> Iterator[Advice]:
     """Without a loader, training may use all of its data in each step already."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
     if evidence.has_device or not evidence.usable or log.steps < MANY_STEPS or not parts:
         return
     if log.facts.trains and (log.facts.batch_size not in (None, items) or not log.log.loaders):
         return
-    growth, in_calls = batches.most_growth(evidence), min(job.share_of(parts), _share_at_calls(evidence))
-    if (overhead := in_calls - busy.in_long_calls(evidence, busy.SHORT_CALL_MS)) >= SAVED_IN_INFERENCE and growth > 1:
+    if needed is None or not throughput.of(evidence):
+        needed = busy.in_long_calls(evidence, busy.SHORT_CALL_MS)
+    fixed = min(job.share_of(parts), _share_at_calls(evidence)) - needed
+    # Enough for the work to outweigh the rest. Beyond that, a batch gains little, and outgrows the caches.
+    enough = 2 * batches.rounded_down(int(fixed / max(needed, 0.001)))
+    growth = min(batches.most_growth(evidence), max(batches.GROWTH_IN_TRAINING, enough))
+    if (saved := fixed * (1 - 1 / growth)) >= LEAST_SAVED:
+        optimizer = ", and the optimizer," * bool(job.leaves(Use.OPTIMIZER))
         yield Advice(
             rule="small_batch",
             cause="batch",
             parts=parts,
-            saves=overhead * (1 - 1 / growth) / job.share_of(parts),
-            title=f"A batch of {items} is too small for so small a model",
-            message=f"Python, and operators that end as soon as they start, take {of_step(job, overhead)}. A larger "
+            saves=saved / job.share_of(parts),
+            title=f"A batch of {items} is too small to keep the cores busy",
+            message=f"Python, starting operators and reading weights{optimizer} take {of_step(job, fixed)}. A larger "
             "batch would share that. The saving is for the same items.",
             fix=batches.enlarging(evidence, items, items * growth),
             where=loader_cost.made_at(evidence),
         )
+
+
+def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]:
+    """For one backward pass, as by the solver of a differential equation."""
+    evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
+    calls, passes = (
+        log.facts.micro_batches,
+        sum(each.passes for each in log.log.buckets) / max(1, budget.clean_steps(log)),
+    )
+    if needed is None or calls < MANY_CALLS * max(1, passes) or job.share_of(parts) - needed < SAVED_SHARE:
+        return
+    yield Advice(
+        rule="many_calls",
+        cause="host",
+        parts=parts,
+        saves=1 - MANY_CALLS / 2 / calls,
+        is_sure=False,
+        title=f"A library calls the model {calls} times in each step",
+        message=f"Each call has little to do. With the library's work between them, they take "
+        f"{of_step(job, job.share_of(parts))}.",
+        fix="Look for the option that sets how many: a solver's method or tolerances (rtol, atol), or a number of "
+        "steps or samples. Check that the results stay as good.",
+        where=profile.hottest(each for each in evidence.profile.steps if each.activity == frames.MODEL),
+    )
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
@@ -90,20 +122,22 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     log = evidence.logs[0] if evidence.logs else None
     if not log or not log.log.items or log.steps * calls < LEAST_CALLS or log.facts.wrapper == "pipeline":
         return
-    if log.facts.trains and not log.log.loaders and batches.is_called_by_a_library(evidence):
-        return  # Nothing shows that it makes batches. The one item may be all of the data.
     items, elements, tokens = (
         median(getattr(each, name) for each in log.log.items) / calls for name in ("samples", "elements", "tokens")
     )
+    needed = _needed_share(evidence, elements, tokens)
+    if log.facts.trains and not log.log.loaders and batches.is_called_by_a_library(evidence):
+        yield from _called_many_times(job, needed)
+        return  # Nothing shows that it makes batches. The one item may be all of the data.
     if items > MOST_ITEMS:
-        yield from _small_on_cpus(job, round(items))
-    if not 0 < items <= MOST_ITEMS or (needed := _needed_share(evidence, elements, tokens)) is None:
+        yield from _small_on_cpus(job, round(items), needed)
+    if not 0 < items <= MOST_ITEMS or needed is None:
         return
     parts = _in_calls(job)
     now = max(1, round(items))
     batch = min(BATCH, now * (batches.growth_that_fits(evidence) or BATCH))
     share = (min(job.share_of(parts), _share_at_calls(evidence)) - needed) * (1 - now / batch)
-    if share < (SAVED_IN_INFERENCE if log.facts.trains is False else SAVED_SHARE):
+    if share < (LEAST_SAVED if log.facts.trains is False else SAVED_SHARE):
         return
     few = "one item" if items <= 1 else f"only {count(round(items), 'item')}"
     yield Advice(

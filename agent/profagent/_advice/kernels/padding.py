@@ -5,30 +5,40 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import items
+from ..._measure.evidence import Evidence
+from .. import batches, knobs
 from ..advice import LARGE_SHARE, Advice
 
-PADDING_SHARE = 0.4
-USUAL_PADDING = 0.1  # What is left of it where batches are grouped by length.
+ENOUGH_TOKENS = 1024  # On CPUs, a batch of so many is as quick for each token as a larger one.
+
+
+def _fix(evidence: Evidence, seen: items.ItemsPerStep) -> str:
+    fix = batches.grouping(evidence)
+    if len({each.elements / each.samples for each in evidence.logs[0].log.items if each.samples}) == 1:
+        return f"Pad each batch only to its longest row: padding='longest', or DataCollatorWithPadding. {fix}"
+    now, enough = batches.size_of(evidence), ENOUGH_TOKENS * seen.samples / (seen.tokens + seen.padding)
+    if evidence.facts.trains is False and not evidence.has_device and now and now >= 2 * enough:
+        smaller = batches.rounded_down(round(enough))
+        option = knobs.flag(evidence, knobs.BATCH, now, None) or "the batch size"
+        return f"{fix} If a library sorts them already, lower {option} to {smaller}, which pads less."
+    return fix
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
-    log = job.evidence.logs[0] if job.evidence.logs else None
-    seen = items.of_rank(log) if log else None
-    if not log or not seen or not seen.tokens or (share := seen.padding / (seen.tokens + seen.padding)) < PADDING_SHARE:
+    seen = items.of_rank(job.evidence.logs[0]) if job.evidence.logs else None
+    if not seen or seen.padding_share <= batches.USUAL_PADDING:
         return
-    fix = "Put rows of like length in one batch, as the Trainer's group_by_length does, or pack them."
-    if len({each.elements / each.samples for each in log.log.items if each.samples}) == 1:
-        fix = f"Pad each batch only to its longest row: padding='longest', or DataCollatorWithPadding. {fix}"
+    work = job.leaves(Use.WORK, Use.LARGE_STEPS)
     yield Advice(
         rule="padding",
         cause="padding",
-        parts=[each for each in job.leaves(Use.WORK) if each.use not in (Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER)],
-        saves=1 - (1 - share) / (1 - USUAL_PADDING),
+        parts=[each for each in work if each.use not in (Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER)],
+        saves=1 - (1 - seen.padding_share) / (1 - batches.USUAL_PADDING),
         least=LARGE_SHARE,
-        title=f"{share:.0%} of each batch is padding",
+        title=f"{seen.padding_share:.0%} of each batch is padding",
         message=f"A step holds {seen.tokens:,.0f} tokens and {seen.padding:,.0f} of padding, which the model computes "
         "on too.",
-        fix=fix,
+        fix=_fix(job.evidence, seen),
         where=job.evidence.mention("padding"),
         has_a_line=False,
     )

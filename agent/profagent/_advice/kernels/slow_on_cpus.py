@@ -6,15 +6,15 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import items, throughput
+from ..._measure.evidence import Evidence
 from ..._measure.throughput import OperatorRate
 from ..._records import places
 from .. import knobs
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
-SLOW_SHARE = 0.3  # Of the measured limit.
-LAYOUT_SPEED_UP, USUAL_LAYOUT_SPEED_UP = 1.6, 1.35
-DEEP_NETWORK = 16  # Batch norms. In a shallow one, converting at both ends costs what the layout saves.
+LAYOUT_SPEED_UP, POOLING_SPEED_UP = 1.6, 4  # Only in channels_last does pooling use vector instructions.
+LARGE_IMAGE = 3 * 128 * 128  # Elements. For a job that ends before the step with shapes.
 BF16_SPEED_UP, LEAST_BF16_SHARE = 4, 0.35
 # Below these, converting the tensors costs more than the product gains.
 LEAST_CALL_FLOPS, LEAST_FLOPS_PER_BYTE = 2e7, 40
@@ -33,38 +33,35 @@ def _share(job: Breakdown, ms: float) -> float:
     return job.share(Use.WORK) * min(1.0, ms / (job.evidence.usable[0].split.compute or 1))
 
 
-def _activations_share(job: Breakdown) -> float:
-    """Of the bytes that convolutions move, by the batch norms that follow them. Weights gain nothing from a layout."""
-    work = job.evidence.work_of(job.evidence.usable[0])
-    moved = {each.name: each.bytes for each in work.operators} if work else {}
-    norms, convolutions = moved.get("aten::native_batch_norm"), moved.get("aten::convolution")
-    return min(1.0, norms / convolutions) if norms and convolutions else 1.0
+def _has_large_maps(evidence: Evidence) -> bool:
+    """Convolutions move more activations than weights, which gain nothing from a layout, and may lose."""
+    work, seen = evidence.work_of(evidence.usable[0]), items.of_rank(evidence.logs[0])
+    for each in work.operators if work else ():
+        if each.name == "aten::convolution" and each.filter_bytes:
+            return each.bytes > 2 * each.filter_bytes
+    return bool(seen and seen.elements >= LARGE_IMAGE * seen.samples > 0)
 
 
-def _layout(job: Breakdown, rates: list[OperatorRate]) -> Iterator[Advice]:
+def _layout(job: Breakdown) -> Iterator[Advice]:
     evidence = job.evidence
     # Instance norm converts its input back, which costs far more than the convolutions gain.
-    if evidence.facts.channels_last is not False or _calls(job, "instance_norm")[0]:
+    if evidence.facts.channels_last is not False or _calls(job, "instance_norm")[0] or not _has_large_maps(evidence):
         return
-    slow = [each for each in rates if "conv" in each.name and (each.share_of_peak or 1) < SLOW_SHARE]
-    ms = slow_ms = sum(each.ms for each in slow)
-    title, gaining = "Convolutions run in a slow memory layout", 1.0
-    if _calls(job, "native_batch_norm_backward")[0] >= DEEP_NETWORK:
-        ms, gaining = _calls(job, "conv|batch_norm")[1], _activations_share(job)
-    if slow_ms > ms / 2:
-        speed = sum(each.ms * (each.share_of_peak or 0) for each in slow) / slow_ms
-        title = f"Convolutions run at {speed:.0%} of the cores' speed"
-    if share := _share(job, ms):
-        parts = [each for each in job.leaves(Use.WORK, Use.SYSTEM) if each.use != Use.OPTIMIZER]
-        saved = _share(job, ms - slow_ms / LAYOUT_SPEED_UP - (ms - slow_ms) / USUAL_LAYOUT_SPEED_UP)
+    if knobs.is_under(evidence, "opacus/optimizers/optimizer.py"):
+        return  # Its gradients for each sample come out wrong in another layout, and it does not say so.
+    convolving, pooling = (_share(job, _calls(job, each)[1]) for each in ("conv|(batch|group)_norm", "pool2d|upsample"))
+    parts = [each for each in job.leaves(Use.WORK, Use.SYSTEM) if each.use != Use.OPTIMIZER]
+    if convolving and parts:
+        saved = convolving * (1 - 1 / LAYOUT_SPEED_UP) + pooling * (1 - 1 / POOLING_SPEED_UP)
         yield Advice(
             rule="channels_first",
             cause="layout",
             parts=parts,
-            saves=gaining * saved / (job.share_of(parts) or 1),
+            saves=saved / job.share_of(parts),
             least=LARGE_SHARE,
-            title=title,
-            message=f"They take {of_step(job, share)}, and their tensors are not in the kernels' own layout.",
+            title="Convolutions run in a slow memory layout",
+            message=f"With their norms and pooling they take {of_step(job, convolving + pooling)}, and their tensors "
+            "are not in the kernels' own layout.",
             fix="Call model.to(memory_format=torch.channels_last), and the same on each batch. Where .view() then "
             "fails, write .reshape().",
             where=places.of(evidence.logs[0].log.model_made_at),
@@ -113,5 +110,5 @@ def _precision(job: Breakdown, rates: list[OperatorRate]) -> Iterator[Advice]:
 def advise(job: Breakdown) -> Iterator[Advice]:
     if job.evidence.usable and job.evidence.logs and not job.evidence.has_device:
         speeds = throughput.of(job.evidence)
-        yield from _layout(job, speeds.operators if speeds else [])
+        yield from _layout(job)
         yield from _precision(job, speeds.operators if speeds else [])
