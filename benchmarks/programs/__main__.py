@@ -4,6 +4,7 @@
 
 A variant's gain is 1 - its time / the default's time, without imports. profagent is right where following the first
 screen gives at least half of the best gain, or where the best gain is under 10% and no finding claims 10% or more.
+A variant with bfloat16 in its name is left out on a CPU without those instructions.
 """
 
 import argparse
@@ -76,9 +77,10 @@ def gains(program, again, repeats):
     """Each variant's gain, by the fastest of its runs: whatever else the machine does can only add time."""
     kept = BUILD / program.name / "timings.json"
     timings = json.loads(kept.read_text()) if again and kept.exists() else {}
-    best = {}
+    best, can_halve = {}, program.simulated or "bf16" in Path("/proc/cpuinfo").read_text()
+    variants = {name: each for name, each in program.variants.items() if can_halve or "bfloat16" not in name}
     for turn in range(1, repeats + 1):
-        for name, variant in {"default": Variant(), **program.variants}.items():
+        for name, variant in {"default": Variant(), **variants}.items():
             # Keyed by what runs, so that a changed job or variant is timed anew.
             job = HERE / "jobs" / program.command.split()[1]
             recipe = [program.command, job.is_file() and job.read_text(), variant.flags, variant.edits]
@@ -127,13 +129,13 @@ def claim(finding):
 
 def score(program, gained, findings):
     """Returns whether profagent was right, whether its advice did harm, and a line that says why."""
-    best = max(gained, key=gained.get)
+    best = max(gained := {"default": 0} | gained, key=gained.get)
     rules = {finding["rule"] for finding in findings or []}
     # A variant that follows several findings at once needs all of them on the screen.
     followed = {
         name: gained[name]
         for name, variant in program.variants.items()
-        if any(set(advice.split("+")) <= rules for advice in variant.rules)
+        if name in gained and any(set(advice.split("+")) <= rules for advice in variant.rules)
     }
     gain = max(followed.values(), default=0)
     quiet = all(claim(finding) < WORTHWHILE for finding in findings or [])

@@ -66,7 +66,9 @@ FIELDS = [
             # bfloat16 is faster still, but moves the attributions' sums by up to 10%.
             "chunks-channels-last-keep-memory": Variant(edits=EXPLAIN_LEAN | CHUNKS, environment=KEEP_MEMORY),
             "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
-            "chunks": Variant(edits=CHUNKS),
+            "channels-last": Variant(
+                edits={"explainer = ": f"import torch\n{LAYOUT}explainer = "}, rules=("channels_first",)
+            ),
         },
     ),
     Program(
@@ -91,7 +93,7 @@ FIELDS = [
         {
             "bfloat16-channels-last": Variant(edits=SAMPLE_BFLOAT16 | SAMPLE_LAYOUT),
             "bfloat16": Variant(edits=SAMPLE_BFLOAT16, rules=("fp32_on_cpus",)),
-            "channels-last": Variant(edits=SAMPLE_LAYOUT),
+            "channels-last": Variant(edits=SAMPLE_LAYOUT, rules=("channels_first",)),
         },
     ),
     Program(

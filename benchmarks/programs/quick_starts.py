@@ -78,6 +78,7 @@ QUICK_STARTS = [
                 edits=IMPORT_TORCH | {"epochs=7": f"epochs=7, batch_size=512, {FUSED_PLAN.format(rate=4e-3)}"},
                 environment=KEEP_MEMORY,
             ),
+            "batch-512": Variant(edits={"epochs=7": "epochs=7, batch_size=512"}, rules=("small_batch",)),
             "fused-keep-memory": Variant(
                 edits=IMPORT_TORCH | {"epochs=7": f"epochs=7, {FUSED_PLAN.format(rate=1e-3)}"}, environment=KEEP_MEMORY
             ),

@@ -82,6 +82,9 @@ TUTORIALS = [
             "bfloat16": Variant(
                 edits={"for note in": f"{LOAD_CREPE}{BFLOAT16_CREPE}for note in"}, rules=("fp32_on_cpus",)
             ),
+            "channels-last": Variant(
+                edits={"for note in": f"{LOAD_CREPE}{CHANNELS_LAST}for note in"}, rules=("channels_first",)
+            ),
             "channels-last-bfloat16-keep-memory": Variant(
                 edits={"for note in": f"{LOAD_CREPE}{CHANNELS_LAST}{BFLOAT16_CREPE}for note in"},
                 environment=KEEP_MEMORY,
@@ -133,6 +136,7 @@ TUTORIALS = [
                 edits=MIXED_PRECISION | TORCH_ADAMW | NO_WORKERS, environment=KEEP_MEMORY
             ),
             "no-workers-keep-memory": Variant(edits=NO_WORKERS, environment=KEEP_MEMORY),
+            "batch-128": Variant(edits={"train_db, batch_size=32": "train_db, batch_size=128"}, rules=("small_batch",)),
             "no-workers": Variant(edits=NO_WORKERS, rules=("too_many_workers",)),
         },
         imports=DYNAMO,

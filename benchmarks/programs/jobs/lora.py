@@ -10,13 +10,13 @@ from transformers import AutoTokenizer, DataCollatorForLanguageModeling, LlamaFo
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 tokenizer = AutoTokenizer.from_pretrained(NAME)
-texts = [json.loads(line)["text"] for line in Path("data/stories/train.jsonl").open()]
+texts = [json.loads(line)["text"] for line in Path("data/stories/train.jsonl").read_text().splitlines()]
 rows = [tokenizer(text, truncation=True, max_length=512) for text in texts]
 loader = DataLoader(rows, batch_size=8, shuffle=True, collate_fn=DataCollatorForLanguageModeling(tokenizer, mlm=False))
 model = LlamaForCausalLM.from_pretrained(NAME)
 model = get_peft_model(model, LoraConfig(task_type="CAUSAL_LM")).to("cuda").train()
 optimizer = torch.optim.AdamW(model.parameters(), lr=2e-4)
-for epoch in range(4):
+for _ in range(4):
     total = 0
     for batch in loader:
         loss = model(**batch.to("cuda")).loss

@@ -1,9 +1,7 @@
 """Trains Cornac's neural collaborative filtering on ratings, and scores its rankings."""
 
 import cornac
-import numpy as np
 import pandas as pd
-import torch
 from cornac.eval_methods import RatioSplit
 from cornac.metrics import NDCG, Recall
 

@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-import torch
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 
 BATCH = 8
@@ -15,6 +14,6 @@ for start in range(0, len(order), BATCH):
     chosen = order[start : start + BATCH]
     inputs = tokenizer([f"translate English to German: {lines[i]}" for i in chosen], padding=True, return_tensors="pt")
     tokens = model.generate(**inputs, max_new_tokens=64)
-    german.update(zip(chosen, tokenizer.batch_decode(tokens, skip_special_tokens=True)))
+    german.update(zip(chosen, tokenizer.batch_decode(tokens, skip_special_tokens=True), strict=True))
 for i in sorted(german):
     print("de:", german[i])
