@@ -38,7 +38,7 @@ def test_under_lightning_the_fix_is_the_trainer_s_argument():
     assert "precision='bf16-mixed'" in first_finding(without_shapes(256, stack))["fix"]
 
 
-def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS):
+def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=True):
     """Twenty layers of 256 channels, on maps of this side."""
     arguments = {
         "Input Dims": [[32, 256, side, side], [256, 256, 3, 3], *[[]] * 7],
@@ -51,15 +51,21 @@ def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS):
             with trace.inside("aten::convolution", **(arguments if shapes else {})):
                 trace.host += 3000
             trace.work(1000, also)
+        if trains:
+            trace.work(1, "aten::convolution_backward")
 
     log = {"items": [Items(1, 32, 0, 0, 32 * 3 * (4 * side) ** 2)]}
     return savings(logged(GpuTrace().steps(step), log=log, stacks={stack: 1}, channels_last=False))
 
 
 @pytest.mark.parametrize("shapes", [True, False])
-def test_channels_last_is_for_large_feature_maps(shapes):
+def test_in_training_channels_last_is_for_large_feature_maps(shapes):
     assert convolving(56, shapes=shapes) == {"channels_first": pytest.approx(0.28, abs=0.01)}
     assert convolving(2, shapes=shapes) == {}
+
+
+def test_without_a_backward_pass_small_maps_gain_too():
+    assert list(convolving(2, trains=False)) == ["channels_first"]
 
 
 def test_small_images_have_large_maps_beside_their_filters():

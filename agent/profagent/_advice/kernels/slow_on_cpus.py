@@ -34,7 +34,7 @@ def _share(job: Breakdown, ms: float) -> float:
 
 
 def _has_large_maps(evidence: Evidence) -> bool:
-    """Convolutions move more activations than weights, which gain nothing from a layout, and may lose."""
+    """Convolutions move more activations than weights, whose gradients are slower in channels_last."""
     work, seen = evidence.work_of(evidence.usable[0]), items.of_rank(evidence.logs[0])
     for each in work.operators if work else ():
         if each.name == "aten::convolution" and each.filter_bytes:
@@ -45,7 +45,9 @@ def _has_large_maps(evidence: Evidence) -> bool:
 def _layout(job: Breakdown) -> Iterator[Advice]:
     evidence = job.evidence
     # Instance norm converts its input back, which costs far more than the convolutions gain.
-    if evidence.facts.channels_last is not False or _calls(job, "instance_norm")[0] or not _has_large_maps(evidence):
+    if evidence.facts.channels_last is not False or _calls(job, "instance_norm")[0]:
+        return
+    if _calls(job, "convolution_backward")[0] and not _has_large_maps(evidence):
         return
     if knobs.is_under(evidence, "opacus/optimizers/optimizer.py"):
         return  # Its gradients for each sample come out wrong in another layout, and it does not say so.
