@@ -38,10 +38,10 @@ def test_under_lightning_the_fix_is_the_trainer_s_argument():
     assert "precision='bf16-mixed'" in first_finding(without_shapes(256, stack))["fix"]
 
 
-def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=True):
-    """Twenty layers of 256 channels, on maps of this side."""
+def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=True, channels=32):
+    """Twenty layers, on maps of this side."""
     arguments = {
-        "Input Dims": [[32, 256, side, side], [256, 256, 3, 3], *[[]] * 7],
+        "Input Dims": [[32, channels, side, side], [channels, channels, 3, 3], *[[]] * 7],
         "Input type": ["float", "float", *[""] * 7],
         "Concrete Inputs": ["", "", "", "[1, 1]", "[1, 1]", "[1, 1]", "False", "[0, 0]", "1"],
     }
@@ -61,11 +61,15 @@ def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=
 @pytest.mark.parametrize("shapes", [True, False])
 def test_in_training_channels_last_is_for_large_feature_maps(shapes):
     assert convolving(56, shapes=shapes) == {"channels_first": pytest.approx(0.28, abs=0.01)}
-    assert convolving(2, shapes=shapes) == {}
+    assert convolving(2, shapes=shapes, channels=256) == {}
 
 
 def test_without_a_backward_pass_small_maps_gain_too():
     assert list(convolving(2, trains=False)) == ["channels_first"]
+
+
+def test_convolutions_that_compute_much_on_each_byte_gain_nothing():
+    assert convolving(56, channels=512) == {}
 
 
 def test_small_images_have_large_maps_beside_their_filters():

@@ -9,11 +9,15 @@ from ..._measure import items, throughput
 from ..._measure.evidence import Evidence
 from ..._measure.throughput import OperatorRate
 from ..._records import places
+from ..._records.summary import OperatorWork
 from .. import knobs
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
 LAYOUT_SPEED_UP, POOLING_SPEED_UP = 1.6, 4  # Only in channels_last does pooling use vector instructions.
+# Converting a byte to the kernels' own layout and back takes as long as so many FLOPs. Those for channels_last need no
+# conversion, but compute more slowly.
+CONVERSION_FLOPS, SLOWER_KERNELS = 60, 1.15
 LARGE_IMAGE = 3 * 128 * 128  # Elements. For a job that ends before the step with shapes.
 BF16_SPEED_UP, LEAST_BF16_SHARE = 4, 0.35
 # Below these, converting the tensors costs more than the product gains.
@@ -33,13 +37,24 @@ def _share(job: Breakdown, ms: float) -> float:
     return job.share(Use.WORK) * min(1.0, ms / (job.evidence.usable[0].split.compute or 1))
 
 
+def _convolutions(evidence: Evidence) -> OperatorWork | None:
+    work = evidence.work_of(evidence.usable[0])
+    return next((each for each in work.operators if each.name == "aten::convolution"), None) if work else None
+
+
 def _has_large_maps(evidence: Evidence) -> bool:
     """Convolutions move more activations than weights, whose gradients are slower in channels_last."""
-    work, seen = evidence.work_of(evidence.usable[0]), items.of_rank(evidence.logs[0])
-    for each in work.operators if work else ():
-        if each.name == "aten::convolution" and each.filter_bytes:
-            return each.bytes > 2 * each.filter_bytes
+    if (work := _convolutions(evidence)) and work.filter_bytes:
+        return work.bytes > 2 * work.filter_bytes
+    seen = items.of_rank(evidence.logs[0])
     return bool(seen and seen.elements >= LARGE_IMAGE * seen.samples > 0)
+
+
+def _saved_in_convolutions(evidence: Evidence) -> float:
+    """Converting costs by the byte, so it matters little where much is computed on each."""
+    work = _convolutions(evidence)
+    computing = work.flops / (work.flops + CONVERSION_FLOPS * work.bytes) if work and work.flops else 0.0
+    return min(1 - 1 / LAYOUT_SPEED_UP, 1 - SLOWER_KERNELS * computing)
 
 
 def _layout(job: Breakdown) -> Iterator[Advice]:
@@ -54,12 +69,12 @@ def _layout(job: Breakdown) -> Iterator[Advice]:
     convolving, pooling = (_share(job, _calls(job, each)[1]) for each in ("conv|(batch|group)_norm", "pool2d|upsample"))
     parts = [each for each in job.leaves(Use.WORK, Use.SYSTEM) if each.use != Use.OPTIMIZER]
     if convolving and parts:
-        saved = convolving * (1 - 1 / LAYOUT_SPEED_UP) + pooling * (1 - 1 / POOLING_SPEED_UP)
+        saved = convolving * _saved_in_convolutions(evidence) + pooling * (1 - 1 / POOLING_SPEED_UP)
         yield Advice(
             rule="channels_first",
             cause="layout",
             parts=parts,
-            saves=saved / job.share_of(parts),
+            saves=max(0.0, saved) / job.share_of(parts),
             least=LARGE_SHARE,
             title="Convolutions run in a slow memory layout",
             message=f"With their norms and pooling they take {of_step(job, convolving + pooling)}, and their tensors "
