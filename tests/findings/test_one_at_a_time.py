@@ -43,9 +43,9 @@ def test_a_solver_that_calls_a_small_model_many_times_is_asked_for_fewer(calls, 
     assert list(savings(run)) == rules
 
 
-@pytest.mark.parametrize(("rows", "advice"), [(8, "from 8 to 64"), (1024, None)])
-def test_a_batch_of_several_rows_can_still_be_bound_by_reading_the_weights(rows, advice):
-    run = serving(rows, trains=False)
+@pytest.mark.parametrize(("rows", "steps", "advice"), [(8, 499, "from 8 to 64"), (8, 100, None), (1024, 499, None)])
+def test_a_batch_of_several_rows_can_still_be_bound_by_reading_the_weights(rows, steps, advice):
+    run = serving(rows, walls=[0.011] * steps, trains=False)
     run.logs[0].log.items = [Items(1, rows, 0, 0, rows * 1024)]
     assert advice in first_finding(run)["fix"] if advice else savings(run) == {}
 

@@ -19,7 +19,7 @@ LEAST_SAVED = 0.3
 SAVED_SHARE = 0.5  # To be worth turning training on single items into training on batches.
 LEAST_CALLS = 30
 BATCH = 32
-MANY_STEPS = 100
+MANY_STEPS, MANY_SECONDS = 500, 5  # A job with neither is too brief to retune.
 MANY_CALLS = 8
 LARGE_CALL_BYTES = 1e6  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
@@ -68,7 +68,9 @@ def _share_at_calls(evidence: Evidence) -> float:
 def _small_on_cpus(job: Breakdown, items: int, needed: float | None) -> Iterator[Advice]:
     """Without a loader, training may use all of its data in each step already."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
-    if evidence.has_device or not evidence.usable or log.steps < MANY_STEPS or not parts:
+    if evidence.has_device or not evidence.usable or not parts:
+        return
+    if log.steps < MANY_STEPS and job.steps.seconds < MANY_SECONDS:
         return
     if log.facts.trains and (log.facts.batch_size not in (None, items) or not log.log.loaders):
         return
