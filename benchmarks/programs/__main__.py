@@ -18,7 +18,9 @@ from pathlib import Path
 
 import clockwork
 from programs.fields import FIELDS
+from programs.numbers_and_text import NUMBERS_AND_TEXT
 from programs.quick_starts import QUICK_STARTS
+from programs.sight_and_sound import SIGHT_AND_SOUND
 from programs.table import PROGRAMS, Variant
 from programs.toolkits import TOOLKITS
 from programs.tutorials import TUTORIALS
@@ -158,7 +160,7 @@ def main():
     parser.add_argument("--repeats", type=int, default=1, help="timed runs of each variant")
     parser.add_argument("--archives", type=Path, default=BUILD / "archives", help="where the profiles go")
     options = parser.parse_args()
-    programs = PROGRAMS + QUICK_STARTS + TUTORIALS + FIELDS + TOOLKITS
+    programs = PROGRAMS + QUICK_STARTS + TUTORIALS + FIELDS + TOOLKITS + SIGHT_AND_SOUND + NUMBERS_AND_TEXT
     if unknown := set(options.names) - {name for program in programs for name in (program.name, program.group)}:
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
     if not (TOOLS / "installed.txt").exists():
