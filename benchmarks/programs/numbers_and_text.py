@@ -1,6 +1,6 @@
 """Held-out programs: chemistry, tables, control, language models and forecasts."""
 
-from programs.table import DYNAMO, KEEP_MEMORY, ONE_THREAD, Program, Variant
+from programs.table import DYNAMO, KEEP_MEMORY, Program, Variant
 
 # Each batch in pieces of 256, whose gradients add up to the same step. The losses match to six places.
 PIECES = {
@@ -12,6 +12,14 @@ PIECES = {
 # Leaves out the gradient of the loss by position, which nothing reads.
 WEIGHTS_ONLY = {".backward()": ".backward(inputs=list(model.neural_networks.parameters()))"}
 PIECES_WEIGHTS_ONLY = {old: new.replace(".backward()", WEIGHTS_ONLY[".backward()"]) for old, new in PIECES.items()}
+
+# Molecules of like size in a batch, which is cut to its largest.
+GROUPED = {
+    "species = numbers[picks]": "picks = picks[(numbers[picks] >= 0).sum(1).argsort()]\nspecies = numbers[picks]",
+    "        positions = positions.clone()": "        most = (species >= 0).sum(1).max()\n"
+    "        species, positions, forces = species[:, :most], positions[:, :most], forces[:, :most]\n"
+    "        positions = positions.clone()",
+}
 
 # CTGAN starts worker processes, which each import torch, to encode a few columns.
 NO_POOL = {"JOBLIB_MULTIPROCESSING": "0"}
@@ -44,9 +52,8 @@ NUMBERS_AND_TEXT = [
         "torchani",
         "python ani_forces.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
-            "pieces": Variant(edits=PIECES),
-            "weights-only": Variant(edits=WEIGHTS_ONLY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
+            "grouped": Variant(edits=GROUPED, rules=("padding",)),
             "pieces-weights-only-keep-memory": Variant(edits=PIECES_WEIGHTS_ONLY, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
@@ -56,8 +63,6 @@ NUMBERS_AND_TEXT = [
         "ctgan",
         "python census_gan.py",
         {
-            "no-pool": Variant(environment=NO_POOL),
-            "one-thread": Variant(environment=ONE_THREAD),
             "no-pool-fused-keep-memory": Variant(edits=FUSED_GAN, environment=NO_POOL | KEEP_MEMORY),
         },
         imports=DYNAMO,
@@ -67,8 +72,7 @@ NUMBERS_AND_TEXT = [
         "skrl",
         "python pendulum_sac.py",
         {
-            "one-thread": Variant(environment=ONE_THREAD),
-            "fused": Variant(edits=FUSED_SAC),
+            "fused": Variant(edits=FUSED_SAC, rules=("unfused_optimizer",)),
             "fused-lean-keep-memory": Variant(edits=FUSED_SAC | LEAN_SAC, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
@@ -78,8 +82,8 @@ NUMBERS_AND_TEXT = [
         "minicons",
         "python surprisal.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
-            "sorted": Variant(edits=SORTED),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
+            "sorted": Variant(edits=SORTED, rules=("padding",)),
             "sorted-batch-8-keep-memory": Variant(edits=SORTED_8, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
@@ -89,9 +93,8 @@ NUMBERS_AND_TEXT = [
         "darts",
         "python load_nbeats.py",
         {
-            "float32": Variant(edits=FLOAT32),
-            "float32-fused": Variant(edits=FLOAT32 | FUSED_NBEATS),
-            "batch-128": Variant(edits=BATCH_128),
+            "fused": Variant(edits=FUSED_NBEATS, rules=("slow_optimizer",)),
+            "batch-128": Variant(edits=BATCH_128, rules=("small_batch",)),
             "float32-fused-batch-128": Variant(edits=FLOAT32 | FUSED_NBEATS | BATCH_128),
         },
         imports=DYNAMO,

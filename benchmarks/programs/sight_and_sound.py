@@ -55,21 +55,20 @@ for block in modules["embed"].blocks:
 brain = SpeakerBrain("""
 }
 
-UNET_LAST = {"diffusion = Gaussian": "unet.to(memory_format=torch.channels_last)\ndiffusion = Gaussian"}
 # The same 64 images an update; the U-Net has no batch statistics.
 ONE_BATCH = {"train_batch_size=32": "train_batch_size=64", "accumulate_every=2": "accumulate_every=1"}
-DDPM_TUNED = {
-    "trainer.train()": """torch.backends.cudnn.benchmark = True
-fused = torch.optim.Adam(diffusion.parameters(), lr=8e-5, betas=(0.9, 0.99), fused=True)
-trainer.opt = trainer.accelerator.prepare(fused)
+PERSISTENT = """import torch
 from denoising_diffusion_pytorch.denoising_diffusion_pytorch import cycle
 loader = torch.utils.data.DataLoader(
     trainer.ds, trainer.batch_size, shuffle=True, pin_memory=True, num_workers=2, persistent_workers=True
 )
 trainer.dl = cycle(trainer.accelerator.prepare(loader))
-trainer.train()"""
-}
-NO_SEARCH = {old: new.replace("torch.backends.cudnn.benchmark = True\n", "") for old, new in DDPM_TUNED.items()}
+"""
+TUNED = """torch.backends.cudnn.benchmark = True
+fused = torch.optim.Adam(diffusion.parameters(), lr=8e-5, betas=(0.9, 0.99), fused=True)
+trainer.opt = trainer.accelerator.prepare(fused)
+"""
+TRAIN = "trainer.train()"
 
 # Half precision can flip a near tie between letters; the simulated GPU has no values to check.
 HALF = {'960h").to("cuda")': '960h").to("cuda").half()', 'values.to("cuda")': 'values.to("cuda").half()'}
@@ -81,7 +80,7 @@ order = sorted(range(len(utterances)), key=lambda i: min(utterances[i][1], lengt
 def load(chosen):
     audio = [soundfile.read(utterances[i][0], frames=utterances[i][1], dtype="float32")[0] for i in chosen]
     return processor(audio, sampling_rate=16000, return_tensors="pt", padding="longest")
-for inputs in torch.utils.data.DataLoader(order, batch_size=16, collate_fn=load, num_workers=0):
+for inputs in torch.utils.data.DataLoader(order, batch_size=8, collate_fn=load, num_workers=0):
 """,
     '    audio = soundfile.read(path, frames=frames, dtype="float32")[0]\n'
     '    inputs = processor(audio, sampling_rate=16000, return_tensors="pt", padding="longest")\n': "",
@@ -89,63 +88,64 @@ for inputs in torch.utils.data.DataLoader(order, batch_size=16, collate_fn=load,
 }
 WITH_WORKERS = {old: new.replace("num_workers=0", "num_workers=2") for old, new in SORTED_BATCHES.items()}
 
+SIXTEEN = {old: new.replace("batch_size=8", "batch_size=16") for old, new in WITH_WORKERS.items()}
+
 SIGHT_AND_SOUND = [
     Program(
-        "anomalib-padim",
+        "anomalib",
         "python padim_folder.py",
         {
-            "no-workers": Variant(edits=NO_WORKERS),
-            "keep-memory": Variant(environment=KEEP_MEMORY),
-            "options": Variant(edits=NO_WORKERS | SMALL_BATCH, environment=KEEP_MEMORY),
+            "no-workers-batch-8-keep-memory": Variant(edits=NO_WORKERS | SMALL_BATCH, environment=KEEP_MEMORY),
             "batched-covariance": Variant(edits=NO_WORKERS | SMALL_BATCH | BATCHED_COVARIANCE, environment=KEEP_MEMORY),
+            "evaluate-64": Variant(edits={'"photos",': '"photos", eval_batch_size=64,'}, rules=("after_last_step",)),
         },
         imports=DYNAMO,
         held_out=True,
     ),
     Program(
-        "detr-pipeline",
+        "detr",
         "python detect_photos.py",
         {
-            "channels-last": Variant(edits={DETECT: DETR_LAST + DETECT}),
-            "keep-memory": Variant(environment=KEEP_MEMORY),
-            "last-keep-memory": Variant(edits={DETECT: DETR_LAST + DETECT}, environment=KEEP_MEMORY),
+            "channels-last": Variant(edits={DETECT: DETR_LAST + DETECT}, rules=("channels_first",)),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
+            "channels-last-keep-memory": Variant(
+                edits={DETECT: DETR_LAST + DETECT}, environment=KEEP_MEMORY, rules=("channels_first+page_faults",)
+            ),
             "folded-norms": Variant(edits={DETECT: DETR_FOLD + DETR_LAST + DETECT}, environment=KEEP_MEMORY),
         },
-        imports=DYNAMO + "; import timm, transformers.models.detr.modeling_detr",
+        imports=f"{DYNAMO}, timm, transformers.models.detr.modeling_detr",
         held_out=True,
     ),
     Program(
-        "speechbrain-xvector",
+        "speechbrain",
         "python speaker_id.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
-            "fused-adam": Variant(edits=FUSED_ADAM),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "time-major": Variant(edits=FUSED_ADAM | TIME_MAJOR, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
         held_out=True,
     ),
+    # The simulated GPU cannot run torch.compile, which is the first advice here.
     Program(
-        "ddpm-trainer",
+        "ddpm",
         "python train_ddpm.py",
         {
-            "channels-last": Variant(edits=UNET_LAST),
-            "one-batch": Variant(edits=ONE_BATCH),
-            "tuned": Variant(edits=DDPM_TUNED),
-            "one-batch-fused": Variant(edits=ONE_BATCH | NO_SEARCH),
+            "one-batch": Variant(edits=ONE_BATCH, rules=("small_batch",)),
+            "persistent-workers": Variant(edits={TRAIN: PERSISTENT + TRAIN}, rules=("worker_restarts",)),
+            "persistent-workers-benchmark-fused": Variant(edits={TRAIN: PERSISTENT + TUNED + TRAIN}),
         },
         imports=DYNAMO,
         simulated=True,
         held_out=True,
     ),
     Program(
-        "wav2vec2-ctc",
+        "wav2vec2",
         "python transcribe_ctc.py",
         {
-            "half": Variant(edits=HALF),
-            "sorted-batches": Variant(edits=SORTED_BATCHES),
-            "batches-half": Variant(edits=SORTED_BATCHES | HALF),
-            "batches-half-workers": Variant(edits=WITH_WORKERS | HALF),
+            "sorted-batch-8": Variant(edits=SORTED_BATCHES, rules=("small_batch",)),
+            "sorted-batch-8-workers": Variant(edits=WITH_WORKERS, rules=("small_batch+host_code",)),
+            "sorted-batch-16-workers-half": Variant(edits=SIXTEEN | HALF),
         },
         simulated=True,
         held_out=True,

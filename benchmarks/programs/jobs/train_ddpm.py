@@ -1,6 +1,5 @@
 """Trains a denoising diffusion model on a folder of photos with denoising-diffusion-pytorch's Trainer."""
 
-import torch
 from denoising_diffusion_pytorch import GaussianDiffusion, Trainer, Unet
 
 unet = Unet(dim=64, dim_mults=(1, 2, 4, 8), flash_attn=True)
