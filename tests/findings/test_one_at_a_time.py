@@ -89,6 +89,11 @@ def test_inputs_of_unequal_lengths_must_be_sorted_before_they_are_batched():
     assert "torch.stack" not in first_finding(run)["fix"] and "pad_sequence" in first_finding(run)["fix"]
 
 
+def test_a_library_that_calls_a_layer_once_does_not_call_the_model():
+    loading = MODEL + library("transformers/modeling_utils.py", "from_pretrained") + own("load:3")
+    assert "torch.stack" in first_finding(serving(1, stacks={loading: 0.01, FORWARD_PASS: 1}, trains=False))["fix"]
+
+
 def test_generate_has_no_batch_size():
     generate = library("transformers/generation/utils.py", "GenerationMixin.generate") + own("answer:12")
     assert "Give generate() 32 inputs" in first_finding(serving(1, stacks={MODEL + generate: 1}, trains=False))["fix"]

@@ -1,4 +1,6 @@
-from synthetic import GpuTrace, first_finding, savings, with_kernel
+import pytest
+
+from synthetic import GpuTrace, first_finding, logged, savings, with_kernel
 
 INDEXING = "void indexing_backward_kernel<float, 4>(long const*)"
 
@@ -12,6 +14,13 @@ def test_the_kernel_is_named_without_a_cost():
 def test_an_operator_on_a_cpu():
     trace = GpuTrace().steps(lambda t: (t.work(7000, "aten::sort"), t.work(3000, "aten::mm")))
     assert first_finding(trace)["title"] == "aten::sort takes 70% of a step"
+
+
+@pytest.mark.parametrize(("distortion", "rules"), [(1.05, ["slow_kernel"]), (2.2, [])])
+def test_an_operator_that_recording_may_have_slowed_is_not_blamed(distortion, rules):
+    run = logged(GpuTrace().steps(lambda t: (t.work(5500, "aten::fill_"), t.work(4500, "aten::mm"))))
+    run.distortion = distortion
+    assert list(savings(run)) == rules
 
 
 def test_it_follows_a_large_finding_with_a_cost():

@@ -1,6 +1,7 @@
 import pytest
 from pytest import approx
 
+from profagent._analysis import no_stall, verdict
 from synthetic import (
     costs,
     logged,
@@ -21,3 +22,11 @@ def test_the_time_around_the_job_s_python_counts(span, rule):
     run = logged()
     run.span = span
     assert costs(report_on(run)) == {rule: approx(0.8, abs=0.01)}
+
+
+@pytest.mark.parametrize(("is_under_slurm", "command"), [(True, "sbatch --comment"), (False, "profagent run")])
+def test_a_job_of_two_steps_is_told_how_to_record_one_where_it_ran(tmp_path, is_under_slurm, command):
+    found = run_evidence(tmp_path)
+    found.windows, found.is_under_slurm, found.logs[0].steps = {}, is_under_slurm, 2
+    (note,) = no_stall.next_step(verdict.judge(found).job)
+    assert f"again with: {command}" in note and "torch,skip=1" in note

@@ -130,7 +130,10 @@ def test_an_nccl_job_without_kernels_is_no_gpu_data():
 )
 def test_every_other_trace_has_its_findings_on_one_screen(name, ranks, found, capsys):
     assert ([rank["rank"] for rank in report(name)["ranks"]], rules(name)) == (ranks, found)
-    assert len(screen(name, capsys).splitlines()) <= 24
+    shown = screen(name, capsys)
+    assert len(shown.splitlines()) <= 24 and shown.count("\nFix ") == min(
+        3, len(verdict.judge(evidence(name)).findings)
+    )
     assert not [note for note in report(name)["notes"] if "failed" in note or "start-up" in note]
 
 

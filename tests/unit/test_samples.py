@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from profagent._breakdown import lines, tree
 from profagent._errors import Unreadable
 from profagent._measure.evidence import Evidence
-from profagent._probe import sampler
+from profagent._probe import frames, sampler
 from profagent._records import packed, places
 from profagent._records.archived import StackSamples
 from profagent._ship import stack_samples
@@ -154,3 +154,8 @@ def test_a_switch_interval_that_the_job_sets_outlasts_the_quick_handover(own):
         assert [*seen, sys.getswitchinterval()] == pytest.approx([own or before] * 2)
     finally:
         sys.setswitchinterval(before)
+
+
+def test_a_pool_s_resource_tracker_only_waits():
+    for path in ("/usr/lib/python3.11/multiprocessing", "/env/site-packages/joblib/externals/loky/backend"):
+        assert frames.activity([(f"{path}/resource_tracker.py", 9, "main"), ("<string>", 1, "<module>")]) == "waiting"

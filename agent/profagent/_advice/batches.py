@@ -46,8 +46,9 @@ def most_growth(evidence: Evidence) -> int:
 
 
 def is_called_by_a_library(evidence: Evidence) -> bool:
-    calls = (each.stack for each in evidence.profile.steps if each.activity == frames.MODEL)
-    return bool(library_line(frames.outside_libraries_work(next(calls, []))))
+    calls = [each for each in evidence.profile.steps if each.activity == frames.MODEL]
+    by_a_library = (each for each in calls if library_line(frames.outside_libraries_work(each.stack)))
+    return profile.total(by_a_library) > profile.total(calls) / 2
 
 
 def _calls_generate(evidence: Evidence) -> bool:

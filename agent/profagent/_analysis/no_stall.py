@@ -130,7 +130,10 @@ def next_step(job: Breakdown) -> list[str]:
     if evidence.logs and evidence.runs and not evidence.windows:
         if evidence.still_running:
             return [f"To see the operators and kernels, record a window: profagent capture {evidence.runs[0].job}"]
-        return ["To see the operators and kernels, run it again with: sbatch --comment=profile:torch JOB_SCRIPT"]
+        request = "torch,skip=1" if evidence.logs[0].steps < SHAPES_STEP else "torch"
+        command = f"profagent run --profile {request} -- YOUR_COMMAND"
+        command = f"sbatch --comment=profile:{request} JOB_SCRIPT" if evidence.is_under_slurm else command
+        return [f"To see the operators and kernels, run it again with: {command}"]
     if evidence.missed_the_steps:
         return ["The job ended before a step was recorded. To see one, run it again with profile:torch,skip=1."]
     is_short = evidence.logs and evidence.logs[0].steps < SHAPES_STEP and not evidence.still_running

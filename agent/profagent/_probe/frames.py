@@ -60,7 +60,7 @@ _LOGGERS = re.compile(
 # Only the innermost frame counts here, since every thread begins in threading.py.
 _WAITS = re.compile(
     r"(threading|queue|selectors|socket|ssl|subprocess)\.py|(multiprocessing/(connection|popen_\w+|queues|synchronize)"
-    r"|asyncio/(base|selector)_events|concurrent/futures/thread)\.py"
+    r"|asyncio/(base|selector)_events|concurrent/futures/thread|.*/resource_tracker)\.py"
 )
 _ANONYMOUS = ("<lambda>", "<genexpr>", "<listcomp>", "<dictcomp>", "<setcomp>")
 

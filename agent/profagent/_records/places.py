@@ -42,7 +42,7 @@ def called(below: frames.Stack) -> str:
         inside, function = frames.in_library(below[position][0]), frames.function_at(below, position)
         if inside is None or inside.startswith("importlib"):
             break
-        hidden = function.startswith(("_", "<", "decorate_", "wrap")) or function == "inner"
+        hidden = function.startswith(("_", "<", "decorat", "wrap")) or function == "inner"
         if function in ("__init__", "__next__") or not hidden:
             module = inside.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
             return f"{module}.{function if '<' in below[position][2] else below[position][2]}"

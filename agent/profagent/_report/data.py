@@ -177,7 +177,7 @@ def overview(evidence: Evidence) -> list[str]:
     facts += filter(None, [evidence.facts.device])
     if step := pace.of(evidence):
         facts.append(f"{count(step.steps, 'step')} of {duration(step.ms / 1000)}" + " on average" * (step.steps > 1))
-    if evidence.runs and evidence.window:
+    if evidence.runs and evidence.window and not evidence.missed_the_steps:
         facts.append(window_in_words(evidence.window))
     for engine, share in ranks[0].engines.items() if ranks else ():
         facts.append(f"{engine} {share:.0%} busy")

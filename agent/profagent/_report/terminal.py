@@ -117,7 +117,8 @@ def show(evidence: Evidence, verdict: Verdict, everything: bool = False) -> None
     if saving := saving_wording.of(evidence):
         line(saving_wording.sentences(saving), style="green")
         line()
-    _losses(verdict.job)
+    if everything or len(verdict.findings) < MOST_FINDINGS:  # Otherwise the findings fill the screen, and say as much.
+        _losses(verdict.job)
     _lines(verdict.job, None if everything else HOT_LINES)
     line(text(evidence.title, "bold"), ": ", ", ".join(data.overview(evidence)))
     ranks = evidence.usable

@@ -30,7 +30,10 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     kernels = [each for each in rank.kernels[:1] if is_light_work(each.name)]
     calls = [each for each in operators[:1] if each.name.startswith("aten::") and not is_matrix_work(each.name)]
     top = max(kernels + calls, key=lambda each: each.ms, default=None)
-    if top is None or (share := min(job.share(Use.OTHER_WORK), busy.step_share(rank, top, operators))) < STEP_SHARE:
+    share = min(job.share(Use.OTHER_WORK), busy.step_share(rank, top, operators)) if top else 0.0
+    # On CPUs, all that recording adds to a step may lie in one operator, as in the first to touch fresh memory.
+    stretch = 1.0 if rank.device else max(1.0, evidence.distortion or 1.0)
+    if top is None or 1 - (1 - share) * stretch < STEP_SHARE:
         return
     with_kernel = f", in the kernel {function_of(kernels[0].name)[:100]}" if kernels and top in calls else ""
     yield Advice(
