@@ -1,4 +1,4 @@
-"""Held-out programs: chemistry, tables, control, language models and forecasts."""
+"""More known programs: chemistry, tables, control, language models and forecasts."""
 
 from programs.table import DYNAMO, KEEP_MEMORY, Program, Variant
 
@@ -57,7 +57,6 @@ NUMBERS_AND_TEXT = [
             "pieces-weights-only-keep-memory": Variant(edits=PIECES_WEIGHTS_ONLY, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "ctgan",
@@ -66,7 +65,6 @@ NUMBERS_AND_TEXT = [
             "no-pool-fused-keep-memory": Variant(edits=FUSED_GAN, environment=NO_POOL | KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "skrl",
@@ -76,7 +74,6 @@ NUMBERS_AND_TEXT = [
             "fused-lean-keep-memory": Variant(edits=FUSED_SAC | LEAN_SAC, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "minicons",
@@ -87,7 +84,6 @@ NUMBERS_AND_TEXT = [
             "sorted-batch-8-keep-memory": Variant(edits=SORTED_8, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "darts",
@@ -99,6 +95,5 @@ NUMBERS_AND_TEXT = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

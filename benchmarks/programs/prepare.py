@@ -22,10 +22,13 @@ from sentence_transformers import CrossEncoder, SentenceTransformer
 from transformers import AutoModel, AutoTokenizer, pipeline
 
 MODELS = {
-    "text-generation": "HuggingFaceTB/SmolLM2-135M-Instruct",
-    "fill-mask": "google-bert/bert-base-cased",
-    "sentiment-analysis": "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
-    "automatic-speech-recognition": "openai/whisper-tiny",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "text-generation",
+    "distilbert/distilgpt2": "text-generation",
+    "google-bert/bert-base-cased": "fill-mask",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "sentiment-analysis",
+    "openai/whisper-tiny": "automatic-speech-recognition",
+    "facebook/wav2vec2-base-960h": "automatic-speech-recognition",
+    "facebook/detr-resnet-50": "object-detection",
 }
 WORDS = "the a food service was very good bad slow and but we they never always came back table night price again"
 SPOKEN = [
@@ -168,7 +171,7 @@ def main(data):
     speech(data / "speech", 12)
     quiz(data / "quiz", 200)
     timm.create_model("resnet18.a1_in1k", pretrained=True)
-    for task, model in MODELS.items():
+    for model, task in MODELS.items():
         pipeline(task, model)
     SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
     CrossEncoder("cross-encoder/ms-marco-MiniLM-L6-v2")

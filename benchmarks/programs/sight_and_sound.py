@@ -1,4 +1,4 @@
-"""Held-out programs: anomalies, detection, speakers, diffusion and speech."""
+"""More known programs: anomalies, detection, speakers, diffusion and speech."""
 
 from programs.table import DYNAMO, KEEP_MEMORY, Program, Variant
 
@@ -100,7 +100,6 @@ SIGHT_AND_SOUND = [
             "evaluate-64": Variant(edits={'"photos",': '"photos", eval_batch_size=64,'}, rules=("after_last_step",)),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "detr",
@@ -114,7 +113,6 @@ SIGHT_AND_SOUND = [
             "folded-norms": Variant(edits={DETECT: DETR_FOLD + DETR_LAST + DETECT}, environment=KEEP_MEMORY),
         },
         imports=f"{DYNAMO}, timm, transformers.models.detr.modeling_detr",
-        held_out=True,
     ),
     Program(
         "speechbrain",
@@ -124,7 +122,6 @@ SIGHT_AND_SOUND = [
             "time-major": Variant(edits=FUSED_ADAM | TIME_MAJOR, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     # The simulated GPU cannot run torch.compile, which is the first advice here.
     Program(
@@ -137,7 +134,6 @@ SIGHT_AND_SOUND = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "wav2vec2",
@@ -148,6 +144,5 @@ SIGHT_AND_SOUND = [
             "sorted-batch-16-workers-half": Variant(edits=SIXTEEN | HALF),
         },
         simulated=True,
-        held_out=True,
     ),
 ]
