@@ -13,7 +13,8 @@ T5_BATCH = {"BATCH = 8": "BATCH = 40"}
 
 # Draws a batch's negatives at once, from the same distribution. The ratings are random, so rankings stay at chance.
 SAMPLER = {
-    "model = cornac": """seen = split.train_set.matrix.toarray() > 0
+    "model = cornac": """import numpy as np
+seen = split.train_set.matrix.toarray() > 0
 def batches(self, batch_size, shuffle, binary, num_zeros):
     for ids in self.idx_iter(len(self.uir_tuple[0]), batch_size, shuffle):
         users, items = self.uir_tuple[0][ids], self.uir_tuple[1][ids]
@@ -26,7 +27,7 @@ type(split.train_set).uir_iter = batches
 model = cornac"""
 }
 NEUMF_FUSED = {
-    "cornac.Experiment": "from cornac.models.ncf.backend_pt import optimizer_dict\n"
+    "cornac.Experiment": "import torch\nfrom cornac.models.ncf.backend_pt import optimizer_dict\n"
     "optimizer_dict['adam'] = lambda *a, **k: torch.optim.Adam(*a, **k, fused=True)\ncornac.Experiment"
 }
 

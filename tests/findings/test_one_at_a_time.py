@@ -1,4 +1,5 @@
 import pytest
+from msgspec.structs import replace
 from pytest import approx
 
 from profagent._probe.schema import Items, Loader
@@ -55,6 +56,12 @@ def test_a_larger_batch_in_training_must_not_hold_more_padding(padding):
     run = tiny_model(trains=True, batch_size=32)
     run.logs[0].log.items = [Items(1, 32, 1000 - padding, padding, 1000)]
     assert ("like length" in first_finding(run)["fix"]) == bool(padding)
+
+
+def test_a_long_operator_whose_shapes_tell_nothing_is_work_too():
+    run = serving(1)
+    run.ranks[0].operators.append(replace(run.ranks[0].operators[0], name="aten::scatter_add_"))
+    assert "one_at_a_time" not in savings(run)
 
 
 def test_one_long_sequence_is_work_enough():

@@ -133,11 +133,11 @@ def test_a_convolution_whose_flops_are_unknown_is_not_called_bound_by_memory():
     assert {each["bound"] for each in operators if "convolution_backward" in each["name"]} == {None}
 
 
-@pytest.mark.parametrize(("sizes", "wall", "has_rates"), [((9, 90), 1, False), ((9, 90), 9, True), ((9, 9), 1, True)])
-def test_the_flops_of_a_far_smaller_input_are_not_timed_by_the_window(sizes, wall, has_rates):
+@pytest.mark.parametrize(("sizes", "wall", "flops"), [((9, 90), 1, 9e9), ((9, 90), 8, 1e9), ((9, 9), 1, 1e9)])
+def test_the_flops_of_a_far_smaller_input_are_scaled_to_the_window_s(sizes, wall, flops):
     log = {"items": [Items(1, 1, 0, 0, size) for size in sizes]}
     run = logged(GpuTrace().steps(lambda trace: trace.work(9000, "aten::mm")), log=log)
     recorded = [Recorded(each.number, 0.009, 0) for each in run.ranks[0].steps]
     run.logs[0].log.disturbed = [*recorded, Recorded(50, wall / 1000, 0)]
     run.work = {0: Work(1e9, "fp32", [OperatorWork("aten::mm", 1e9, 1e6, "fp32", 1)], step=50)}
-    assert bool(report_on(run)["throughput"]) == has_rates
+    assert report_on(run)["throughput"]["flops_per_step"] == approx(flops)

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from .._peak import Peak
 from .._records.archived import Facts, RankLog
@@ -67,20 +68,19 @@ def _rate(work: OperatorWork, ms: float, number_format: str, peak: Peak | None) 
     return rate
 
 
-def _had_a_like_input(work: Work, summary: Summary, log: RankLog) -> bool:
-    """A recorded step's input is not looked at, so only its time tells."""
-    walls = {each.step: each.wall + each.paused for each in log.log.disturbed}
+def _times_as_large(work: Work, summary: Summary, log: RankLog | None) -> float:
+    """The window's steps, beside the shapes step. A recorded step's input is not looked at, so only its time tells."""
+    walls = {each.step: each.wall + each.paused for each in log.log.disturbed} if log else {}
     window = [walls[each.number] for each in summary.steps if each.number in walls]
-    if not items.differ_in_size(log) or not window or work.step not in walls:
-        return True
-    return isclose(walls[work.step], fmean(window), rel_tol=LIKE_TIMES)
+    if summary.work or not log or not items.differ_in_size(log) or not window or not walls.get(work.step):
+        return 1.0
+    ratio = fmean(window) / walls[work.step]
+    return 1.0 if isclose(ratio, 1, rel_tol=LIKE_TIMES) else ratio
 
 
-def _is_of_the_same_step(work: Work, summary: Summary, log: RankLog | None) -> bool:
-    """The shapes step may have held an evaluation or another size of input, or belong to a sweep's earlier model."""
-    if not summary.steps or (log and not _had_a_like_input(work, summary, log)):
-        return False
-    if log and any(work.step < first <= summary.steps[-1].number for first in log.log.trials):
+def _is_of_the_same_step(work: Work, summary: Summary, trials: list[int]) -> bool:
+    """The shapes step may have held an evaluation, or belong to a sweep's earlier model."""
+    if not summary.steps or any(work.step < first <= summary.steps[-1].number for first in trials):
         return False
     calls = {each.name: each.calls / summary.step_count for each in summary.operators}
     return all(
@@ -105,8 +105,13 @@ def of(evidence: Evidence) -> Throughput | None:
     if summary is None or work is None:
         return None
     log = next((each for each in evidence.logs if each.rank == summary.rank), None)
-    if not summary.work and not _is_of_the_same_step(work, summary, log):
+    if not summary.work and not _is_of_the_same_step(work, summary, log.log.trials if log else []):
         return None
+    if (times := _times_as_large(work, summary, log)) != 1:
+        if summary.device:  # A step's time there may be the host's, and says little of its work.
+            return None
+        scaled = [replace(each, flops=each.flops * times, bytes=each.bytes * times) for each in work.operators]
+        work = replace(work, flops=work.flops * times, operators=scaled)
     facts, steps, devices = evidence.facts_of(summary.rank), max(1, summary.step_count), max(1, len(summary.devices))
     peak = peaks.of(facts.device) if summary.device else _peak_of_cores(evidence, summary)
     timed = (summary.device_operators if summary.device else summary.operators) or []

@@ -21,7 +21,7 @@ LEAST_CALLS = 30
 BATCH = 32
 MANY_STEPS, MANY_SECONDS = 500, 5  # A job with neither is too brief to retune.
 MANY_CALLS = 8
-LARGE_CALL_BYTES = 1e6  # A smaller call's time goes mostly to starting it.
+LARGE_CALL_BYTES, LARGE_CALL_MS = 1e6, 0.25  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
 FEW_TOKENS = 32
 # From here on, a device's product is bound by compute. A CPU first packs the weights, which here takes half its time.
@@ -41,7 +41,12 @@ def _needed_share(evidence: Evidence, elements: float, tokens: float) -> float |
             return rate.flops_per_byte / (rate.flops_per_byte + FLOPS_PER_BYTE["cpu"])
         return min(1.0, rate.bytes_per_call / LARGE_CALL_BYTES)
 
-    return min(1.0, sum(each.ms * needed(each) for each in rates.operators) / evidence.usable[0].split.total)
+    rank, rated = evidence.usable[0], {each.name for each in rates.operators}
+    # Shapes do not say how much an operator such as scatter moves. On CPUs, the length of its calls does.
+    others = [each for each in rank.operators if each.name.startswith("aten::") and each.name not in rated]
+    unrated = sum(each.ms * min(1.0, each.ms / (each.calls or 1) / LARGE_CALL_MS) for each in others if not rank.device)
+    ms = sum(each.ms * needed(each) for each in rates.operators) + unrated / max(1, rank.step_count)
+    return min(1.0, ms / rank.split.total)
 
 
 def _in_calls(job: Breakdown) -> list[Part]:
