@@ -1,6 +1,6 @@
 """More known programs: chemistry, tables, control, language models and forecasts."""
 
-from programs.table import DYNAMO, KEEP_MEMORY, Program, Variant
+from programs.table import DYNAMO, FUSED_ADAM, KEEP_MEMORY, Program, Variant
 
 # Each batch in pieces of 256, whose gradients add up to the same step. The losses match to six places.
 PIECES = {
@@ -24,14 +24,10 @@ GROUPED = {
 # CTGAN starts worker processes, which each import torch, to encode a few columns.
 NO_POOL = {"JOBLIB_MULTIPROCESSING": "0"}
 # Fused Adam rounds differently: the last generator loss is 1.497, against 1.500.
-FUSED_GAN = {
-    "model = CTGAN(": "import functools, torch\ntorch.optim.Adam = functools.partial(torch.optim.Adam, fused=True)\nmodel = CTGAN(",
-}
+FUSED_GAN = {"model = CTGAN(": f"{FUSED_ADAM}model = CTGAN("}
 
 # Fused Adam rounds differently: the mean reward is -7.59, against -7.58.
-FUSED_SAC = {
-    "agent = SAC(": "import functools\ntorch.optim.Adam = functools.partial(torch.optim.Adam, fused=True)\nagent = SAC(",
-}
+FUSED_SAC = {"agent = SAC(": f"{FUSED_ADAM}agent = SAC("}
 LEAN_SAC = {
     "set_seed(0)": "set_seed(0)\ntorch.set_flush_denormal(True)\n"
     "torch.distributions.Distribution.set_default_validate_args(False)",

@@ -1,8 +1,8 @@
 """The device, or on CPUs the model, waits for other code."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..._breakdown.code import SPREAD
 from ..._breakdown.parts import Part, Use
@@ -37,15 +37,16 @@ _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
 def _hottest_in_library(part: Part) -> str:
     """The line of the library that the user called, and what that one calls in turn."""
     package = part.where.inside.partition(".")[0] if part.where else ""
-    seconds: dict[str, float] = defaultdict(float)
+    inside = []
     for each in part.samples:
         own = (at for at, frame in enumerate(each.stack) if module_of(frame[0]).partition(".")[0] == package)
         if (at := next(own, None)) is not None:
-            called = places.called(each.stack[:at])
-            line = f"{frames.in_library(each.stack[at][0])}:{each.stack[at][1]}"
-            seconds[line + f", which calls {called}" * bool(called)] += each.seconds
-    hottest = max(seconds, key=seconds.__getitem__, default="")
-    return f" {seconds[hottest] / profile.total(part.samples):.0%} of that passes at {hottest}." if hottest else ""
+            inside.append(replace(each, place=places.at(each.stack, at)))
+    if not (lines := profile.grouped(inside, lambda place: (place.path, place.line, place.inside))):
+        return ""
+    place, share = profile.place_of(lines[0]), profile.total(lines[0]) / profile.total(part.samples)
+    calls = f", which calls {place.inside}" * bool(place.inside)
+    return f" {share:.0%} of that passes at {frames.in_library(place.path)}:{place.line}{calls}."
 
 
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:

@@ -28,11 +28,8 @@ FEW_TOKENS = 32
 FLOPS_PER_BYTE = {"cpu": 16.0, "device": 150.0}
 
 
-def _needed_share(evidence: Evidence, elements: float, tokens: float) -> float | None:
+def _needed_share(evidence: Evidence, rates: throughput.Throughput) -> float:
     """Of a step: what the operators would take even in a large batch."""
-    rates = throughput.of(evidence)
-    if rates is None:
-        return 0.15 if elements <= SMALL_INPUT and tokens <= FEW_TOKENS else None
 
     def needed(rate: throughput.OperatorRate) -> float:
         if rate.flops_per_s and not re.search("bmm|attention", rate.name):  # Only these read weights.
@@ -79,7 +76,7 @@ def _small_on_cpus(job: Breakdown, items: int, needed: float | None) -> Iterator
         return
     if log.facts.trains and (log.facts.batch_size not in (None, items) or not log.log.loaders):
         return
-    if needed is None or not throughput.of(evidence):
+    if needed is None:
         needed = busy.in_long_calls(evidence, busy.SHORT_CALL_MS)
     fixed = min(job.share_of(parts), _share_at_calls(evidence)) - needed
     # Enough for the work to outweigh the rest. Beyond that, a batch gains little, and outgrows the caches.
@@ -103,10 +100,8 @@ def _small_on_cpus(job: Breakdown, items: int, needed: float | None) -> Iterator
 def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]:
     """For one backward pass, as by the solver of a differential equation."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
-    calls, passes = (
-        log.facts.micro_batches,
-        sum(each.passes for each in log.log.buckets) / max(1, budget.clean_steps(log)),
-    )
+    calls = log.facts.micro_batches
+    passes = sum(each.passes for each in log.log.buckets) / max(1, budget.clean_steps(log))
     if needed is None or calls < MANY_CALLS * max(1, passes) or job.share_of(parts) - needed < SAVED_SHARE:
         return
     yield Advice(
@@ -132,12 +127,13 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     items, elements, tokens = (
         median(getattr(each, name) for each in log.log.items) / calls for name in ("samples", "elements", "tokens")
     )
-    needed = _needed_share(evidence, elements, tokens)
+    measured = _needed_share(evidence, rates) if (rates := throughput.of(evidence)) else None
+    needed = 0.15 if measured is None and elements <= SMALL_INPUT and tokens <= FEW_TOKENS else measured
     if log.facts.trains and not log.log.loaders and batches.is_called_by_a_library(evidence):
         yield from _called_many_times(job, needed)
         return  # Nothing shows that it makes batches. The one item may be all of the data.
     if items > MOST_ITEMS:
-        yield from _small_on_cpus(job, round(items), needed)
+        yield from _small_on_cpus(job, round(items), measured)
     if not 0 < items <= MOST_ITEMS or needed is None:
         return
     parts = _in_calls(job)

@@ -98,11 +98,12 @@ def _large_without_shapes(job: Breakdown) -> float:
     return ms if has_many_rows and job.evidence.facts.dtype == "float32" and ms >= LEAST_CALL_MS * calls else 0.0
 
 
-def _precision(job: Breakdown, rates: list[OperatorRate]) -> Iterator[Advice]:
+def _precision(job: Breakdown) -> Iterator[Advice]:
     facts, parts = job.evidence.facts, job.leaves(Use.MATRIX)
     # A model that solves or factorises needs its digits.
     if not facts.cpu_has_bf16 or facts.autocast != "off" or _calls(job, "cholesky|linalg_(solve|eig|svd|inv|lu|qr)")[0]:
         return
+    rates = speeds.operators if (speeds := throughput.of(job.evidence)) else []
     large_ms = sum(each.ms for each in rates if _gains_from_bf16(each)) if rates else _large_without_shapes(job)
     share = min(job.share_of(parts), _share(job, large_ms))
     if share < LEAST_BF16_SHARE:
@@ -126,6 +127,5 @@ def _precision(job: Breakdown, rates: list[OperatorRate]) -> Iterator[Advice]:
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     if job.evidence.usable and job.evidence.logs and not job.evidence.has_device:
-        speeds = throughput.of(job.evidence)
         yield from _layout(job)
-        yield from _precision(job, speeds.operators if speeds else [])
+        yield from _precision(job)
