@@ -75,6 +75,24 @@ def test_a_job_s_own_memory_does_not_shorten_its_window(profiled, script, site):
 
 
 @pytest.mark.quiet
+def test_large_tensors_that_a_window_keeps_from_being_reused_are_given_back(profiled, script):
+    """Each slice's gradient is as large as the whole tensor. Their gaps once came to 3 GB."""
+    body = """
+        import resource
+        model = torch.nn.Sequential(torch.nn.Conv1d(8, 512, 1), torch.nn.BatchNorm1d(512))
+        optimizer, peaks = torch.optim.Adam(model.parameters()), []
+        for _ in range(9):
+            y = model(torch.randn(16, 8, 600)).transpose(1, 2)
+            sum(y[row, :500].mean() + y[row, :500].std() for row in range(16)).backward()
+            peaks.append(resource.getrusage(0).ru_maxrss * 1024 / 1e6)
+            optimizer.step()
+        print(peaks[-1] - peaks[3])
+        """
+    outcome = profiled(script(body), compare=False)
+    assert float(outcome.done.stdout) < 300 and outcome.steps == [[5, 6, 7, 8, 9]]
+
+
+@pytest.mark.quiet
 def test_a_job_without_steps_is_bounded_too(profiled, script, site):
     site(f"limits: {{window_mb: {LIMIT_MB}}}")
     body = """

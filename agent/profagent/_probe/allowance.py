@@ -30,6 +30,7 @@ HEADROOM_SHARE = 0.5
 UNUSED_SHARE = 0.25  # Of memory that Slurm granted, which the site's default bound may grow into.
 LEAST_MEASURABLE_OPERATORS = 4096
 LEAST_USEFUL_BYTES = 5e6
+LEAST_GAP_BYTES = 16e6
 LEAST_BYTES_WITH_STACK = 120e6  # What Python calls can fill before the watcher can stop them.
 
 # torch numbers its blocks of 512 operator events with this counter. It has no call that tells their number.
@@ -109,11 +110,11 @@ class Allowance:
 
     def passes_that_fit(self, nodes: int) -> float:
         """For a window that `refusal` has just allowed: micro-batches with so many of autograd's nodes."""
-        room = min(self._most_bytes(), self.least_headroom * HEADROOM_SHARE)
-        return room / max(1.0, nodes * self.operators_per_node * self.operator_bytes)
+        return self._room() / max(1.0, nodes * self.operators_per_node * self.operator_bytes)
 
     def opened(self, wanted: PlannedWindow) -> None:
         self.start_bytes = max(0, memory.resident() - self.resident_before)
+        self.needed_bytes = self.trimmed_at = memory.peak()
         self.count_operators = _operator_counter()
         self.operators_before = self.operators_at_backward = self.count_operators()
         self.cost_at_step = self.foreseen_cost = self.operators_at_look = self.most_between_looks = 0.0
@@ -127,6 +128,14 @@ class Allowance:
             self.close_rate = min(self.close_rate, max(self._cost(), LEAST_USEFUL_BYTES) / seconds)
         self._forget()
         memory.give_back_free_heap()
+
+    def give_back_gaps(self) -> None:
+        """Events pin the slivers beside freed tensors, which glibc then cannot reuse. That can be gigabytes a step."""
+        if self.recording:
+            spare = max(LEAST_GAP_BYTES, (self._room() - self._cost()) / 2)
+            if memory.peak() > max(self.trimmed_at, self.needed_bytes + spare):
+                memory.give_back_free_heap()
+                self.needed_bytes, self.trimmed_at = max(self.needed_bytes, memory.resident()), memory.peak()
 
     def _forget(self) -> None:
         self.recording, self.python_calls = False, None
@@ -147,11 +156,11 @@ class Allowance:
         memory_bound = window_bytes - min(self.start_bytes, window_bytes / 2)
         return MARGIN * min(memory_bound, self.plan.stall_seconds * growth * self.close_rate)
 
+    def _room(self) -> float:
+        return min(self._most_bytes(), self.least_headroom * HEADROOM_SHARE)
+
     def _exceeded(self, coming_bytes: float) -> str:
-        if not self.recording:
-            return ""
-        room = min(self._most_bytes(), self.least_headroom * HEADROOM_SHARE)
-        return "" if self._cost() + coming_bytes <= room else self.tighter_bound()
+        return self.tighter_bound() if self.recording and self._cost() + coming_bytes > self._room() else ""
 
     def tighter_bound(self) -> str:
         return SIZE if self._most_bytes() <= self.least_headroom * HEADROOM_SHARE else MEMORY

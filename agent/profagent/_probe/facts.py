@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import platform
-import resource
 import sys
 from typing import Any, NamedTuple
 
+from . import memory
 from .originals import os, time
 from .schema import Facts, ProcessState
 
@@ -72,7 +72,7 @@ def accelerator(torch: Any) -> str | None:
 
 
 def note_host_peak(found: Facts) -> None:
-    found.peak_host_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    found.peak_host_bytes = memory.peak()
 
 
 def note_process(torch: Any, state: ProcessState) -> None:

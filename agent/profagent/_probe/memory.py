@@ -35,6 +35,11 @@ def resident() -> int:
     return _own_sizes()[1]
 
 
+def peak() -> int:
+    """Unlike `resident`, this keeps the GIL."""
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+
+
 class _HeapCounts(ctypes.Structure):
     _fields_ = [("counts", ctypes.c_uint * 10)]
 

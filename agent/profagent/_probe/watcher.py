@@ -70,6 +70,8 @@ class Watcher:
 
     def _bound_window(self) -> None:
         windows = self.session.windows
+        if not windows.switching:
+            windows.allowance.give_back_gaps()
         reached = windows.close_requested or windows.allowance.exceeded_by_next_look()
         if reached and windows.current is not None:
             windows.request_close(reached)
