@@ -108,3 +108,15 @@ def test_generate_has_no_batch_size():
 
 def test_the_batch_that_is_advised_fits_the_device():
     assert "Stack 4 inputs" in first_finding(serving(1, device_bytes=80, peak_device_bytes=15))["fix"]
+
+
+def test_the_loader_s_batch_counts_where_each_item_is_many_rows():
+    run = tiny_model(trains=True, batch_size=32)
+    run.logs[0].log.items = [Items(1, 960, 0, 0, 9600, 32)]
+    assert "batch_size=128" in first_finding(run)["fix"]
+
+
+def test_the_user_s_own_loop_over_many_small_calls_can_be_one_call():
+    run = tiny_model(trains=True)
+    run.logs[0].log.loaders, run.logs[0].log.items, run.logs[0].facts.micro_batches = [], [Items(1, 500, 0, 0, 500)], 50
+    assert (list(savings(run)), "torch.vmap" in first_finding(run)["fix"]) == (["many_calls"], True)

@@ -112,3 +112,10 @@ def test_a_sample_that_stands_for_more_than_its_short_step_spoils_no_window():
 def test_an_encoder_s_call_before_its_decoder_s_is_no_wait_for_requests():
     report = pausing((2, MODEL + own(*LOOP, "encode:3")), job=SampledJob(trains=False)).report()
     assert report["findings"] == [] and "waits for requests" not in str(report["time"])
+
+
+def test_an_evaluation_that_is_often_too_brief_for_a_pause_is_no_slow_step():
+    job = SampledJob()
+    for seconds in (0.09, 0.2) * 20:
+        job.train(6).spend(seconds, MODEL + own(*LOOP))
+    assert job.train(20).findings() == [("pauses", "evaluation", "train:30")]

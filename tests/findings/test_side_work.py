@@ -11,6 +11,7 @@ FIT = library("framework/loop.py", "fit") + own("<module>:50")
     [
         (library("framework/callbacks/progress.py", "Bar.on_batch_end") + FIT, "progress_bar"),
         (library("torch/distributions/constraints.py", "_Real.check") + MODEL[1:] + FIT, "argument_checks"),
+        (library("torchmetrics/classification/auroc.py", "AUROC.compute") + MODEL[1:] + FIT, "metrics"),
     ],
 )
 def test_what_can_be_turned_off_is_named_once(stack, rule):

@@ -18,6 +18,7 @@ def test_a_dense_embedding_on_a_cpu_is_told_of_sparse_gradients():
 
     finding = first_finding(GpuTrace().steps(step))
     assert (finding["title"], "sparse=True" in finding["fix"]) == ("The optimizer Adam takes 80% of a step", True)
+    assert finding["step_share"] == approx(0.8, abs=0.01)
 
 
 def test_an_armed_job_s_samples_show_it():

@@ -2,6 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._analysis import no_stall, verdict
+from sampled import MODEL, SampledJob, library, own
 from synthetic import (
     costs,
     logged,
@@ -30,3 +31,15 @@ def test_a_job_of_two_steps_is_told_how_to_record_one_where_it_ran(tmp_path, is_
     found.windows, found.is_under_slurm, found.logs[0].steps = {}, is_under_slurm, 2
     (note,) = no_stall.next_step(verdict.judge(found).job)
     assert f"again with: {command}" in note and "torch,skip=1" in note
+
+
+@pytest.mark.parametrize(
+    ("path", "advice"), [("fitting/gaussian.py", "whole arrays"), ("nets/resnet.py", "evaluation")]
+)
+def test_after_the_last_step_only_the_model_s_own_modules_are_an_evaluation(path, advice):
+    fit, job = MODEL[1:] + library("fitting/engine.py", "fit") + own("<module>:9"), SampledJob()
+    job.train(50, 0.003, also=(0.1, library("nets/resnet.py", "forward") + fit)).spend(
+        9, library(path, "forward") + fit
+    )
+    (finding,) = (each for each in job.report()["findings"] if each["rule"] == "after_last_step")
+    assert advice in finding["fix"] and "100% of that passes in" in finding["message"]

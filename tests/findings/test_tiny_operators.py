@@ -1,6 +1,6 @@
 from pytest import approx
 
-from sampled import BACKWARD_PASS, MODEL, own
+from sampled import BACKWARD_PASS, MODEL, library, own
 from synthetic import GpuTrace, first_finding, logged, savings
 
 
@@ -26,3 +26,9 @@ def test_a_small_model_and_an_operator_s_own_loop_are_no_such_loop():
     assert savings(GpuTrace().steps(loop, 3)) == {"tiny_operators": approx(0.91, abs=0.01)}
     for step in (recurrent, lambda trace: loop(trace, 500)):
         assert "tiny_operators" not in savings(GpuTrace().steps(step, 3))
+
+
+def test_nobody_is_told_to_vectorise_a_library_s_loop_as_if_it_were_their_own():
+    stacks = {library("curves/roc.py", "per_class") + MODEL[1:] + library("curves/api.py", "roc") + own("train:20"): 9}
+    finding = first_finding(logged(GpuTrace().steps(loop, 3), stacks=stacks))
+    assert finding["lost_share"] is None and "in per_class, at curves/roc.py:1" in finding["message"]

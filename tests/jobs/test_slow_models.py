@@ -123,3 +123,18 @@ for _ in fitting.loader(Rows()):
     check = f"before = set(dir()); {code}; import fitting; print(fitting.loader([]).num_workers, *set(dir()) - before)"
     workers, *names = subprocess.check_output([sys.executable, "-c", check], cwd=folder, text=True).split()
     assert int(workers) > 0 and set(names) == {"before", "torch", "fitting"}
+
+
+@pytest.mark.parametrize(("rows", "is_batch"), [("randint(9000, (32,))", True), ("randperm(32)", False)])
+def test_without_a_loader_only_changing_inputs_are_batches(profiled, script, rows, is_batch):
+    body = f"""
+data, optimizer = torch.rand(9000, 4), train(1)
+for _ in range(6000):
+    model(data[torch.{rows}]).sum().backward()
+    optimizer.step()
+"""
+    profiled(script(body), compare=False)
+    fixes = [each["fix"] for each in ask("report", "last")["findings"] if each["rule"] == "small_batch"]
+    assert ["from 32 to 128. If the number of steps is fixed, divide it by 4." in each for each in fixes] == [
+        True
+    ] * is_batch

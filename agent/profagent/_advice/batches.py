@@ -99,6 +99,8 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
     if facts.trains is not False:
         if (seen := items.of_rank(evidence.logs[0])) and seen.padding_share > 2 * USUAL_PADDING:
             fix += f" {seen.padding_share:.0%} of a batch is padding, and a larger one has more. {grouping(evidence)}"
+        if not (evidence.logs[0].log.loaders or facts.batch_size):
+            fix += f" If the number of steps is fixed, divide it by {batch // now}."
         accumulates = f" Accumulate fewer than {facts.micro_batches} batches in a step." * (facts.micro_batches > 1)
         return fix + (accumulates or " Check that the model still learns as well.")
     is_uneven = lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths)

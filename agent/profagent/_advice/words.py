@@ -1,12 +1,15 @@
 """Figures and phrases that several pieces of advice use."""
 
+from dataclasses import replace
 from itertools import takewhile
 
+from .._breakdown.parts import Part
 from .._breakdown.tree import Breakdown
-from .._measure import pace
+from .._measure import pace, profile
 from .._measure.evidence import Evidence
 from .._probe import frames
 from .._probe.schema import Loader
+from .._records import places
 from .._text import duration, name_ranks
 
 
@@ -59,3 +62,18 @@ def library_that_makes(loader: Loader) -> str:
 def module_of(path: str) -> str:
     """The name by which a library's file is imported. Empty for any other file."""
     return (frames.in_library(path) or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
+def hottest_in_library(part: Part) -> str:
+    """The hottest function of the library that the user called, and what that one calls in turn."""
+    package = part.where.inside.partition(".")[0] if part.where else ""
+    inside = []
+    for each in part.samples:
+        own = (at for at, frame in enumerate(each.stack) if module_of(frame[0]).partition(".")[0] == package)
+        if (at := next(own, None)) is not None:
+            inside.append(replace(each, place=places.at(each.stack, at)))
+    if not (place := profile.hottest(inside)):
+        return ""
+    share = profile.total(profile.by_function(inside)[0]) / profile.total(part.samples)
+    calls = f", which calls {place.inside}" * bool(place.inside)
+    return f" {share:.0%} of that passes in {place.function}, at {frames.in_library(place.path)}:{place.line}{calls}."

@@ -13,6 +13,7 @@ from .usual import UsualRank
 
 LEAST_EPOCHS = 2
 LEAST_CPU_STEPS, LEAST_CPU_SECONDS = 5, 1.0  # Either is enough.
+LEAST_QUEUED_SECONDS = 0.25  # One short program takes so much, such as our own that reads a trace.
 
 
 def _worker_starts(usual: UsualRank) -> float:
@@ -43,8 +44,9 @@ def _machine(usual: UsualRank, share: float) -> tuple[float, float]:
     use = usual.logs[0].log.cpu if usual.logs else None
     if not use or (use.steps < LEAST_CPU_STEPS and use.wall < LEAST_CPU_SECONDS) or use.running <= 0:
         return 0.0, 0.0
-    awake = max(use.running + max(0.0, use.queued), share * use.wall)
-    return max(0.0, use.queued) / awake, min(max(0.0, use.system), use.running) / awake
+    queued = use.queued if use.queued >= LEAST_QUEUED_SECONDS else 0.0
+    awake = max(use.running + queued, share * use.wall)
+    return queued / awake, min(max(0.0, use.system), use.running) / awake
 
 
 def _awake(host: list[Part]) -> list[Part]:

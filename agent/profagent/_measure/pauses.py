@@ -67,12 +67,26 @@ def _common_stack(samples: list[Sample]) -> frames.Stack:
     return common
 
 
+def _rare_calls(ordinary: list[Sample], paused: list[Sample]) -> set[frames.Frame]:
+    """Calls of the model that fill the pauses without its other calls. A brief evaluation is not always a pause."""
+
+    def shares(samples: list[Sample]) -> dict[frames.Frame, float]:
+        calls = [each for each in samples if each.activity == frames.MODEL]
+        whole = profile.total(calls) or 1
+        return _seconds_by((set(frames.outside_libraries_work(each.stack)), each.seconds / whole) for each in calls)
+
+    usual = shares(ordinary)
+    return {line for line, share in shares(paused).items() if usual and 1 - share < (0.99 - usual.get(line, 0)) / 4}
+
+
 class _Pauses:
     def __init__(self, log: RankLog, samples: Profile, paused: list[Sample]) -> None:
         self.log, self.samples = log, samples
         both, whole = (samples.steps, paused), profile.total(samples.steps)
         ordinary, in_pauses = (_seconds_by((set(each.stack), each.seconds) for each in own) for own in both)
         self.usual_lines = _usual(ordinary, in_pauses, whole)
+        if sum(each.count for each in log.log.pauses if not each.cause) >= LEAST_ALTERNATIONS:
+            self.usual_lines -= _rare_calls(*both)
         entered, paused_in = (_seconds_by((each.functions, each.seconds) for each in own) for own in both)
         self.usual_functions = _usual(entered, paused_in, whole)
         self.savers = {(path, name.rpartition(".")[2]) for path, name in log.log.savers}

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from .._records.summary import OperatorWork, Work
 from .._traces import arithmetic, links
 from .._traces.links import NO_ROW
+from .._traces.names import BACKWARD_NODE
 from .._traces.table import Kind, Trace, inputs_in
 from . import micro_batches
 
@@ -28,18 +29,20 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
     # A backend's own operator launches the kernels, and gets the figures of the call around it.
     is_backend = trace.mask(Kind.OPERATOR, named="conv|attention")[rows] & (outer != NO_ROW)
     source = np.where(is_backend, outer, rows)
-    keys = np.stack([trace.label[rows], trace.label[source], trace.detail[source], outer == NO_ROW], axis=1)
+    node = links.nearest_ancestors(trace.parent, rows, trace.mask(Kind.OPERATOR, named=BACKWARD_NODE))
+    columns = trace.label[rows], trace.label[source], trace.detail[source], outer == NO_ROW, node != NO_ROW
+    keys = np.stack(columns, axis=1)
     sums: dict[str, OperatorWork] = {}
     formats: dict[str, Counter[str]] = defaultdict(Counter)
     batches: dict[str, Counter[int]] = defaultdict(Counter)
     odd: Counter[int] = Counter()
-    work = Work(0.0, "", [])
+    work, backward_flops = Work(0.0, "", []), 0.0
     scaled = micro_batches.find(trace)
     weights = scaled.weights(trace.start[rows]) if scaled else np.ones(len(rows))
     codes = np.ravel_multi_index(tuple(keys.T), keys.max(axis=0) + 1)
     _, firsts, groups = np.unique(codes, return_index=True, return_inverse=True)
     counted_keys = zip(keys[firsts].tolist(), np.bincount(groups, weights).tolist(), strict=True)
-    for (label, counted, detail, is_outermost), calls in counted_keys:
+    for (label, counted, detail, is_outermost, is_backward), calls in counted_keys:
         inputs, name = inputs_in(trace.details[detail]), trace.names[label]
         if found := inputs and arithmetic.of(trace.names[counted], inputs):
             own, times = sums.setdefault(name, OperatorWork(name, 0, 0, "")), calls / max(1, steps)
@@ -47,6 +50,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
             own.calls, own.filter_bytes = own.calls + times, own.filter_bytes + found.filter_bytes * times
             formats[name][found.format] += round((found.flops or found.bytes) * calls)
             work.flops += found.flops * times * is_outermost
+            backward_flops += found.flops * times * is_outermost * is_backward
             formats[""][found.format] += round(found.flops * calls * is_outermost)
             first = inputs.shapes[0] if inputs and inputs.shapes else None
             if isinstance(first, list) and len(first) >= 3 and isinstance(first[0], int):
@@ -62,5 +66,6 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
         formats[""].most_common(1)[0][0],
         next((size for size, _ in odd.most_common(1)), 0),
     )
+    work.backward_flops = backward_flops
     work.operators = sorted(sums.values(), key=lambda each: (-each.flops, -each.bytes))[:MAX_OPERATORS]
     return work

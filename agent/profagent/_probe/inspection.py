@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import resource
 import weakref
+from math import isclose
 from typing import Any
 
 from . import facts, inputs, origins, settings, unseen
@@ -49,6 +50,7 @@ class Inspection:
         self.batches: Any = lambda: None  # The training loader's iterator.
         self.clocks: tuple[int, float, tuple[float, ...]] | None = None  # With the step, and our stalls so far.
         self.machine_noted = False
+        self.checksum: float | None = None
 
     def model_called(self, session: Session, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Only the first model of a step counts. In training, a call without gradients is a teacher's or a test's.
@@ -71,6 +73,10 @@ class Inspection:
                     learns = torch.is_grad_enabled() and next(model.parameters()).requires_grad
                     session.state.facts.records_gradients = learns
                     session.log.model_made_at = origins.of_model(model)
+                if is_first and may_read and not session.state.facts.inputs_change:
+                    before, self.checksum = self.checksum, inputs.checksum(torch, args, kwargs)
+                    if before is not None and self.checksum is not None:
+                        session.state.facts.inputs_change = not isclose(before, self.checksum)
                 items = inputs.count(torch, model, args, kwargs, may_read and not facts.is_capturing_graph(torch))
         except Exception:  # A tensor's subclass may refuse any question.
             return False

@@ -130,10 +130,13 @@ class Facts:
     environments: str = ""  # The library of them that is loaded, as for reinforcement learning.
     parameters: int = 0  # Of the model, on this rank.
     trained_parameters: int = 0
+    unlearned_parameters: int = 0  # Of all modules: those that no optimizer holds.
+    needless_gradient_share: float = 0.0  # Of the weights that get a gradient, those that nothing updates.
     model_device: str = ""  # The kind of device that holds the parameters.
     cores: int = 0  # The whole ones among `cpus`, within any quota. Known only where the model is on the CPU.
     cpu_has_bf16: bool | None = None
     records_gradients: bool | None = None  # In the latest call of the model that was looked at.
+    inputs_change: bool | None = None  # On CPUs: whether steps give the model different values.
     variables: dict[str, str] = field(default_factory=dict)  # Those of a fixed list that are set.
 
     def known(self) -> dict[str, Any]:
@@ -282,6 +285,7 @@ class Log:
     loaders: list[Loader] = field(default_factory=list)
     optimizer_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     model_made_at: list[tuple[str, int, str]] = field(default_factory=list)
+    unlearned_made_at: list[tuple[str, int, str]] = field(default_factory=list)  # The model with needless gradients.
     # Calls that get the same tensors in each step, and record no gradient: the function's frame, and its caller's.
     repeated: list[list[tuple[str, int, str]]] = field(default_factory=list)
     by_device: bool = False  # The steps were timed by the device's clock.

@@ -70,6 +70,7 @@ class StepLog:
         self.loaders: list[Loader] = []
         self.optimizer_made_at: list[tuple[str, int, str]] = []
         self.model_made_at: list[tuple[str, int, str]] = []
+        self.unlearned_made_at: list[tuple[str, int, str]] = []
         self.repeated: list[list[tuple[str, int, str]]] = []
         self.by_device = False
 
@@ -195,6 +196,7 @@ class StepLog:
             loaders=end.loaders,
             optimizer_made_at=end.optimizer_made_at,
             model_made_at=end.model_made_at,
+            unlearned_made_at=end.unlearned_made_at,
             repeated=list(self.repeated),
             by_device=end.by_device,
             device=self.samples.device,

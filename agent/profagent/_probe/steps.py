@@ -17,6 +17,7 @@ from .originals import time
 from .patches import GRAPH, Bypass, Patcher
 from .repeats import Repeats
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
+from .unlearned import Unlearned
 
 # So many calls of a model without gradients, before an optimizer's first step, show a job that does not train.
 CALLS_WITHOUT_TRAINING = 16
@@ -38,6 +39,7 @@ class StepMarkers:
         self.stepped_in_backward: Any = None
         self.graphs = GraphSteps()
         self.inspection = Inspection(torch)
+        self.unlearned = Unlearned(torch)
         self.repeats = Repeats(torch, self.autograd_clock)
         self.note_origin = patcher.shield(origins.note)
         self.loaders = LoaderWaits(session, self.inspection, self.in_call, patcher)
@@ -254,6 +256,7 @@ class StepMarkers:
             session.windows.before_backward()
             if self.inspection.active:
                 session.state.facts.anomaly_detection = bool(self.torch.is_anomaly_enabled())
+                self.unlearned.backward_begins(session)
 
     def _backward_ended(self) -> None:
         session = self.session()
@@ -261,6 +264,8 @@ class StepMarkers:
             return
         session.passes += 1
         self.memory.backward_ended()
+        if self.unlearned.watched:
+            self.unlearned.backward_ended(session)
         if self.inspection.active and session.marker == FORWARD:
             self.inspection.backward_ended(session)
         optimizer, self.stepped_in_backward = self.stepped_in_backward, None

@@ -43,7 +43,7 @@ def called(below: frames.Stack) -> str:
         if inside is None or inside.startswith("importlib"):
             break
         hidden = function.startswith(("_", "<", "decorat", "wrap")) or function == "inner"
-        if function in ("__init__", "__next__") or not hidden:
+        if function in ("__init__", "__next__", "__call__") or not hidden:
             module = inside.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
             return f"{module}.{function if '<' in below[position][2] else below[position][2]}"
     return ""

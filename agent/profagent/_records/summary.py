@@ -99,6 +99,7 @@ class Work(Versioned):
     format_of_most: str
     operators: list[OperatorWork]
     odd_size: int = 0  # The costliest size of a matrix product that is no multiple of 8.
+    backward_flops: float | None = None  # The part of `flops` in backward passes. None is "not measured".
     job_step: str = ""
     rank: int = 0
     step: int = 0

@@ -89,7 +89,8 @@ def _its_command(evidence: Evidence) -> str:
 def _losses(job: Breakdown) -> None:
     by_place: dict[str, list[str]] = defaultdict(list)
     for part in data.losses(job):
-        place = f" ({part.where.file}:{part.where.line})" if part.where else ""
+        at = f"{part.where.file}:{part.where.line}" if part.where else part.name
+        place = f" ({at})" * (at != part.name)
         by_place[place].append(f"{part.name} {part.seconds / job.whole:.0%}")
     if by_place:
         hanging([("Lost to ", "; ".join(", ".join(parts) + place for place, parts in by_place.items()))])

@@ -34,7 +34,8 @@ def _origins(process: ProcessState) -> list[list[Frame]]:
     """Lines that a report may name, though no sample fell on them."""
     log, memory = process.log, process.memory.device
     holders = [holder.stack for census in (memory.peak, memory.ran_out) if census for holder in census.holders]
-    return [log.optimizer_made_at, log.model_made_at, *(each.made_at for each in log.loaders), *holders]
+    models = log.model_made_at, log.unlearned_made_at
+    return [log.optimizer_made_at, *models, *(each.made_at for each in log.loaders), *holders]
 
 
 def next_interval(last: float, age: float) -> float:

@@ -2,16 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ..._breakdown.code import SPREAD
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import profile
 from ..._probe import frames
-from ..._records import places
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
-from ..words import UNSEEN_DEVICE, device_word, interval_line, module_of, of_step, while_idle
+from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, interval_line, of_step, while_idle
 
 _FIXES = {
     frames.LOGGING: "Log every few hundred steps, and keep images and histograms for the end of an epoch.",
@@ -34,21 +31,6 @@ _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
 
 
-def _hottest_in_library(part: Part) -> str:
-    """The line of the library that the user called, and what that one calls in turn."""
-    package = part.where.inside.partition(".")[0] if part.where else ""
-    inside = []
-    for each in part.samples:
-        own = (at for at, frame in enumerate(each.stack) if module_of(frame[0]).partition(".")[0] == package)
-        if (at := next(own, None)) is not None:
-            inside.append(replace(each, place=places.at(each.stack, at)))
-    if not (lines := profile.grouped(inside, lambda place: (place.path, place.line, place.inside))):
-        return ""
-    place, share = profile.place_of(lines[0]), profile.total(lines[0]) / profile.total(part.samples)
-    calls = f", which calls {place.inside}" * bool(place.inside)
-    return f" {share:.0%} of that passes at {frames.in_library(place.path)}:{place.line}{calls}."
-
-
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     share, evidence = job.share_of([part]), job.evidence
     doing = _DOING.get(part.detail, f"in {part.name}, outside the model")
@@ -63,7 +45,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
     if is_a_library_s and part.detail not in _FIXES:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE
-        message += _hottest_in_library(part)
+        message += hottest_in_library(part)
     return Advice(
         rule="host_code",
         least=least,

@@ -33,6 +33,10 @@ _ROWS = [
         "torch.distributions checks its arguments in each step",
         "Once the model works, call torch.distributions.Distribution.set_default_validate_args(False) after the "
         "imports."),
+    SideWork("metrics", "logging", r"torchmetrics/.*:(compute|reset|_reduce_states|_\w+_tensor_validation)$", True,
+        "torchmetrics works out its results in each step",
+        "Call a metric's update() in each step, in place of the metric itself, and compute() once an epoch. Make it "
+        "with validate_args=False."),
 ]
 # fmt: on
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Use
+from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, profile
 from ..._probe import frames
 from ..advice import LARGE_SHARE, Advice
+from ..words import hottest_in_library, library_line
 
 LEAST_CALLS = 2000
 OVERHEAD_SHARE = 0.7
@@ -25,7 +26,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     sampled = profile.total(loop) + profile.total(each for each in steps if each.activity == frames.BACKWARD)
     in_loop = [each for each in job.leaves(Use.HOST_CODE) if any(sample in loop for sample in each.samples[:4])]
     parts, over = job.leaves(Use.WORK) + in_loop, "" if rank.step_count else "over "
-    yield Advice(
+    advice = Advice(
         rule="tiny_operators",
         cause="host",
         parts=parts,
@@ -38,3 +39,11 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         "pairs, and nn.LSTM or nn.GRU in place of a loop over cells.",
         where=profile.hottest(loop),
     )
+    if profile.total(each for each in loop if library_line(each.stack)) > profile.total(loop) / 2:
+        advice.parts, advice.saves, advice.comes_first = job.leaves(Use.WORK), None, False
+        advice.message += hottest_in_library(Part(Use.WORK, 0.0, samples=loop))
+        advice.fix = (
+            "That is a library's code. Look for an option that gives it fewer and larger pieces of work, or override "
+            "that function with one that works on whole tensors."
+        )
+    yield advice

@@ -4,14 +4,17 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
+from ..._measure import profile
 from ..._probe import frames
 from ..._text import duration
 from ..advice import SMALL_SHARE, Advice
+from ..words import hottest_in_library
 
 # Every job needs some of each, so in a short trial they are most of the time, and no fault.
 USUAL_START_SECONDS, USUAL_END_SECONDS = 30, 5
 
-_ELSEWHERE = "Do that in a job of its own, which needs no GPU."
+_ELSEWHERE = " Or do it in a job of its own, which needs no GPU."
+_CHEAPER = "Make that code cheaper, as with whole arrays in place of a loop, or look for an option that skips it."
 _AT_START = {
     frames.IMPORT: "Imports are slow on a shared file system: use a container, or an environment on local storage.",
     frames.COMPILE: "Keep what it compiled between jobs: set TORCHINDUCTOR_CACHE_DIR to a folder that stays.",
@@ -26,11 +29,25 @@ _AT_END = {
 }
 
 
-def _largest(phase: Part) -> tuple[str, str]:
-    """The activity of its largest part, and a sentence on the largest two."""
-    known = [each for each in phase.parts if each.use == Use.CODE and each.seconds >= 0.1 * phase.seconds][:2]
-    named = " and ".join(f"{each.name} ({duration(each.seconds)})" for each in known)
-    return (known[0].detail, f" Most went to {named}.") if known else ("", "")
+def _largest(phase: Part) -> list[Part]:
+    return [each for each in phase.parts if each.use == Use.CODE and each.seconds >= 0.1 * phase.seconds][:2]
+
+
+def _activity(job: Breakdown, phase: Part) -> str:
+    """Of its largest part. A module that no step runs is not the model, and may be a fit or a metric."""
+    part = next(iter(_largest(phase)), Part(Use.CODE, 0.0))
+    known = {function for each in job.evidence.profile.steps for function in each.functions}
+    modules = [(each, {own for own in each.functions if own[1] == "forward"}) for each in part.samples]
+    in_others = profile.total(each for each, own in modules if own and own.isdisjoint(known))
+    return "" if part.detail == frames.MODEL and known and in_others > profile.total(part.samples) / 2 else part.detail
+
+
+def _what_took_it(phase: Part) -> str:
+    if not (known := _largest(phase)):
+        return ""
+    first, *others = (f"{duration(each.seconds)} went to {each.name}." for each in known)
+    line = hottest_in_library(known[0]) if known[0].detail != frames.IMPORT else ""
+    return " ".join(["", first + line, *others])
 
 
 def _advice(job: Breakdown, phase: Part, rule: str, title: str, when: str, fix: str) -> Advice:
@@ -39,7 +56,7 @@ def _advice(job: Breakdown, phase: Part, rule: str, title: str, when: str, fix: 
         cause=rule.replace("_", "-"),
         parts=phase.leaves(),
         title=title,
-        message=f"{duration(phase.seconds)} of {duration(job.whole)} passed {when}.{_largest(phase)[1]}",
+        message=f"{duration(phase.seconds)} of {duration(job.whole)} passed {when}.{_what_took_it(phase)}",
         fix=fix,
         where=phase.where,
     )
@@ -55,11 +72,12 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         fix = "Install packages, unpack and prepare data once, in a job without GPUs, and not in each job's script."
         yield _advice(job, before, "before_python", "The job takes long to reach its Python", "before it started", fix)
     if start.seconds >= max(least, USUAL_START_SECONDS):
-        fix = f"{_AT_START.get(_largest(start)[0], _PREPARE_ONCE)} If this was a short trial, ignore it."
+        fix = f"{_AT_START.get(_activity(job, start), _PREPARE_ONCE)} If this was a short trial, ignore it."
         yield _advice(job, start, "start_up", "The job takes long to start", "before steady steps began", fix)
     if tail.seconds >= max(least, USUAL_END_SECONDS) and evidence.facts.trains is not False and not evidence.has_hung:
         title = f"The job goes on for {duration(tail.seconds)} after its last step"
-        yield _advice(job, tail, "after_last_step", title, "after it", _AT_END.get(_largest(tail)[0], _ELSEWHERE))
+        fix = _AT_END.get(_activity(job, tail), _CHEAPER + _ELSEWHERE * bool(evidence.gpus))
+        yield _advice(job, tail, "after_last_step", title, "after it", fix)
     if after.seconds >= max(least, USUAL_START_SECONDS):
-        title = "The job goes on after its Python has ended"
-        yield _advice(job, after, "after_python", title, "in the rest of its script", _ELSEWHERE)
+        title, fix = "The job goes on after its Python has ended", "Do that in a job of its own, which needs no GPU."
+        yield _advice(job, after, "after_python", title, "in the rest of its script", fix)

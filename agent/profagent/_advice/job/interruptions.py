@@ -18,7 +18,7 @@ _TITLES_AND_FIXES = {
     ),
     pauses.EVALUATION: (
         "Evaluation holds up training",
-        "Evaluate less often or on a sample, and let any other ranks share it.",
+        "Evaluate less often, on a sample, or in larger batches under torch.no_grad(). Let any other ranks share it.",
     ),
     frames.LOGGING: ("Logging holds up training", "Log less often, and draw images and histograms in another process."),
     frames.WAITING: ("Training stops and waits", "Fetch what this line waits for ahead of time, in another thread."),

@@ -67,14 +67,19 @@ def _share_at_calls(evidence: Evidence) -> float:
     return profile.total(each for each in steps if str(each.place) in calling) / profile.total(steps)
 
 
+def _trains_on_batches(evidence: Evidence) -> bool:
+    """Without a loader, each step may use all of the data already. Beside environments, they set the steps."""
+    facts = evidence.facts
+    return bool(evidence.logs[0].log.loaders or (facts.inputs_change and not facts.environments))
+
+
 def _small_on_cpus(job: Breakdown, items: int, needed: float | None) -> Iterator[Advice]:
-    """Without a loader, training may use all of its data in each step already."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
     if evidence.has_device or not evidence.usable or not parts:
         return
     if log.steps < MANY_STEPS and job.steps.seconds < MANY_SECONDS:
         return
-    if log.facts.trains and (log.facts.batch_size not in (None, items) or not log.log.loaders):
+    if log.facts.trains and (log.facts.batch_size not in (None, items) or not _trains_on_batches(evidence)):
         return
     if needed is None:
         needed = busy.in_long_calls(evidence, busy.SHORT_CALL_MS)
@@ -98,23 +103,30 @@ def _small_on_cpus(job: Breakdown, items: int, needed: float | None) -> Iterator
 
 
 def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]:
-    """For one backward pass, as by the solver of a differential equation."""
+    """By a library for one backward pass, as by the solver of a differential equation; or by the user's loop."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
     calls = log.facts.micro_batches
     passes = sum(each.passes for each in log.log.buckets) / max(1, budget.clean_steps(log))
-    if needed is None or calls < MANY_CALLS * max(1, passes) or job.share_of(parts) - needed < SAVED_SHARE:
+    by_a_library = batches.is_called_by_a_library(evidence)
+    if needed is None or calls < MANY_CALLS * max(1, passes * by_a_library):
         return
+    if job.share_of(parts) - needed < SAVED_SHARE:
+        return
+    fix = "Where the calls do not depend on each other, join their inputs into one batch, or use torch.vmap."
+    if by_a_library:
+        fix = (
+            "Look for the option that sets how many: a solver's method or tolerances (rtol, atol), or a number of "
+            "steps or samples. Check that the results stay as good."
+        )
     yield Advice(
         rule="many_calls",
         cause="host",
         parts=parts,
         saves=1 - MANY_CALLS / 2 / calls,
         is_sure=False,
-        title=f"A library calls the model {calls} times in each step",
-        message=f"Each call has little to do. With the library's work between them, they take "
-        f"{of_step(job, job.share_of(parts))}.",
-        fix="Look for the option that sets how many: a solver's method or tolerances (rtol, atol), or a number of "
-        "steps or samples. Check that the results stay as good.",
+        title=f"{'A library' if by_a_library else 'A loop'} calls the model {calls} times in each step",
+        message=f"Each call has little to do. With their Python, they take {of_step(job, job.share_of(parts))}.",
+        fix=fix,
         where=profile.hottest(each for each in evidence.profile.steps if each.activity == frames.MODEL),
     )
 
@@ -129,11 +141,14 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     )
     measured = _needed_share(evidence, rates) if (rates := throughput.of(evidence)) else None
     needed = 0.15 if measured is None and elements <= SMALL_INPUT and tokens <= FEW_TOKENS else measured
-    if log.facts.trains and not log.log.loaders and batches.is_called_by_a_library(evidence):
-        yield from _called_many_times(job, needed)
-        return  # Nothing shows that it makes batches. The one item may be all of the data.
+    if log.facts.trains and not log.log.loaders and (items > MOST_ITEMS or batches.is_called_by_a_library(evidence)):
+        if calls >= MANY_CALLS:
+            yield from _called_many_times(job, needed)
+        elif items > MOST_ITEMS:  # A library's one item may be all of the data.
+            yield from _small_on_cpus(job, round(items), measured)
+        return
     if items > MOST_ITEMS:
-        yield from _small_on_cpus(job, round(items), measured)
+        yield from _small_on_cpus(job, batches.size_of(evidence) or round(items), measured)
     if not 0 < items <= MOST_ITEMS or needed is None:
         return
     parts = _in_calls(job)

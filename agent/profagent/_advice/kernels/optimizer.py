@@ -31,6 +31,11 @@ def _fusing(evidence: Evidence, name: str) -> str:
     return "Compile its step: step = torch.compile(optimizer.step)."
 
 
+def _has_dense_embeddings(evidence: Evidence) -> bool:
+    operators = (each.name for rank in evidence.usable[:1] for each in rank.operators + busy.operators(rank))
+    return any("embedding_dense_backward" in each for each in operators)
+
+
 def _cheaper(evidence: Evidence, name: str) -> str:
     if "CPU" in name or "Offload" in name:
         return (
@@ -38,8 +43,7 @@ def _cheaper(evidence: Evidence, name: str) -> str:
             "gradients over more batches, or give it more cores."
         )
     options = []
-    operators = (each.name for rank in evidence.usable[:1] for each in rank.operators + busy.operators(rank))
-    if any("embedding_dense_backward" in each for each in operators):
+    if _has_dense_embeddings(evidence):
         options.append("for a large embedding table, use nn.Embedding(sparse=True) with torch.optim.SparseAdam")
     if evidence.facts.optimizer_mode != "fused":
         options.append("pass fused=True to Adam, AdamW or SGD")
@@ -68,9 +72,12 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     )
     is_fused = evidence.facts.optimizer_mode == "fused"
     unfused = job.leaves(Use.UNFUSED_OPTIMIZER)
-    if not evidence.has_device and name in ("Adam", "AdamW") and share < MOST_OF_A_STEP:
-        unfused = parts
+    if not evidence.has_device and name in ("Adam", "AdamW") and not is_fused:
         advice.least = SMALL_SHARE  # It is one argument, and changes no result.
+        if share >= MOST_OF_A_STEP and _has_dense_embeddings(evidence):  # Sparse gradients can save nearly all.
+            advice.saves, advice.usually_saves = 1.0, 1 - 1 / SPEED_UP
+        else:
+            unfused = parts
     if unfused and not is_fused and (job.share_of(unfused) * (1 - 1 / SPEED_UP) + job.share_of(waits)) >= advice.least:
         advice.rule, advice.parts, advice.title = "unfused_optimizer", unfused + waits, f"{subject} is not fused"
         advice.saves = 1 - job.share_of(unfused) / SPEED_UP / job.share_of(advice.parts)

@@ -34,7 +34,8 @@ def _calls(job: Breakdown, pattern: str) -> tuple[float, float]:
 
 def _share(job: Breakdown, ms: float) -> float:
     """Of the run's step, from the window's."""
-    return job.share(Use.WORK) * min(1.0, ms / (job.evidence.usable[0].split.compute or 1))
+    in_all = max(job.evidence.usable[0].split.compute, _calls(job, "^aten::")[1])
+    return job.share(Use.WORK) * ms / (in_all or 1)
 
 
 def _convolutions(evidence: Evidence) -> OperatorWork | None:

@@ -1,17 +1,40 @@
-"""A job that never runs a backward pass records what one would need."""
+"""Gradients are recorded, or computed, and nothing uses them."""
 
 from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy
-from ..advice import Advice
+from ..._records import places
+from ..advice import LARGE_SHARE, Advice
 
 # Of the time in Python and short operators. Long ones gain nothing, unless their results cause page faults.
 SAVED_SHARE = 0.2
 
 
+def _of_fixed_weights(job: Breakdown) -> Iterator[Advice]:
+    """Of a layer's three products, one is for its weights' gradient. It is often the slowest."""
+    evidence, share = job.evidence, job.evidence.facts.needless_gradient_share
+    parts = [each for each in job.leaves(Use.WORK, Use.LAUNCHES, Use.SYSTEM) if "OPTIMIZER" not in each.use.name]
+    if share and parts and evidence.facts.wrapper not in ("FSDP", "DeepSpeed"):  # Their optimizers hold copies.
+        share *= busy.matrix_share(evidence.usable[0]) if evidence.usable else 1
+        yield Advice(
+            rule="unused_gradients",
+            cause="recomputation",
+            parts=parts,
+            saves=share / 2,
+            usually_saves=share / 3,
+            least=LARGE_SHARE,
+            title="The backward pass computes gradients for weights that nothing updates",
+            message="The model is in eval mode, and no optimizer holds its weights.",
+            fix="Unless you read those gradients, call .requires_grad_(False) on it. Its inputs still get theirs.",
+            where=places.of(evidence.logs[0].log.unlearned_made_at),
+            has_a_line=False,
+        )
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
+    yield from _of_fixed_weights(job)
     evidence, parts = job.evidence, job.leaves(Use.LAUNCHES if job.evidence.has_device else Use.WORK, Use.SYSTEM)
     if evidence.facts.trains is not False or not evidence.facts.records_gradients or not parts:
         return

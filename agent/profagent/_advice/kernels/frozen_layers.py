@@ -1,0 +1,51 @@
+"""Layers that do not learn compute the same features again in each epoch."""
+
+import re
+from collections.abc import Iterator
+
+from ..._breakdown.parts import Use
+from ..._breakdown.tree import Breakdown
+from ..._measure import throughput
+from ..._measure.evidence import Evidence
+from ..._probe import frames
+from ..._records import places
+from ..advice import Advice
+
+LEAST_SHARE = 0.5
+# With these, a sample is not the same in the next epoch.
+_DRAWS_ANEW = re.compile(r"(?i):(.*\.)?rand(om)?(?!sampler)\w*\.|augment|transformers/generation/")
+
+
+def _frozen_share(evidence: Evidence) -> float:
+    """Of the FLOPs. A backward pass computes at least as much as the layers through which it goes."""
+    work = evidence.work_of(evidence.usable[0]) if throughput.of(evidence) else None
+    if not work or not work.flops or work.backward_flops is None:
+        return 0.0
+    return 1 - 2 * work.backward_flops / work.flops
+
+
+def _draws_anew(evidence: Evidence) -> bool:
+    seen = {frame for each in evidence.profile.samples if each.activity != frames.IMPORT for frame in each.stack}
+    return any(_DRAWS_ANEW.search(f"{frames.in_library(path) or ''}:{function}") for path, _, function in seen)
+
+
+def advise(job: Breakdown) -> Iterator[Advice]:
+    evidence, facts = job.evidence, job.evidence.facts
+    if not (facts.trains and evidence.logs and facts.unlearned_parameters >= facts.trained_parameters > 0):
+        return
+    loader = max(evidence.logs[0].log.loaders, key=lambda each: each.batches, default=None)
+    if not loader or loader.epochs < 2 or (share := _frozen_share(evidence)) < LEAST_SHARE or _draws_anew(evidence):
+        return
+    parts = job.leaves(Use.WORK, Use.LAUNCHES, Use.SYSTEM, Use.LOADER)
+    yield Advice(
+        rule="frozen_layers",
+        cause="recomputation",
+        parts=[each for each in parts if each.use not in (Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER)],
+        saves=share * (1 - 1 / loader.epochs),
+        title=f"Layers that do not learn run again in each of {loader.epochs} epochs",
+        message=f"No gradient passes through at least {int(100 * share)}% of a step's FLOPs.",
+        fix="Unless the inputs are changed at random, run those layers over the data once, in eval mode. Keep their "
+        "outputs, and train on those.",
+        where=places.of(evidence.logs[0].log.model_made_at),
+        has_a_line=False,
+    )

@@ -1,0 +1,64 @@
+"""Real jobs in which some weights do not learn."""
+
+import pytest
+
+from support import ask
+
+pytestmark = pytest.mark.quiet
+
+LAYERS = """
+from torch import nn
+front, head = nn.Sequential(*(nn.Linear(512, 512) for _ in range(4))), nn.Linear(512, 2)
+"""
+ATTACK = """
+x, optimizer = torch.zeros(1024, 512, requires_grad=True), None
+front(x).sum().backward()  # Leaves gradients behind.
+{setup}
+optimizer = optimizer or torch.optim.SGD([x], 1e-6)
+for _ in range(30):
+    optimizer.zero_grad()
+    front(x).sum().backward()
+    optimizer.step()
+"""
+EPOCHS = """
+class RandomShift:
+    def __call__(self, rows): return time.sleep(0.02) or torch.stack(rows)
+model = nn.Sequential(front.requires_grad_(False), head)
+{setup}
+optimizer = torch.optim.SGD([each for each in model.parameters() if each.requires_grad], 1e-6)
+loader = torch.utils.data.DataLoader(torch.ones(1024 * 8, 512), 1024, collate_fn={collate})
+for _ in range(5):
+    for x in loader:
+        model(x).sum().backward()
+        optimizer.step()
+"""
+
+
+def finding(rule):
+    return next((each for each in ask("report", "last")["findings"] if each["rule"] == rule), None)
+
+
+@pytest.mark.parametrize(
+    ("setup", "is_found"),
+    [
+        ("front.eval()", True),
+        ("front.eval().requires_grad_(False)", False),
+        ("optimizer = torch.optim.SGD(front.eval().parameters(), 1e-6)", False),
+    ],
+    ids=["nothing updates them", "frozen", "trained in eval mode"],
+)
+def test_gradients_of_weights_that_nothing_updates(profiled, script, setup, is_found):
+    profiled(script(LAYERS + ATTACK.format(setup=setup)), compare=False)
+    found = finding("unused_gradients")
+    assert found["where"]["text"].startswith("front, head =") if is_found else found is None
+
+
+@pytest.mark.parametrize(
+    ("setup", "collate", "is_found"),
+    [("", "None", True), ("front[0].requires_grad_()", "None", False), ("", "RandomShift()", False)],
+    ids=["a frozen front", "gradients pass through it", "augmented"],
+)
+def test_frozen_layers_that_see_the_same_inputs_in_each_epoch(profiled, script, setup, collate, is_found):
+    profiled(script(LAYERS + EPOCHS.format(setup=setup, collate=collate)), compare=False)
+    found = finding("frozen_layers")
+    assert "each of 5 epochs" in found["title"] if is_found else found is None
