@@ -1,8 +1,11 @@
 """The advice for a loader follows from what its batches cost."""
 
+from types import SimpleNamespace
+
 import pytest
 
 from profagent._measure.loader_cost import LoaderCost
+from profagent._probe.batch_costs import tensors_in
 from profagent._probe.schema import Loader
 from profagent._records.archived import PrivateTexts
 from sampled import library
@@ -86,3 +89,17 @@ def test_a_library_s_subclass_that_the_user_calls_takes_the_arguments():
 def test_a_worker_that_takes_a_thread_s_core_holds_the_model_up():
     cost = LoaderCost(Loader([], 0, False, False, computing=0.3), rest=0.3, wait=0.3, cores=2, free_cores=0)
     assert cost.saving(1) <= 0 and cost.best_workers() == 2
+
+
+@pytest.mark.parametrize(("tensors", "words"), [(1, "Set num_workers="), (24, "Convert the data once")])
+def test_a_worker_hands_each_tensor_of_a_batch_over_by_itself(tensors, words):
+    assert words in first_finding(waiting(0.008, 0.015, 8, computing=0.008, tensors=tensors))["fix"]
+
+
+def test_tensors_are_found_in_any_object():
+    class Tensor:
+        pass
+
+    graph = SimpleNamespace(store={"x": Tensor(), "edges": [Tensor(), Tensor()]}, kind=Tensor, names=["a"] * 9)
+    graph.itself = graph
+    assert tensors_in((Tensor(), graph), Tensor) == 4

@@ -120,3 +120,9 @@ def test_the_user_s_own_loop_over_many_small_calls_can_be_one_call():
     run = tiny_model(trains=True)
     run.logs[0].log.loaders, run.logs[0].log.items, run.logs[0].facts.micro_batches = [], [Items(1, 500, 0, 0, 500)], 50
     assert (list(savings(run)), "torch.vmap" in first_finding(run)["fix"]) == (["many_calls"], True)
+
+
+def test_on_cpus_only_a_few_large_images_make_a_batch():
+    run = serving(1, trains=False)
+    run.logs[0].log.items = [Items(1, 1, 0, 0, 3 * 480 * 640)]
+    assert "Stack 4 inputs" in first_finding(run)["fix"]

@@ -38,7 +38,7 @@ def test_under_lightning_the_fix_is_the_trainer_s_argument():
     assert "precision='bf16-mixed'" in first_finding(without_shapes(256, stack))["fix"]
 
 
-def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=True, channels=32):
+def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=True, channels=32, **facts):
     """Twenty layers, on maps of this side."""
     arguments = {
         "Input Dims": [[32, channels, side, side], [channels, channels, 3, 3], *[[]] * 7],
@@ -55,7 +55,7 @@ def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=
             trace.work(1, "aten::convolution_backward")
 
     log = {"items": [Items(1, 32, 0, 0, 32 * 3 * (4 * side) ** 2)]}
-    return savings(logged(GpuTrace().steps(step), log=log, stacks={stack: 1}, channels_last=False))
+    return savings(logged(GpuTrace().steps(step), log=log, stacks={stack: 1}, channels_last=False, **facts))
 
 
 @pytest.mark.parametrize("shapes", [True, False])
@@ -83,3 +83,4 @@ def test_pooling_gains_most_from_channels_last():
 def test_channels_last_is_not_advised_where_it_would_be_slower_or_wrong():
     private = library("opacus/optimizers/optimizer.py", "DPOptimizer.step") + FORWARD_PASS
     assert convolving(56, "aten::instance_norm") == convolving(56, stack=private) == {}
+    assert convolving(56, long_filters=True) == {} != convolving(56, long_filters=True, trains=False)

@@ -143,3 +143,13 @@ def test_a_loader_that_makes_torch_s_iterator_itself_is_timed_too(profiled, scri
 def test_a_job_that_ends_before_its_flops_are_counted_is_told_how_to_get_them(profiled, script):
     profiled(script("train(8)"))
     assert any("profile:torch,shapes" in note for note in ask("report", "last")["notes"])
+
+
+def test_a_module_without_weights_may_be_a_shell_around_the_model(profiled, script):
+    body = """
+        class Shell(torch.nn.Module):
+            def forward(self, x): return model(x)
+        shell = Shell()
+        for _ in range(12): shell(torch.ones(2, 4))
+        """
+    assert profiled(script(body)).steps == [[5, 6, 7, 8, 9]]

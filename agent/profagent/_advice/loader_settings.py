@@ -4,7 +4,7 @@ from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
-from .._breakdown.parts import Part, total
+from .._breakdown.parts import Part, Use, total
 from .._breakdown.tree import Breakdown
 from .._measure import loader_cost
 from .._measure.evidence import Evidence
@@ -88,7 +88,7 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     if workers != loader.workers and cost.saving(workers) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
         return LoaderFix(fix, why, workers, cost.saving(workers), places.of(loader.made_at))
-    if cost.making < 4 * loader_cost.USUAL_TAKING and not loader.workers:
+    if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(_CONVERT, f"{why} Workers would not help, since handing a batch over costs as much.")
     if asleep:
         return LoaderFix("Copy the data to a local disk first, or read it in larger pieces.", why)
@@ -120,7 +120,8 @@ def _by_its_settings(evidence: Evidence, rank: int | None) -> LoaderFix:
 
 
 def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> LoaderFix:
-    waited = total(waits)
+    # Without workers, the training thread has its core back too.
+    waited = total(waits) + total(job.leaves(Use.NO_CORE)) * bool(job.evidence.facts.loader_workers)
     cost = loader_cost.of(job.evidence, waited, job.steps.seconds - waited, rank)
     if not cost:
         return _by_its_settings(job.evidence, rank)

@@ -109,10 +109,7 @@ def verdict(job: Breakdown, has_small_findings: bool) -> tuple[Kind, str]:
     headline = f"No large stall: {worker} for {in_steps:.0%} of the {time}{speed}."
     outside = max((each for each in job.root.parts if each.use in _AROUND), key=lambda e: e.seconds, default=None)
     if evidence.logs and outside and outside.seconds >= 2 * LARGE_SHARE * job.whole:
-        return (
-            "no large stall",
-            f"{headline} {duration(outside.seconds)} of {duration(job.whole)} were {_AROUND[outside.use]}.",
-        )
+        headline += f" {duration(outside.seconds)} of {duration(job.whole)} were {_AROUND[outside.use]}."
     return "no large stall", headline + _costliest_work(evidence)
 
 

@@ -7,7 +7,7 @@ from .._records import places
 from .._records.places import Place
 from .evidence import Evidence
 
-USUAL_TAKING = 0.0005  # Of a batch from a worker, where the loader has none to measure it by.
+USUAL_TAKING = 0.0005  # Of a tensor from a worker, where the loader has none to measure it by.
 MOST_WORKERS = 32
 MOST_ASLEEP = 8  # Workers that mostly wait need no core each, but they need memory.
 AS_GOOD = 1.05  # Of numbers of workers that are as good as this, the smallest is chosen.
@@ -27,10 +27,14 @@ class LoaderCost:
     def making(self) -> float:
         return (self.loader.computing or 0.0) + self.loader.sleeping
 
+    @property
+    def taking(self) -> float:
+        return self.loader.taking if self.loader.workers else USUAL_TAKING * max(1, self.loader.tensors)
+
     def with_workers(self, workers: int) -> float:
         if not workers:
             return self.rest + self.making
-        taking = self.loader.taking if self.loader.workers else USUAL_TAKING
+        taking = self.taking
         computing = (self.loader.computing or 0.0) + taking  # Sending a batch costs about as much as taking it.
         own_work = (self.rest + taking) * (self.cores - self.free_cores)
         in_a_worker = computing + self.loader.sleeping

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import mmap
+from types import FunctionType, ModuleType
 from typing import Any, Callable
 
 from .inspection import seconds_without_a_core
@@ -10,6 +12,18 @@ from .originals import time
 from .schema import Loader
 
 FIRST_BATCHES, SPACING = 8, 17  # After the first, only some are timed. A prime does not fall in step with the data.
+MOST_OBJECTS = 500
+
+
+def tensors_in(batch: Any, tensor: type) -> int:
+    """Whatever kind of object holds them. None of the job's own code runs."""
+    seen, waiting = {id(batch)}, [batch]
+    for each in waiting:
+        if not issubclass(type(each), (tensor, type, ModuleType, FunctionType)):
+            new = {id(own): own for own in gc.get_referents(each)[: MOST_OBJECTS - len(seen)] if id(own) not in seen}
+            seen.update(new)
+            waiting += new.values()
+    return sum(issubclass(type(each), tensor) for each in waiting)
 
 
 class BatchCosts:

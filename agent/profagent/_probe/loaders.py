@@ -7,7 +7,7 @@ import weakref
 from typing import Any, Callable
 
 from . import inputs, origins, settings
-from .batch_costs import FIRST_BATCHES, SPACING, BatchCosts
+from .batch_costs import FIRST_BATCHES, SPACING, BatchCosts, tensors_in
 from .device_clock import DeviceClock
 from .inspection import Inspection
 from .originals import thread, time
@@ -92,7 +92,7 @@ class LoaderWaits:
         batch = self._wait(original, batches)
         record.batches, record.waited = record.batches + 1, record.waited + self.waits.seconds - before
         if is_timed:
-            self.batch_timed(costs, time.thread_time() - cpu)
+            self.batch_timed(costs, time.thread_time() - cpu, batch)
         return batch
 
     def _wait(self, original: Original, source: Any) -> Any:
@@ -110,8 +110,10 @@ class LoaderWaits:
             if waits.restarted_at is not None:
                 self.first_batch_came()
 
-    def _batch_timed(self, costs: BatchCosts, cpu: float) -> None:
+    def _batch_timed(self, costs: BatchCosts, cpu: float, batch: Any) -> None:
         costs.took(cpu)
+        if costs.record.timed == 1:
+            costs.record.tensors = tensors_in(batch, self.inspection.torch.Tensor)
         session = self.session()
         if session is not None:
             session.log.loaders = [each.record for each in self.by_place.values()]

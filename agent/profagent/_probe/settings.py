@@ -25,6 +25,7 @@ WORLD_SIZE
 """
 MAX_VALUE = 200
 MAX_MODULES, MAX_PARAMETERS = 8, 64
+FEW_CHANNELS, LONG_SIDE = 8, 16
 _WRAPPERS = {
     "PipelineEngine": "pipeline",
     "DistributedDataParallel": "DDP",
@@ -110,6 +111,7 @@ def note_model(model: Any, found: Facts) -> None:
     with contextlib.suppress(Exception):
         filters = [each for each in islice(model.parameters(), MAX_PARAMETERS) if each.dim() == 4]
         found.channels_last = any(each.stride(1) == 1 < each.stride(3) for each in filters) if filters else None
+        found.long_filters = any(each.size(1) < FEW_CHANNELS and max(each.shape[2:]) > LONG_SIDE for each in filters)
         found.ranks_to_a_batch = _ranks_to_a_batch(model)
     with contextlib.suppress(Exception):  # A lazy module has no sizes before its first call.
         sizes = [(each.numel(), each.requires_grad) for each in model.parameters()]

@@ -54,6 +54,8 @@ class StepMarkers:
         self.free_clock = shield(lambda: self._with_clock(DeviceClock.capture_ended))
         self.autocast_entered = shield(self._autocast_entered)
         self.before_capture, self.after_capture = shield(self._before_capture), shield(self._after_capture)
+        # A module without any may be a shell around a model that it does not register.
+        self.has_weights = shield(lambda module: next(module.parameters(), None) is not None)
         self.closures = Closures(torch, shield, self._optimizer_stepped)
         self.counted_closure = shield(self._counted_closure)
 
@@ -108,7 +110,7 @@ class StepMarkers:
     def _module_call(self, original: Original, *args: Any, **kwargs: Any) -> Any:
         counts = self.call_begins(args, kwargs)
         try:
-            self.in_call.active = True
+            self.in_call.active = counts or self.has_weights(args[0]) is not False
             result = original(*args, **kwargs)
         finally:
             self.in_call.active = False

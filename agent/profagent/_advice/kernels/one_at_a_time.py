@@ -24,6 +24,7 @@ MANY_CALLS = 8
 LARGE_CALL_BYTES, LARGE_CALL_MS = 1e6, 0.25  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
 FEW_TOKENS = 32
+LARGEST_INPUT_ON_CPUS = 4e6  # Elements. The activations of a larger batch outgrow the caches, and it is slower.
 # From here on, a device's product is bound by compute. A CPU first packs the weights, which here takes half its time.
 FLOPS_PER_BYTE = {"cpu": 16.0, "device": 150.0}
 
@@ -153,7 +154,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         return
     parts = _in_calls(job)
     now = max(1, round(items))
-    batch = min(BATCH, now * (batches.growth_that_fits(evidence) or BATCH))
+    in_caches = BATCH if evidence.has_device else batches.rounded_down(int(LARGEST_INPUT_ON_CPUS / max(1, elements)))
+    batch = min(BATCH, now * min(in_caches, batches.growth_that_fits(evidence) or BATCH))
     share = (min(job.share_of(parts), _share_at_calls(evidence)) - needed) * (1 - now / batch)
     if share < (LEAST_SAVED if log.facts.trains is False else SAVED_SHARE):
         return

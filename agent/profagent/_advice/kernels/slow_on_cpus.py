@@ -63,7 +63,8 @@ def _layout(job: Breakdown) -> Iterator[Advice]:
     # Instance norm converts its input back, which costs far more than the convolutions gain.
     if evidence.facts.channels_last is not False or _calls(job, "instance_norm")[0]:
         return
-    if _calls(job, "convolution_backward")[0] and not _has_large_maps(evidence):
+    # The gradient of a long filter's input has taken over ten times as long in channels_last.
+    if _calls(job, "convolution_backward")[0] and (evidence.facts.long_filters or not _has_large_maps(evidence)):
         return
     if knobs.is_under(evidence, "opacus/optimizers/optimizer.py"):
         return  # Its gradients for each sample come out wrong in another layout, and it does not say so.
