@@ -124,5 +124,12 @@ def test_the_user_s_own_loop_over_many_small_calls_can_be_one_call():
 
 def test_on_cpus_only_a_few_large_images_make_a_batch():
     run = serving(1, trains=False)
-    run.logs[0].log.items = [Items(1, 1, 0, 0, 3 * 480 * 640)]
+    run.logs[0].log.items = [Items(1, 1, 0, 0, 3 * 224 * 224)]
     assert "Stack 4 inputs" in first_finding(run)["fix"]
+
+
+def test_a_batch_does_not_share_the_activations_that_a_convolution_moves():
+    run = serving(1, trains=False)
+    (product,) = run.ranks[0].work.operators
+    product.filter_bytes = product.bytes / 1000
+    assert savings(run) == {}

@@ -24,19 +24,23 @@ MANY_CALLS = 8
 LARGE_CALL_BYTES, LARGE_CALL_MS = 1e6, 0.25  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
 FEW_TOKENS = 32
-LARGEST_INPUT_ON_CPUS = 4e6  # Elements. The activations of a larger batch outgrow the caches, and it is slower.
+LARGEST_INPUT_ON_CPUS = 1e6  # Elements. The activations of a larger batch outgrow the caches, and it is slower.
 # From here on, a device's product is bound by compute. A CPU first packs the weights, which here takes half its time.
 FLOPS_PER_BYTE = {"cpu": 16.0, "device": 150.0}
 
 
 def _needed_share(evidence: Evidence, rates: throughput.Throughput) -> float:
     """Of a step: what the operators would take even in a large batch."""
+    work = evidence.work_of(evidence.usable[0])
+    # A batch shares a convolution's filters, but most of its bytes may be activations.
+    per_filter_byte = {e.name: e.flops / e.filter_bytes for e in (work.operators if work else ()) if e.filter_bytes}
 
     def needed(rate: throughput.OperatorRate) -> float:
         if rate.flops_per_s and not re.search("bmm|attention", rate.name):  # Only these read weights.
             if evidence.on_device:
                 return min(1.0, rate.flops_per_byte / FLOPS_PER_BYTE["device"])
-            return rate.flops_per_byte / (rate.flops_per_byte + FLOPS_PER_BYTE["cpu"])
+            intensity = per_filter_byte.get(rate.name, rate.flops_per_byte)
+            return intensity / (intensity + FLOPS_PER_BYTE["cpu"])
         return min(1.0, rate.bytes_per_call / LARGE_CALL_BYTES)
 
     rank, rated = evidence.usable[0], {each.name for each in rates.operators}
