@@ -171,6 +171,7 @@ def main(data):
     speech(data / "speech", 12)
     quiz(data / "quiz", 200)
     timm.create_model("resnet18.a1_in1k", pretrained=True)
+    timm.create_model("resnet50.a1_in1k", pretrained=True)
     for model, task in MODELS.items():
         pipeline(task, model)
     SentenceTransformer("sentence-transformers/all-MiniLM-L6-v2")
