@@ -7,12 +7,13 @@ from sampled import FORWARD_PASS, MODEL, library, own
 from synthetic import GpuTrace, first_finding, logged, savings
 
 
-def serving(rows, width=1024, stacks=None, **facts):
+def serving(rows, width=1024, stacks=None, host_us=0, **facts):
     shapes = {"Input Dims": [[rows, width], [width, width]], "Input type": ["float"] * 2}
 
     def step(trace):
         with trace.inside("aten::mm", **shapes):
             trace.host += 10_000
+        trace.host += host_us
 
     items = [Items(step, 1, 0, 0, rows * width) for step in range(5)]
     return logged(
@@ -133,3 +134,9 @@ def test_a_batch_does_not_share_the_activations_that_a_convolution_moves():
     (product,) = run.ranks[0].work.operators
     product.filter_bytes = product.bytes / 1000
     assert savings(run) == {}
+
+
+def test_the_code_beside_a_transform_is_no_part_of_the_model_s_call():
+    resize = library("vision/transforms.py", "resize") + own("prepare:5")
+    stacks = {FORWARD_PASS: 6, MODEL + own("prepare:5"): 0.2, resize: 3.8}
+    assert savings(serving(1, stacks=stacks, host_us=6600, trains=False))["one_at_a_time"] < 0.62

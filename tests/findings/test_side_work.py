@@ -23,6 +23,11 @@ def test_a_bar_around_the_work_is_not_charged_with_it():
     assert "progress_bar" not in savings(logged(stacks={FORWARD_PASS: 5, library("rows/read.py", "read") + bar: 5}))
 
 
+def test_a_library_s_own_iterator_makes_batches():
+    stacks = {MODEL + FIT: 7, library("framework/fetchers.py", "Fetcher.__next__") + FIT: 3}
+    assert "caches prepared data" in first_finding(logged(stacks=stacks))["fix"]
+
+
 def test_nobody_is_told_to_rewrite_a_framework():
     stacks = {MODEL + FIT: 7, library("framework/metrics.py", "update") + FIT: 3}
     assert "Look for an option" in first_finding(logged(stacks=stacks))["fix"]

@@ -138,3 +138,17 @@ for _ in range(6000):
     assert ["from 32 to 128. If the number of steps is fixed, divide it by 4." in each for each in fixes] == [
         True
     ] * is_batch
+
+
+@pytest.mark.parametrize(("loss", "wants_more"), [("y", True), ("(y[:, :1] - y[:, 1]).exp()", False)])
+def test_a_loss_over_all_pairs_gains_nothing_from_a_larger_batch(profiled, script, loss, wants_more):
+    body = f"""
+net = torch.nn.Linear(4, 2)
+optimizer = torch.optim.SGD(net.parameters(), 1e-9)
+for _ in range(6000):
+    y = net(torch.rand(48, 4))
+    {loss}.sum().backward()
+    optimizer.step()
+"""
+    profiled(script(body), compare=False)
+    assert ("small_batch" in [each["rule"] for each in ask("report", "last")["findings"]]) == wants_more

@@ -12,6 +12,7 @@ SETTING = "batch size"
 GROWTH_IN_TRAINING = 4  # More would change how the model learns.
 GROWTH = 32
 LEAST_PER_EPOCH = 4
+PAIRS_SHARE = 0.25  # Of a step's bytes. Work on all pairs of a batch's items grows faster than the batch.
 UNEVEN_LENGTHS = 1.3  # The longest input over the mean.
 USUAL_PADDING = 0.1  # What is left of it where batches are grouped by length.
 
@@ -40,6 +41,9 @@ def most_growth(evidence: Evidence) -> int:
     """A power of two. In training it leaves each epoch a few steps."""
     if evidence.facts.trains is False:
         return GROWTH
+    work = evidence.work_of(evidence.usable[0]) if evidence.usable and not evidence.has_device else None
+    if work and work.squares[0] == size_of(evidence) and work.squares[1] >= PAIRS_SHARE:
+        return 1
     per_epoch = [each.batches // each.epochs for each in evidence.logs[0].log.loaders if each.epochs]
     room = max(per_epoch) // LEAST_PER_EPOCH if per_epoch else GROWTH_IN_TRAINING
     return min(GROWTH_IN_TRAINING, rounded_down(room))

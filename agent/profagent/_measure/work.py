@@ -17,6 +17,15 @@ ALIGNED = 8  # Tensor Cores want sizes that are multiples of this.
 LEAST_ODD_SIZE = 64
 
 
+def _squares(trace: Trace, bytes_by_side: Counter[int], whole: float) -> tuple[int, float]:
+    rows = trace.rows(Kind.OPERATOR, named="^torch::autograd::AccumulateGrad")
+    weights = (inputs_in(trace.details[each]) for each in np.unique(trace.detail[rows]))
+    shapes = (shape for each in weights if each for shape in each.shapes if isinstance(shape, list))
+    sizes = {size for shape in shapes for size in shape if isinstance(size, int)}
+    others = ((side, round(own / whole, 3)) for side, own in bytes_by_side.most_common() if side not in sizes)
+    return next(others, (0, 0.0)) if sizes and whole else (0, 0.0)
+
+
 def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Work | None:
     """Per step, of the rows that `counts` marks. None where the trace has no shapes."""
     rows = trace.rows(Kind.OPERATOR, named="^aten::") if len(trace.details) > 1 else np.zeros(0, np.intp)
@@ -36,6 +45,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
     formats: dict[str, Counter[str]] = defaultdict(Counter)
     batches: dict[str, Counter[int]] = defaultdict(Counter)
     odd: Counter[int] = Counter()
+    squares: Counter[int] = Counter()
     work, backward_flops = Work(0.0, "", []), 0.0
     scaled = micro_batches.find(trace)
     weights = scaled.weights(trace.start[rows]) if scaled else np.ones(len(rows))
@@ -55,6 +65,8 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
             first = inputs.shapes[0] if inputs and inputs.shapes else None
             if isinstance(first, list) and len(first) >= 3 and isinstance(first[0], int):
                 batches[name][first[0]] += 1
+            if isinstance(first, list) and len(first) == 2 and isinstance(first[0], int) and first[0] == first[1]:
+                squares[first[0]] += round(found.bytes * times)
             odd_sizes = (size for size in found.sizes if size % ALIGNED and size > LEAST_ODD_SIZE)
             odd.update(dict.fromkeys(odd_sizes, round(found.flops * calls)))
     if not sums:
@@ -67,5 +79,6 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
         next((size for size, _ in odd.most_common(1)), 0),
     )
     work.backward_flops = backward_flops
+    work.squares = _squares(trace, squares, sum(each.bytes for each in sums.values()))
     work.operators = sorted(sums.values(), key=lambda each: (-each.flops, -each.bytes))[:MAX_OPERATORS]
     return work

@@ -99,6 +99,8 @@ class Work(Versioned):
     format_of_most: str
     operators: list[OperatorWork]
     odd_size: int = 0  # The costliest size of a matrix product that is no multiple of 8.
+    # Square tensors whose side is no size of any weight, as in a loss over pairs: that side, and their share of bytes.
+    squares: tuple[int, float] = (0, 0.0)
     backward_flops: float | None = None  # The part of `flops` in backward passes. None is "not measured".
     job_step: str = ""
     rank: int = 0

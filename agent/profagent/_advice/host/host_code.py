@@ -26,6 +26,7 @@ _IN_A_LIBRARY = (
     "and logging. If the job needs its work, override that function with one that works on whole arrays, or that "
     "reuses its results."
 )
+_A_LIBRARY_S_BATCHES = "A library makes the batches. Look for its option that caches prepared data, or adds workers."
 ENVIRONMENTS = 8
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
@@ -45,6 +46,8 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
     if is_a_library_s and part.detail not in _FIXES:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE
+        if part.name.endswith(".__next__"):
+            doing, fix = "making its batch", _A_LIBRARY_S_BATCHES
         message += hottest_in_library(part)
     return Advice(
         rule="host_code",

@@ -21,6 +21,7 @@ LEAST_CALLS = 30
 BATCH = 32
 MANY_STEPS, MANY_SECONDS = 500, 5  # A job with neither is too brief to retune.
 MANY_CALLS = 8
+LEAST_LINE_SHARE = 0.25
 LARGE_CALL_BYTES, LARGE_CALL_MS = 1e6, 0.25  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
 FEW_TOKENS = 32
@@ -51,12 +52,19 @@ def _needed_share(evidence: Evidence, rates: throughput.Throughput) -> float:
     return min(1.0, ms / rank.split.total)
 
 
+def _calling_lines(evidence: Evidence) -> set[str]:
+    """A transform is a module too, but the code beside it does not grow cheaper with the batch."""
+    calls = [each for each in evidence.profile.steps if each.activity == frames.MODEL]
+    lines = profile.grouped(calls, str)
+    return {str(each[0].place) for each in lines if profile.total(each) >= LEAST_LINE_SHARE * profile.total(calls)}
+
+
 def _in_calls(job: Breakdown) -> list[Part]:
     """With what a library does around each call at the same line, such as its callbacks or tokenising."""
     parts = job.leaves(Use.WORK, Use.LAUNCHES, Use.OPTIMIZER_WAIT, Use.READS, Use.GAPS, Use.NO_CORE, Use.SYSTEM)
     if job.evidence.facts.trains and not batches.is_called_by_a_library(job.evidence):
         return list(dict.fromkeys(parts))
-    calling = {str(each.place) for each in job.evidence.profile.steps if each.activity == frames.MODEL}
+    calling = _calling_lines(job.evidence)
     around = [
         each for each in job.leaves(Use.HOST_CODE) if each.where and each.where.inside and str(each.where) in calling
     ]
