@@ -13,7 +13,7 @@ from ..advice import Advice
 
 LEAST_SHARE = 0.5
 # With these, a sample is not the same in the next epoch.
-_DRAWS_ANEW = re.compile(r"(?i):(.*\.)?rand(om)?(?!sampler)\w*\.|augment|transformers/generation/")
+_DRAWS_ANEW = re.compile(r"(?i):(.*\.)?rand(?!omsampler)\w*\.|augment|transformers/generation/")
 
 
 def _frozen_share(evidence: Evidence) -> float:
