@@ -21,6 +21,10 @@ class Breakdown:
     def leaves(self, *uses: Use) -> list[Part]:
         return self.root.leaves(*uses)
 
+    def without_optimizer(self, *uses: Use) -> list[Part]:
+        """Those leaves, for a fix that changes only the model's passes."""
+        return [each for each in self.leaves(*uses) if each.use not in (Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER)]
+
     def top(self, use: Use) -> Part:
         return next((each for each in self.root.parts if each.use == use), Part(use, 0.0))
 

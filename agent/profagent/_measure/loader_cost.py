@@ -60,10 +60,14 @@ def slowest(evidence: Evidence, rank: int | None = None) -> Loader | None:
     return max((each for log in logs for each in log.log.loaders), key=lambda each: each.waited, default=None)
 
 
-def made_at(evidence: Evidence) -> Place | None:
-    """Of the loader that gave the most batches."""
+def busiest(evidence: Evidence) -> Loader | None:
+    """The loader that gave the most batches."""
     loaders = (each for log in evidence.logs[:1] for each in log.log.loaders)
-    return places.of(max(loaders, key=lambda each: each.batches, default=Loader([], 0, False, False)).made_at)
+    return max(loaders, key=lambda each: each.batches, default=None)
+
+
+def made_at(evidence: Evidence) -> Place | None:
+    return places.of(loader.made_at) if (loader := busiest(evidence)) else None
 
 
 def of(evidence: Evidence, waited: float, other_seconds: float, rank: int | None = None) -> LoaderCost | None:

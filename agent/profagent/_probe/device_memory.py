@@ -123,11 +123,11 @@ class DeviceMemoryWatch:
         self._switch()
 
     def model_called(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self.is_ours and not self.has_followed and next(model.parameters(), None) is not None:
+        if self.is_ours and not self.has_followed and facts.has_weights(model):
             self._follow()
         if self.followed is not None and id(model) not in origins.modules:
             origins.modules.update((id(each), each) for each in model.modules())  # A copy registers no parameters.
-        if self.followed is not None and self.followed.items is None and next(model.parameters(), None) is not None:
+        if self.followed is not None and self.followed.items is None and facts.has_weights(model):
             self.followed.items = self._items(model, args, kwargs)
 
     def _items(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Items | None:
@@ -216,7 +216,7 @@ class DeviceMemoryWatch:
         found.ran_out, found.failures = None, found.failures + 1
         if self.spent_on_failures > 4 * FREE_SECONDS + SPARE_SHARE * (began - self.began):
             return
-        calls = [call for call in tensor_owners.calls_under_way() if next(call[0].parameters(), None) is not None]
+        calls = [call for call in tensor_owners.calls_under_way() if facts.has_weights(call[0])]
         origins.modules.update((id(each), each) for model, _, _ in calls[:1] for each in model.modules())
         census = self._census(session, device, session.steps + 1, at_the_end=True)
         census.wanted, census.outside = wanted, max(0, census.capacity - free - census.reserved)

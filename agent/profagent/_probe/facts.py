@@ -71,6 +71,10 @@ def accelerator(torch: Any) -> str | None:
     return None
 
 
+def has_weights(module: Any) -> bool:
+    return next(module.parameters(), None) is not None
+
+
 def note_host_peak(found: Facts) -> None:
     found.peak_host_bytes = memory.peak()
 

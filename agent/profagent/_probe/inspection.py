@@ -58,7 +58,7 @@ class Inspection:
         Gives whether this is its first call in the step.
         """
         torch = self.torch
-        if next(model.parameters(), None) is None or (session.state.facts.trains and not torch.is_grad_enabled()):
+        if not facts.has_weights(model) or (session.state.facts.trains and not torch.is_grad_enabled()):
             return False
         is_first = not self.calls
         if is_first:

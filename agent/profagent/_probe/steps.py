@@ -55,7 +55,7 @@ class StepMarkers:
         self.autocast_entered = shield(self._autocast_entered)
         self.before_capture, self.after_capture = shield(self._before_capture), shield(self._after_capture)
         # A module without any may be a shell around a model that it does not register.
-        self.has_weights = shield(lambda module: next(module.parameters(), None) is not None)
+        self.has_weights = shield(facts.has_weights)
         self.closures = Closures(torch, shield, self._optimizer_stepped)
         self.counted_closure = shield(self._counted_closure)
 
@@ -132,7 +132,7 @@ class StepMarkers:
                 self._look_for_repeats(session, (*args[1:], *kwargs.values()))
         if session.marker > FORWARD and not self._optimizer_is_unused(session, module):
             return False
-        if session.leader() is not module and next(module.parameters(), None) is None:
+        if session.leader() is not module and not facts.has_weights(module):
             return False  # A loss or a transform.
         session.use_marker(FORWARD)
         return session.follows(module)
@@ -145,7 +145,7 @@ class StepMarkers:
 
     def _optimizer_is_unused(self, session: Session, module: Any) -> bool:
         """If so, the count starts again with calls. It does once more if the optimizer steps after all."""
-        if self.has_trained or session.marker != OPTIMIZER or next(module.parameters(), None) is None:
+        if self.has_trained or session.marker != OPTIMIZER or not facts.has_weights(module):
             return False
         if module.training and self.torch.is_grad_enabled():
             self._training_begins(session)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import throughput
+from ..._measure import loader_cost, throughput
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._records import places
@@ -33,14 +33,13 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, facts = job.evidence, job.evidence.facts
     if not (facts.trains and evidence.logs and facts.unlearned_parameters >= facts.trained_parameters > 0):
         return
-    loader = max(evidence.logs[0].log.loaders, key=lambda each: each.batches, default=None)
+    loader = loader_cost.busiest(evidence)
     if not loader or loader.epochs < 2 or (share := _frozen_share(evidence)) < LEAST_SHARE or _draws_anew(evidence):
         return
-    parts = job.leaves(Use.WORK, Use.LAUNCHES, Use.SYSTEM, Use.LOADER)
     yield Advice(
         rule="frozen_layers",
         cause="recomputation",
-        parts=[each for each in parts if each.use not in (Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER)],
+        parts=job.without_optimizer(Use.WORK, Use.LAUNCHES, Use.SYSTEM, Use.LOADER),
         saves=share * (1 - 1 / loader.epochs),
         title=f"Layers that do not learn run again in each of {loader.epochs} epochs",
         message=f"No gradient passes through at least {int(100 * share)}% of a step's FLOPs.",

@@ -42,7 +42,7 @@ def _recomputation(job: Breakdown) -> Iterator[Advice]:
     fix = "call the layers directly, without checkpoint()"
     if knobs.is_under_the_trainer(evidence):
         fix = knobs.for_the_trainer(evidence, "gradient_checkpointing", False)
-    parts = [each for each in job.leaves(Use.WORK, Use.LAUNCHES, Use.SYSTEM) if "OPTIMIZER" not in each.use.name]
+    parts = job.without_optimizer(Use.WORK, Use.LAUNCHES, Use.SYSTEM)
     # A backward pass computes at least as much as a forward pass. But it runs no Python, so it launches for less.
     saved = sum(each.seconds * share / (share + (1 if each.use == Use.LAUNCHES else 2)) for each in parts)
     yield Advice(
@@ -72,7 +72,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if not any(each.activity in MODEL_ACTIVITIES for each in job.evidence.profile.steps):
         return
     yield from _recomputation(job)
-    work = [each for each in job.leaves(Use.WORK, Use.LAUNCHES, Use.SYSTEM) if "OPTIMIZER" not in each.use.name]
+    work = job.without_optimizer(Use.WORK, Use.LAUNCHES, Use.SYSTEM)
     cells, share = _in_forward(job, lambda each: any(_CELL.search(frame[2]) for frame in each.stack[:2]))
     if cells:
         yield Advice(

@@ -28,11 +28,10 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     seen = items.of_rank(job.evidence.logs[0]) if job.evidence.logs else None
     if not seen or seen.padding_share <= batches.USUAL_PADDING:
         return
-    work = job.leaves(Use.WORK, Use.LARGE_STEPS)
     yield Advice(
         rule="padding",
         cause="padding",
-        parts=[each for each in work if each.use not in (Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER)],
+        parts=job.without_optimizer(Use.WORK, Use.LARGE_STEPS),
         saves=1 - (1 - seen.padding_share) / (1 - batches.USUAL_PADDING),
         least=LARGE_SHARE,
         title=f"{seen.padding_share:.0%} of each batch is padding",

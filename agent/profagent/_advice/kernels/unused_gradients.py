@@ -15,7 +15,7 @@ SAVED_SHARE = 0.2
 def _of_fixed_weights(job: Breakdown) -> Iterator[Advice]:
     """Of a layer's three products, one is for its weights' gradient. It is often the slowest."""
     evidence, share = job.evidence, job.evidence.facts.needless_gradient_share
-    parts = [each for each in job.leaves(Use.WORK, Use.LAUNCHES, Use.SYSTEM) if "OPTIMIZER" not in each.use.name]
+    parts = job.without_optimizer(Use.WORK, Use.LAUNCHES, Use.SYSTEM)
     if share and parts and evidence.facts.wrapper not in ("FSDP", "DeepSpeed"):  # Their optimizers hold copies.
         share *= busy.matrix_share(evidence.usable[0]) if evidence.usable else 1
         yield Advice(
