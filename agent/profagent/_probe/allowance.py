@@ -146,7 +146,7 @@ class Allowance:
 
     def _cost(self) -> float:
         calls = self.python_calls
-        return self._operators() * self.operator_bytes + (calls.at_closing * PYTHON_CALL_BYTES if calls else 0)
+        return self._operators() * self.operator_bytes + (calls.estimate * PYTHON_CALL_BYTES if calls else 0)
 
     def _most_bytes(self) -> float:
         unused = self.least_headroom * UNUSED_SHARE if self.is_granted else 0
@@ -180,7 +180,9 @@ class Allowance:
         before, self.operators_at_look = self.operators_at_look, self._operators()
         self.most_between_looks = max(self.most_between_looks, self.operators_at_look - before)
         coming = LOOKS_AHEAD * self.most_between_looks * self.operator_bytes
-        return self._exceeded(coming if self._cost() * MARGIN > self.foreseen_cost else 0.0)
+        # The training thread closes a window at once. From here it takes two more turns of the GIL.
+        calls = LOOKS_AHEAD * self.python_calls.latest_rise * PYTHON_CALL_BYTES if self.python_calls else 0.0
+        return self._exceeded(calls + coming * ((self._cost() + calls) * MARGIN > self.foreseen_cost))
 
     def exceeded_by_backward(self) -> str:
         """No window can close inside a backward pass. One that recomputes its forward pass has few nodes."""

@@ -18,7 +18,7 @@ class PythonCalls:
 
     def __init__(self, operators: Callable[[], float], shapes: bool) -> None:
         self.operators, self.operator_bytes = operators, OPERATOR_WITH_SHAPES_BYTES if shapes else OPERATOR_BYTES
-        self.estimate = self.at_closing = 0.0
+        self.estimate = self.latest_rise = 0.0
         self.gil_was_busy = False
         self.sampled_at, self.least_heap = time.monotonic(), memory.heap_in_use()
 
@@ -34,5 +34,4 @@ class PythonCalls:
         if self.least_heap > 1 << 20:
             grown = heap - self.least_heap - self.operators() * self.operator_bytes
             estimate = min(estimate, max(0, grown) / CALL_BYTES)
-        # It takes two more turns of the GIL to close a window.
-        self.estimate, self.at_closing = estimate, estimate + 2 * max(0, estimate - self.estimate)
+        self.estimate, self.latest_rise = estimate, max(0, estimate - self.estimate)
