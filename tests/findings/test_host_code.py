@@ -3,7 +3,7 @@ from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
 from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
-from synthetic import first_finding, logged
+from synthetic import GpuTrace, first_finding, logged, savings
 
 DECODE = own("<module>:50", "train:19", "decode:4", "<listcomp>:5")
 
@@ -86,3 +86,32 @@ def test_a_library_s_own_hottest_line_is_named_with_what_it_calls():
     stacks = {MODEL + fit: 4, library("scipy/sparse/index.py", "lookup") + drawing: 4, drawing: 2}
     message = first_finding(logged(stacks=stacks))["message"]
     assert message.endswith("100% of that passes in draw, at ranker/data.py:1, which calls scipy.sparse.index.lookup.")
+
+
+RESIZE = library("torchvision/transforms/transforms.py", "Resize.forward") + MODEL[1:]
+
+
+def test_decoding_and_transforms_are_one_finding_and_no_work_of_the_model():
+    line = own("<module>:50", "train:19")
+    finding = first_finding(
+        logged(stacks={FORWARD_PASS: 4, RESIZE + line: 3, library("PIL/Image.py", "open") + line: 3})
+    )
+    assert "60% of its time in decoding and transforms" in finding["title"] and "once" in finding["fix"]
+
+
+def test_a_transform_that_the_model_holds_is_its_work():
+    assert savings(logged(stacks={FORWARD_PASS: 4, RESIZE + FORWARD_PASS: 6})) == {}
+
+
+def test_writing_images_is_no_input():
+    saving = library("PIL/PngImagePlugin.py", "_save") + library("PIL/Image.py", "Image.save") + own("train:22")
+    assert "PIL.Image.Image.save" in first_finding(logged(stacks={FORWARD_PASS: 4, saving: 6}))["title"]
+
+
+@pytest.mark.parametrize(("gap", "found"), [(60_000, {"host_code": approx(0.6, abs=0.02)}), (0, {})])
+def test_native_code_at_a_line_is_no_operator_where_the_window_has_a_gap(gap, found):
+    def step(trace):
+        trace.work(100_000 - gap, "aten::mm")
+        trace.host += gap
+
+    assert savings(logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 4, own("<module>:50", "train:20"): 6})) == found

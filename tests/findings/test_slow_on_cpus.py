@@ -1,8 +1,11 @@
+import re
+
 import pytest
+import torch
 
 from profagent._probe.schema import Items
 from sampled import FORWARD_PASS, library
-from synthetic import GpuTrace, first_finding, logged, savings
+from synthetic import GpuTrace, first_finding, logged, report_on, savings
 
 
 def multiplying(rows, also="aten::resolve_conj", **facts):
@@ -84,3 +87,27 @@ def test_channels_last_is_not_advised_where_it_would_be_slower_or_wrong():
     private = library("opacus/optimizers/optimizer.py", "DPOptimizer.step") + FORWARD_PASS
     assert convolving(56, "aten::instance_norm") == convolving(56, stack=private) == {}
     assert convolving(56, long_filters=True) == {} != convolving(56, long_filters=True, trains=False)
+
+
+def dropping(elements):
+    def step(trace):
+        with trace.inside("aten::bernoulli_", **{"Input Dims": [[elements], [], []], "Input type": ["float", "", ""]}):
+            trace.host += 40_000
+        trace.work(60_000, "aten::mm")
+
+    stacks = {FORWARD_PASS: 6, library("torch/nn/functional.py", "dropout") + FORWARD_PASS: 4}
+    return logged(GpuTrace().steps(step), stacks=stacks)
+
+
+def test_dropout_is_slow_only_where_an_element_takes_longer_than_with_rand():
+    assert savings(dropping(3_000_000))["slow_dropout"] == pytest.approx(0.24, abs=0.01)
+    assert "slow_dropout" not in savings(dropping(30_000_000))
+
+
+def test_the_dropout_to_paste_keeps_the_mean_and_does_nothing_in_eval_mode(monkeypatch):
+    monkeypatch.setattr(torch.nn.functional, "dropout", None)
+    fixes = {each["rule"]: each["fix"] for each in report_on(dropping(3_000_000))["findings"]}
+    exec(re.search(r"import torch;.*", fixes["slow_dropout"])[0], {})
+    layer, ones = torch.nn.Dropout(0.2), torch.ones(100_000)
+    assert (float(layer(ones).mean()), float((layer(ones) == 0).float().mean())) == pytest.approx((1, 0.2), abs=0.01)
+    assert layer.eval()(ones) is ones

@@ -20,6 +20,7 @@ _NAMES = {
     frames.CHECKPOINT: "checkpoints",
     frames.LOGGING: "logging and plots",
     frames.LOADER: "loading data",
+    frames.PREPARING: "decoding and transforms",
     frames.COMMUNICATION: "waiting for other ranks",
     frames.MODEL: "running the model",
     frames.BACKWARD: "running the model",

@@ -46,6 +46,14 @@ def _is_host_code(sample: Sample, loop: code.Loop) -> bool:
     return not (may_be_operator and loop.may_be_the_loss(sample))
 
 
+def _host_code(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: float) -> list[Sample]:
+    """What may be the loss is other code, such as NumPy's, where it takes that to fill the long gaps in the window."""
+    known = [each for each in samples if _is_host_code(each, loop)]
+    outside = [each for each in samples if each.stack and each.activity not in _LAUNCHING]
+    gaps = total(each for each in usual.pieces("host") if each.use == Use.HOST_CODE) * usual.stretch * whole
+    return outside if gaps > (profile.total(known) + profile.total(outside)) / 2 else known
+
+
 def _by_function(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: float) -> list[Part]:
     parts = code.by_function(Use.HOST_CODE, usual.profile.behind_waits(samples), loop, whole)
     for part in parts:
@@ -88,16 +96,18 @@ def on_cpus(usual: UsualRank) -> list[Part]:
         return in_proportion(usual.wait_in_run(total(pieces)), pieces)
     loop, evidence = code.Loop(usual.samples), usual.evidence
     samples = [each for each in usual.samples if each.activity != frames.LOADER]
-    samples = [each for each in samples if _is_host_code(each, loop) and not is_wait_for_ranks(each, evidence)]
-    return _by_function(usual, _without_operators(usual, samples, loop), loop, profile.total(usual.samples))
+    whole = profile.total(usual.samples)
+    samples = [each for each in _host_code(usual, samples, loop, whole) if not is_wait_for_ranks(each, evidence)]
+    return _by_function(usual, _without_operators(usual, samples, loop), loop, whole)
 
 
 def _sampled_idle(usual: UsualRank) -> list[Part]:
     """By what the host did in the samples that found the device idle."""
     whole, loop = profile.total(usual.timed_samples), code.Loop(usual.samples)
     idle = [each for each in usual.timed_samples if not each.device_busy and each.activity != frames.LOADER]
-    launching = [each for each in idle if not _is_host_code(each, loop)]
-    parts = _by_function(usual, [each for each in idle if _is_host_code(each, loop)], loop, whole)
+    host = _host_code(usual, idle, loop, whole)
+    taken, parts = set(map(id, host)), _by_function(usual, host, loop, whole)
+    launching = [each for each in idle if id(each) not in taken]
     return [*parts, Part(Use.LAUNCHES, profile.total(launching) / whole, samples=launching)]
 
 

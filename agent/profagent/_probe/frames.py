@@ -17,7 +17,7 @@ Stack = Sequence[Frame]  # Innermost first.
 
 COMPILE, CHECKPOINT, LOGGING, IMPORT = "compile", "checkpoint", "logging", "import"
 COMMUNICATION, BACKWARD, OPTIMIZER, LOADER, MODEL = "communication", "backward", "optimizer", "loader", "model"
-ENVIRONMENT, WAITING = "environment", "waiting"
+ENVIRONMENT, WAITING, PREPARING = "environment", "waiting", "preparing"
 ENVIRONMENTS = ("gymnasium", "gym", "dm_control", "dm_env", "pettingzoo", "envpool", "ale_py")
 
 _PACKAGES = re.compile(rf"/(?:site|dist)-packages/|{re.escape(INSTALLED)}")
@@ -57,6 +57,12 @@ _LOGGERS = re.compile(
     r"logging/|torch/utils/tensorboard/|(tensorboard\w*|wandb|mlflow|comet_ml|neptune|aim|matplotlib)/"
     r"|tqdm/.*[:.](refresh|display|set_\w+|write)$"
 )
+_PREPARERS = re.compile(
+    r"(PIL|imageio|albumentations|librosa|decord|torchcodec)/|soundfile\.py|timm/data/"
+    r"|(torchvision|torchaudio|monai|skimage)/(transforms|io|_backend)/"
+    r"|transformers/.*(image_processing|feature_extraction)_"
+)
+_WRITERS = re.compile(r":[^:]*(save|write)\w*$")
 # Only the innermost frame counts here, since every thread begins in threading.py.
 _WAITS = re.compile(
     r"(threading|queue|selectors|socket|ssl|subprocess)\.py|(multiprocessing/(connection|popen_\w+|queues|synchronize)"
@@ -110,16 +116,30 @@ def _activity_number(path: str, function: str) -> int:
     return next(found, len(_ACTIVITIES))
 
 
+def _is_a_transform(stack: Stack) -> bool:
+    """Transforms are modules too. One that a model holds is that model's work."""
+    for path, _, function in reversed(stack):
+        if _PREPARERS.match(in_library(path) or ""):
+            return True
+        if function.endswith("forward"):
+            break
+    return False
+
+
 def activity(stack: Stack) -> str:
     """One of this module's constants, or an empty text for other code."""
     # Frames outside a module's body say how it was imported, and a whole job may run in one.
     inner = below_closure(_below_users_import(stack))
     number = min((_activity_number(path, function) for path, _, function in inner), default=99)
     if number < len(_ACTIVITIES):
-        return _ACTIVITIES[number][0]
-    below_user = takewhile(lambda frame: not is_users(frame[0]), stack)
-    if any(_LOGGERS.match(f"{in_library(path)}:{function}") for path, _, function in below_user):
+        return PREPARING if _ACTIVITIES[number][0] == MODEL and _is_a_transform(inner) else _ACTIVITIES[number][0]
+    below_user = [
+        f"{in_library(path)}:{name}" for path, _, name in takewhile(lambda each: not is_users(each[0]), stack)
+    ]
+    if any(map(_LOGGERS.match, below_user)):
         return LOGGING
+    if any(map(_PREPARERS.match, below_user)) and not any(map(_WRITERS.search, below_user)):
+        return PREPARING
     return WAITING if stack and _WAITS.match(in_library(stack[0][0]) or "") else ""
 
 

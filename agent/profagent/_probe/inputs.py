@@ -11,6 +11,7 @@ MAX_DEPTH, MAX_ENTRIES, MAX_MODULES = 3, 16, 64
 _MAIN_NAMES = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
 MOST_FILLER_INSIDE = 0.05  # A text may end each of its turns with the token that also pads it.
 MOST_SUMMED = 30_000  # torch would start its threads for more.
+THINNED_TO = 12  # Along each dimension.
 loader_batch = 0  # The batch size of the loader that was called last, if in this step.
 
 
@@ -54,12 +55,14 @@ def count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any],
     return items._replace(batch=loader_batch) if items and 1 < loader_batch < items.samples else items
 
 
-def checksum(torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> float | None:
-    """Of the first input, whatever its order. None where that is being learned, or would be costly to read."""
+def checksum(torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any], thinned: bool = False) -> float | None:
+    """Of the first input, whatever its order unless `thinned`. None where it is being learned, or costly to read."""
     _, first = next(_tensors(torch, (args, kwargs)), ("", None))
     if first is None or not _can_be_read(torch, first) or first.device.type != "cpu" or first.requires_grad:
         return None
     is_plain = first.layout == torch.strided and not first.is_nested and not first.is_complex()
+    if is_plain and thinned:
+        first = first[tuple(slice(None, None, size // THINNED_TO + 1) for size in first.shape)]
     return float(first.sum(dtype=torch.float64)) if is_plain and first.numel() <= MOST_SUMMED else None
 
 

@@ -7,10 +7,12 @@ from __future__ import annotations
 
 import resource
 import weakref
+from contextlib import suppress
 from math import isclose
 from typing import Any
 
 from . import facts, inputs, origins, settings, unseen
+from .evaluations import Evaluations
 from .originals import open, os, time
 from .schema import CpuUse, Items
 from .session import Session
@@ -51,6 +53,7 @@ class Inspection:
         self.clocks: tuple[int, float, tuple[float, ...]] | None = None  # With the step, and our stalls so far.
         self.machine_noted = False
         self.checksum: float | None = None
+        self.evaluations = Evaluations()
 
     def model_called(self, session: Session, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Only the first model of a step counts. In training, a call without gradients is a teacher's or a test's.
@@ -58,11 +61,18 @@ class Inspection:
         Gives whether this is its first call in the step.
         """
         torch = self.torch
-        if not facts.has_weights(model) or (session.state.facts.trains and not torch.is_grad_enabled()):
+        if not facts.has_weights(model):
+            return False
+        if session.state.facts.trains and not torch.is_grad_enabled():
+            if self.model() is model and self.evaluations.wants(session.steps) and session.windows.current is None:
+                with suppress(Exception), unseen.no_modes(torch):
+                    call = self.evaluations.called(session.steps, inputs.checksum(torch, args, kwargs, thinned=True))
+                    session.log.evaluates_at = call or session.log.evaluates_at
             return False
         is_first = not self.calls
         if is_first:
             self.model = weakref.ref(model)
+            self.evaluations.trained()
         elif self.model() is not model:
             return False
         may_read = len(self.calls) < MOST_READS and session.windows.current is None
@@ -102,6 +112,7 @@ class Inspection:
     def begin_anew(self) -> None:
         """With another model, or a better marker of steps."""
         self.due, self.active, self.clocks, self.calls = 0, False, None, []
+        self.evaluations = Evaluations()
 
     def _record(self, session: Session) -> None:
         found, calls, self.calls = session.state.facts, self.calls, []

@@ -288,6 +288,7 @@ class Log:
     optimizer_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     model_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     unlearned_made_at: list[tuple[str, int, str]] = field(default_factory=list)  # The model with needless gradients.
+    evaluates_at: tuple[str, int, str] | None = None  # Where it runs the model on the same data, without gradients.
     # Calls that get the same tensors in each step, and record no gradient: the function's frame, and its caller's.
     repeated: list[list[tuple[str, int, str]]] = field(default_factory=list)
     by_device: bool = False  # The steps were timed by the device's clock.

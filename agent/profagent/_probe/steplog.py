@@ -71,6 +71,7 @@ class StepLog:
         self.optimizer_made_at: list[tuple[str, int, str]] = []
         self.model_made_at: list[tuple[str, int, str]] = []
         self.unlearned_made_at: list[tuple[str, int, str]] = []
+        self.evaluates_at: tuple[str, int, str] | None = None
         self.repeated: list[list[tuple[str, int, str]]] = []
         self.by_device = False
 
@@ -197,6 +198,7 @@ class StepLog:
             optimizer_made_at=end.optimizer_made_at,
             model_made_at=end.model_made_at,
             unlearned_made_at=end.unlearned_made_at,
+            evaluates_at=end.evaluates_at,
             repeated=list(self.repeated),
             by_device=end.by_device,
             device=self.samples.device,

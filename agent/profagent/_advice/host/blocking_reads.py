@@ -51,7 +51,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, call.replace("is_nonzero", "")))
     if meanwhile and read and str(meanwhile) != str(read):
         message += f" Meanwhile the host runs {meanwhile}."
-        fix += f" Or run {meanwhile.function} before the read, while the {device} still works."
+        fix += f" Or run that code before the read, while the {device} still works."
     verb = "Uploading a few bytes" if call == reads.UPLOAD else "Reading tensors"
     yield Advice(
         rule="blocking_reads",

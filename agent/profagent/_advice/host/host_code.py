@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from ..._breakdown.code import SPREAD
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
-from ..._probe import frames
+from ..._measure import profile
+from ..._probe import frames, sampler
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, interval_line, of_step, while_idle
 
@@ -27,9 +28,28 @@ _IN_A_LIBRARY = (
     "reuses its results."
 )
 _A_LIBRARY_S_BATCHES = "A library makes the batches. Look for its option that caches prepared data, or adds workers."
+_PREPARE_ELSEWHERE = (
+    "Move it into a Dataset, and read that with a DataLoader that has num_workers; or move the tensors to the device "
+    "before they are transformed. If the same inputs come again, prepare them once."
+)
+_PREPARE_ONCE = "Prepare each input once, and keep the result. With cores to spare, use a DataLoader's workers."
+_ON_THE_DEVICE = (
+    "If it computes on arrays, do that with torch on the device, before any .cpu(). Otherwise do it once, before the "
+    "loop, or in a DataLoader's workers."
+)
 ENVIRONMENTS = 8
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
+
+
+def _works_on_arrays(part: Part) -> bool:
+    """In native code that a line of the user's calls itself, or through NumPy."""
+    own = [
+        each
+        for each in part.samples
+        if each.stack and (frames.in_library(each.stack[0][0]) or "numpy/")[:6] == "numpy/"
+    ]
+    return profile.total(each for each in own if each.state == sampler.NATIVE) > profile.total(part.samples) / 2
 
 
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
@@ -41,12 +61,17 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     if part.name == SPREAD:
         message += " The line is the hottest of them."
     # Under a framework, one line of the user's runs everything, and none of theirs could be made cheaper.
-    in_model = {str(each.place) for each in evidence.profile.steps if each.activity == frames.MODEL}
-    is_a_library_s = part.where and part.where.inside and str(part.where) in in_model
+    calls = (each.place for each in evidence.profile.steps if each.activity == frames.MODEL and each.place)
+    in_model = {(str(each), each.inside) for each in calls}
+    is_a_library_s = part.where and part.where.inside and (str(part.where), part.where.inside) in in_model
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
-    if is_a_library_s and part.detail not in _FIXES:
+    if part.detail == frames.PREPARING and not is_a_library_s:
+        fix = _PREPARE_ELSEWHERE if evidence.has_device else _PREPARE_ONCE
+    elif evidence.has_device and not part.detail and _works_on_arrays(part):
+        fix = _ON_THE_DEVICE
+    elif is_a_library_s and part.detail not in _FIXES:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE
-        if part.name.endswith(".__next__"):
+        if part.name.endswith(".__next__") or part.detail == frames.PREPARING:
             doing, fix = "making its batch", _A_LIBRARY_S_BATCHES
         message += hottest_in_library(part)
     return Advice(

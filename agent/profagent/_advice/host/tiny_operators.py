@@ -11,6 +11,7 @@ from ..words import hottest_in_library, library_line
 
 LEAST_CALLS = 2000
 OVERHEAD_SHARE = 0.7
+MANY_MODEL_CALLS = 8
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
@@ -39,6 +40,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         "pairs, and nn.LSTM or nn.GRU in place of a loop over cells.",
         where=profile.hottest(loop),
     )
+    if (calls := evidence.facts.micro_batches) >= MANY_MODEL_CALLS:
+        advice.fix = f"It calls the model {calls} times. Batch those inputs, or run several sequences side by side."
     if profile.total(each for each in loop if library_line(each.stack)) > profile.total(loop) / 2:
         advice.parts, advice.saves, advice.comes_first = job.leaves(Use.WORK), None, False
         advice.message += hottest_in_library(Part(Use.WORK, 0.0, samples=loop))

@@ -85,6 +85,11 @@ def _for_sizes(job: Breakdown) -> str:
 
 def _for_math_attention(job: Breakdown) -> str:
     usual = "dropout_p > 0"
+    if not job.evidence.on_device and any(each.name == "aten::bernoulli_" for each in job.evidence.usable[0].operators):
+        return (
+            "On CPUs, the fused kernel has no dropout. Set the attention's own dropout to 0, as with "
+            "layer.self_attn.dropout = 0 or the model's configuration, and check that it still learns as well."
+        )
     if job.evidence.on_device:
         usual = "inputs that are not 4-D, an odd head size, a mask with gradients"
     return (

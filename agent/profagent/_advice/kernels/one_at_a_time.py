@@ -65,9 +65,8 @@ def _in_calls(job: Breakdown) -> list[Part]:
     if job.evidence.facts.trains and not batches.is_called_by_a_library(job.evidence):
         return list(dict.fromkeys(parts))
     calling = _calling_lines(job.evidence)
-    around = [
-        each for each in job.leaves(Use.HOST_CODE) if each.where and each.where.inside and str(each.where) in calling
-    ]
+    host = [each for each in job.leaves(Use.HOST_CODE) if each.detail != frames.PREPARING]  # That costs by the item.
+    around = [each for each in host if each.where and each.where.inside and str(each.where) in calling]
     return list(dict.fromkeys(parts + around))
 
 

@@ -5,10 +5,12 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import items, throughput
+from ..._measure import items, profile, throughput
 from ..._measure.evidence import Evidence
 from ..._measure.throughput import OperatorRate
+from ..._probe import frames
 from ..._records import places
+from ..._records.finding import PASTE
 from ..._records.summary import OperatorWork
 from .. import knobs
 from ..advice import LARGE_SHARE, Advice
@@ -23,6 +25,11 @@ BF16_SPEED_UP, LEAST_BF16_SHARE = 4, 0.35
 # Below these, converting the tensors costs more than the product gains.
 LEAST_CALL_FLOPS, LEAST_FLOPS_PER_BYTE = 2e7, 40
 LEAST_CALL_MS = 0.5  # The time that one core takes for so many FLOPs.
+SLOW_DRAWS_BYTES_PER_S, RAND_SPEED_UP = 1e9, 2.5
+_DROPOUT_BY_RAND = (
+    "import torch; torch.nn.functional.dropout = lambda x, p=.5, training=True, inplace=False: "
+    "x * (torch.rand_like(x) >= p) / (1 - p) if training and p else x"
+)
 
 
 def _calls(job: Breakdown, pattern: str) -> tuple[float, float]:
@@ -127,7 +134,33 @@ def _precision(job: Breakdown) -> Iterator[Advice]:
     )
 
 
+def _dropout(job: Breakdown) -> Iterator[Advice]:
+    """Some builds of torch draw its masks far more slowly than rand does. Others use MKL, which is faster."""
+    rates = speeds.operators if (speeds := throughput.of(job.evidence)) else []
+    slow = [each for each in rates if each.name == "aten::bernoulli_" and each.bytes_per_s < SLOW_DRAWS_BYTES_PER_S]
+    samples = [each for each in job.evidence.profile.steps if any(map(_is_dropout, each.stack[:1]))]
+    parts, seconds = job.holding(samples)
+    if slow and seconds:
+        share = min(seconds / job.steps.seconds, _share(job, slow[0].ms))
+        yield Advice(
+            rule="slow_dropout",
+            cause="compute",
+            parts=parts,
+            saves=share / job.share_of(parts) * (1 - 1 / RAND_SPEED_UP),
+            least=LARGE_SHARE,
+            title="Dropout draws its masks slowly",
+            message=f"That takes {of_step(job, share)}, on one core. torch.rand is {RAND_SPEED_UP} times as fast.",
+            fix=f"To draw them that way, {PASTE}{_DROPOUT_BY_RAND}",
+            where=profile.hottest(samples),
+        )
+
+
+def _is_dropout(frame: frames.Frame) -> bool:
+    return (frames.in_library(frame[0]), frame[2]) == ("torch/nn/functional.py", "dropout")
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     if job.evidence.usable and job.evidence.logs and not job.evidence.has_device:
         yield from _layout(job)
         yield from _precision(job)
+        yield from _dropout(job)

@@ -1,0 +1,40 @@
+"""The job evaluates so often that this is part of its ordinary steps, and no pause."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ..._breakdown.parts import total
+from ..._breakdown.tree import Breakdown
+from ..._measure import pauses, profile
+from ..._probe import frames
+from ..._records import places
+from ..advice import LARGE_SHARE, Advice
+from ..words import interval_line, of_step
+
+RARER = 10
+
+
+def advise(job: Breakdown) -> Iterator[Advice]:
+    evidence = job.evidence
+    if not evidence.logs or not (call := evidence.logs[0].log.evaluates_at):
+        return
+    inside = [each for each in evidence.profile.steps if call in each.stack]
+    parts, seconds = job.holding(inside)
+    if seconds:
+        at_the_call = [replace(each, place=places.of(each.stack[each.stack.index(call) :])) for each in inside]
+        option = " A library does it, so look for its option." * (not frames.is_users(call[0]))
+        yield Advice(
+            rule="pauses",
+            cause=pauses.EVALUATION,
+            parts=parts,
+            saves=seconds / total(parts) * (1 - 1 / RARER),
+            least=LARGE_SHARE,
+            comes_first=True,
+            title="Evaluation is part of the ordinary steps",
+            message=f"The model runs on the same data again, without gradients, for "
+            f"{of_step(job, seconds / job.steps.seconds)}.",
+            fix=f"If that only measures progress, do it {RARER} times less often.{option}"
+            + interval_line(evidence, pauses.EVALUATION),
+            where=profile.hottest(at_the_call),
+            has_a_line=False,
+        )
