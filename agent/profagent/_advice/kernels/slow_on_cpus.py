@@ -28,7 +28,7 @@ LEAST_CALL_MS = 0.5  # The time that one core takes for so many FLOPs.
 SLOW_DRAWS_BYTES_PER_S, RAND_SPEED_UP = 1e9, 2.5
 _DROPOUT_BY_RAND = (
     "import torch; torch.nn.functional.dropout = lambda x, p=.5, training=True, inplace=False: "
-    "x * (torch.rand_like(x) >= p) / (1 - p) if training and p else x"
+    "x * torch.rand_like(x).ge_(p).div_(1 - p) if training and p else x"
 )
 
 
