@@ -18,10 +18,12 @@ from pathlib import Path
 
 import clockwork
 from programs.fields import FIELDS
+from programs.instruments import INSTRUMENTS
 from programs.numbers_and_text import NUMBERS_AND_TEXT
 from programs.quick_starts import QUICK_STARTS
 from programs.records import RECORDS
 from programs.senses import SENSES
+from programs.sequences import SEQUENCES
 from programs.sight_and_sound import SIGHT_AND_SOUND
 from programs.table import PROGRAMS, Variant
 from programs.toolkits import TOOLKITS
@@ -163,7 +165,7 @@ def main():
     parser.add_argument("--archives", type=Path, default=BUILD / "archives", help="where the profiles go")
     options = parser.parse_args()
     programs = PROGRAMS + QUICK_STARTS + TUTORIALS + FIELDS + TOOLKITS + SIGHT_AND_SOUND + NUMBERS_AND_TEXT
-    programs += SENSES + RECORDS
+    programs += SENSES + RECORDS + INSTRUMENTS + SEQUENCES
     if unknown := set(options.names) - {name for program in programs for name in (program.name, program.group)}:
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
     if not (TOOLS / "installed.txt").exists():
