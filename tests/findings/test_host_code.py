@@ -115,3 +115,11 @@ def test_native_code_at_a_line_is_no_operator_where_the_window_has_a_gap(gap, fo
         trace.host += gap
 
     assert savings(logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 4, own("<module>:50", "train:20"): 6})) == found
+
+
+@pytest.mark.parametrize(
+    ("path", "words"), [("torch/nn/functional.py", "to the device before"), ("PIL/Image.py", "num_workers")]
+)
+def test_beside_a_device_tensors_are_transformed_there_and_images_in_workers(path, words):
+    stacks = {FORWARD_PASS: 4, library(path, "resize") + RESIZE + own("<module>:50", "train:19"): 6}
+    assert words in first_finding(logged(stacks=stacks, accelerator="cuda"))["fix"]

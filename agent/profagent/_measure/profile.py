@@ -31,6 +31,7 @@ class Sample:
     activity: str
     place: Place | None
     device_busy: bool | None = None  # Whether the device had work, where it could be asked.
+    is_remapping: bool = False
 
     @property
     def functions(self) -> set[tuple[str, str]]:
@@ -91,7 +92,11 @@ class Profile:
                 state = each.state & THREAD_STATE
                 if state != sampler.SUSPENDED and all(0 <= at < len(record.frames) for at in each.frames):
                     stack = [record.frames[at] for at in each.frames]
-                    known = stack, frames.activity(stack), places.of(stack), _HAS_WORK.get(each.state - state)
+                    flags = (
+                        _HAS_WORK.get(each.state & (DEVICE_BUSY | DEVICE_IDLE)),
+                        bool(each.state & sampler.REMAPPING),
+                    )
+                    known = stack, frames.activity(stack), places.of(stack), *flags
                     self.samples.append(Sample(each.phase, each.first_step, state, each.seconds / len(records), *known))
 
     def during(self, *phases: str) -> list[Sample]:

@@ -19,7 +19,8 @@ def note(found: Facts) -> None:
     """Two hardware threads of one core compute no faster than one, and a container may have fewer than it sees."""
     with suppress(OSError):
         flags = _read("/proc/cpuinfo").split()
-        found.cpu_has_bf16 = b"avx512_bf16" in flags or b"amx_bf16" in flags
+        if b"sse2" in flags:
+            found.cpu_has_bf16 = b"avx512_bf16" in flags or b"amx_bf16" in flags
         siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
         found.cores = len({_read(siblings.format(cpu)) for cpu in found.cpus})
     for names in _QUOTAS:

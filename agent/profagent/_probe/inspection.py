@@ -18,6 +18,7 @@ from .schema import CpuUse, Items
 from .session import Session
 
 SPACING = 8  # The next step to look at lies an eighth of the run ahead.
+FIXED_INPUTS = 3  # A job that trains on all of its data may begin a step with its validation or test set.
 MOST_READS = 4  # Of a step's inputs, whose values show the padding. On a GPU each is a wait.
 
 
@@ -52,7 +53,7 @@ class Inspection:
         self.batches: Any = lambda: None  # The training loader's iterator.
         self.clocks: tuple[int, float, tuple[float, ...]] | None = None  # With the step, and our stalls so far.
         self.machine_noted = False
-        self.checksum: float | None = None
+        self.checksums: list[float] = []
         self.evaluations = Evaluations()
 
     def model_called(self, session: Session, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
@@ -84,15 +85,19 @@ class Inspection:
                     session.state.facts.records_gradients = learns
                     session.log.model_made_at = origins.of_model(model)
                 if is_first and may_read and not session.state.facts.inputs_change:
-                    before, self.checksum = self.checksum, inputs.checksum(torch, args, kwargs)
-                    if before is not None and self.checksum is not None:
-                        session.state.facts.inputs_change = not isclose(before, self.checksum)
+                    self._note_input(session, inputs.checksum(torch, args, kwargs))
                 items = inputs.count(torch, model, args, kwargs, may_read and not facts.is_capturing_graph(torch))
         except Exception:  # A tensor's subclass may refuse any question.
             return False
         if items is not None:
             self.calls.append(items)
         return is_first
+
+    def _note_input(self, session: Session, checksum: float | None) -> None:
+        if checksum is not None:
+            if not any(isclose(checksum, each) for each in self.checksums):
+                self.checksums.append(checksum)
+            session.state.facts.inputs_change = len(self.checksums) > FIXED_INPUTS
 
     def backward_ended(self, session: Session) -> None:
         """A job can train without one of torch's optimizers. Its steps are then the model's calls."""

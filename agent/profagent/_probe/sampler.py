@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import sys
-from resource import RUSAGE_THREAD, getrusage
+from resource import RUSAGE_SELF, RUSAGE_THREAD, getpagesize, getrusage
 from types import CodeType, FrameType
 from typing import Any, Callable, Dict, Iterable, Tuple
 
@@ -17,6 +17,9 @@ Table = Dict[Tuple[Stack, int], float]
 # What the thread was doing: running Python code, running native code without the GIL, or nothing. In the last state
 # the whole process was stopped, as by `scontrol suspend`.
 PYTHON, NATIVE, IDLE, SUSPENDED = range(4)
+# Added to a state, for the time that the system takes to map memory again which the process had given back.
+REMAPPING = 32
+MOST_FAULT_SECONDS = 5e-6  # To map a page, zero it and give it back, in a virtual machine.
 MAIN, OTHER_THREADS = "start-up", "others"
 
 FIRST_INTERVAL, LATER_INTERVAL, LATER_AFTER = 0.03, 0.1, 30
@@ -121,6 +124,7 @@ class Sampler:
         self.cpu, self.jitter = time.process_time(), os.getpid()
         self.costs = 0.0, 0.0  # Of the last two samples. One that was dear by chance must not blind us for a second.
         self.write_seconds = WRITE_SECONDS
+        self.usage, self.remapping = getrusage(RUSAGE_SELF), 0.0  # Seconds that no sample was marked for yet.
         self.main: Table = {}
         self.others: Table = {}
         self.others_are_parked = False
@@ -153,10 +157,21 @@ class Sampler:
                 state = PYTHON
             else:
                 state = IDLE if self.cpu - cpu_before < 0.1 * seconds else NATIVE
-            self._sample(stacks or atomic.all_stacks(), seconds, rested, state)
+            stacks = stacks or atomic.all_stacks()
+            self._sample(stacks, seconds, rested, state, self._was_remapping(seconds, self.cpu - cpu_before))
             self.costs = self.costs[1], time.thread_time() - woken_cpu
             if now - self.written_at > self.write_seconds:
                 self.write()
+
+    def _was_remapping(self, seconds: float, cpu: float) -> bool:
+        """Samples are marked whole, as often as adds up to the time. Pages that raise the peak are new."""
+        before, now = self.usage, getrusage(RUSAGE_SELF)
+        faults = now.ru_minflt - before.ru_minflt - (now.ru_maxrss - before.ru_maxrss) * 1024 / getpagesize()
+        system = min(now.ru_stime - before.ru_stime, max(0.0, faults) * MOST_FAULT_SECONDS)
+        self.usage, self.remapping = now, self.remapping + system * seconds / max(cpu, seconds)
+        is_marked = self.remapping > seconds / 2
+        self.remapping -= seconds * is_marked
+        return is_marked
 
     def _rest(self) -> float:
         self.jitter = (self.jitter * 1103515245 + 12345) % 2**31  # A steady beat could keep meeting one line of a loop.
@@ -188,16 +203,16 @@ class Sampler:
         """A thread waits once to sleep, and again if it then finds the GIL in use."""
         return getrusage(RUSAGE_THREAD).ru_nvcsw
 
-    def _sample(self, stacks: dict[int, Any], seconds: float, rested: float, state: int) -> None:
+    def _sample(self, stacks: dict[int, Any], seconds: float, rested: float, state: int, remapped: bool) -> None:
         """Each stands for the time since the last. Counting them would miss native code that keeps the GIL for long."""
         steps = self.steps
         main = described(stacks.pop(steps.thread if steps else self.thread, ()))
         others = [described(stacks.popitem()[1]) for _ in range(min(len(stacks), MAX_THREADS))]
         self.others_are_parked = all(stack is None or stack[0][0].endswith(_PARKED) for stack in others)
         if main and steps:
-            steps.add((main, state), seconds, rested)
+            steps.add((main, state | REMAPPING * remapped), seconds, rested)
         elif main:
-            add(self.main, (main, state), seconds)
+            add(self.main, (main, state | REMAPPING * remapped), seconds)
         for stack in others:
             if stack and state != SUSPENDED:
                 add(self.others, (stack, IDLE if state == IDLE else NATIVE), seconds)

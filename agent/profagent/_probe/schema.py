@@ -115,6 +115,7 @@ class Facts:
     worker_cpus: list[int] = field(default_factory=list)  # The cores that the loader's workers may use.
     autocast: str = ""  # "off", or the number format.
     tf32_products: bool | None = None
+    bf16_products: bool | None = None  # Products in float32 may round to bfloat16, on CPUs.
     tf32_convolutions: bool | None = None
     cudnn_benchmark: bool | None = None
     anomaly_detection: bool | None = None
@@ -135,7 +136,7 @@ class Facts:
     needless_gradient_share: float = 0.0  # Of the weights that get a gradient, those that nothing updates.
     model_device: str = ""  # The kind of device that holds the parameters.
     cores: int = 0  # The whole ones among `cpus`, within any quota. Known only where the model is on the CPU.
-    cpu_has_bf16: bool | None = None
+    cpu_has_bf16: bool | None = None  # Known only for x86.
     records_gradients: bool | None = None  # In the latest call of the model that was looked at.
     inputs_change: bool | None = None  # On CPUs: whether steps give the model different values.
     variables: dict[str, str] = field(default_factory=dict)  # Those of a fixed list that are set.

@@ -61,6 +61,7 @@ def note_switches(torch: Any, found: Facts) -> None:
     questions: dict[str, Callable[[], object]] = {
         "tf32_products": lambda: _allows_tf32(cuda.matmul, cuda.matmul),
         "tf32_convolutions": lambda: _allows_tf32(getattr(cudnn, "conv", None), cudnn),
+        "bf16_products": lambda: torch.get_float32_matmul_precision() == "medium",
         "cudnn_benchmark": lambda: bool(cudnn.benchmark),
     }
     for name, ask in questions.items():

@@ -19,6 +19,7 @@ _SWITCHES = {
     "no_sync": r"\bno_sync\b",
     "recomputation": r"\bcheckpoint(_sequential)?\(|gradient_checkpointing",
     "padding": r"\bpadding\s*=\s*[\"']max_length|\bpad(_sequence)?\(",
+    "precision": r"set_float32_matmul_precision\(",
     "pipeline": r"\bSchedule[A-Z1]\w+\(",
     "softmax": r"softmax\(",
     "attention": r"scaled_dot_product_attention\(|sdpa_kernel\(",

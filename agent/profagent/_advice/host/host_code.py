@@ -29,9 +29,10 @@ _IN_A_LIBRARY = (
 )
 _A_LIBRARY_S_BATCHES = "A library makes the batches. Look for its option that caches prepared data, or adds workers."
 _PREPARE_ELSEWHERE = (
-    "Move it into a Dataset, and read that with a DataLoader that has num_workers; or move the tensors to the device "
-    "before they are transformed. If the same inputs come again, prepare them once."
+    "Move it into a Dataset, and read that with a DataLoader that has num_workers. If the same inputs come again, "
+    "prepare them once."
 )
+_TRANSFORM_THERE = "Move the tensors to the device before they are transformed, and not after."
 _PREPARE_ONCE = "Prepare each input once, and keep the result. With cores to spare, use a DataLoader's workers."
 _ON_THE_DEVICE = (
     "If it computes on arrays, do that with torch on the device, before any .cpu(). Otherwise do it once, before the "
@@ -39,17 +40,26 @@ _ON_THE_DEVICE = (
 )
 ENVIRONMENTS = 8
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
+_ON_TENSORS = r"torch/(nn/)?functional|torchvision/transforms/(_functional_tensor|v2/functional/)"
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
+
+
+def _innermost_library(sample: profile.Sample) -> str:
+    return (frames.in_library(sample.stack[0][0]) or "") if sample.stack else ""
 
 
 def _works_on_arrays(part: Part) -> bool:
     """In native code that a line of the user's calls itself, or through NumPy."""
-    own = [
-        each
-        for each in part.samples
-        if each.stack and (frames.in_library(each.stack[0][0]) or "numpy/")[:6] == "numpy/"
-    ]
+    own = [each for each in part.samples if _innermost_library(each).partition("/")[0] in ("", "numpy")]
     return profile.total(each for each in own if each.state == sampler.NATIVE) > profile.total(part.samples) / 2
+
+
+def _for_preparing(job: Breakdown, part: Part) -> str:
+    """torch's own operators use all cores already, so workers gain them little."""
+    if not job.evidence.has_device:
+        return _PREPARE_ONCE
+    on_tensors = (each for each in part.samples if re.match(_ON_TENSORS, _innermost_library(each)))
+    return _TRANSFORM_THERE if profile.total(on_tensors) > profile.total(part.samples) / 2 else _PREPARE_ELSEWHERE
 
 
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
@@ -66,7 +76,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     is_a_library_s = part.where and part.where.inside and (str(part.where), part.where.inside) in in_model
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
     if part.detail == frames.PREPARING and not is_a_library_s:
-        fix = _PREPARE_ELSEWHERE if evidence.has_device else _PREPARE_ONCE
+        fix = _for_preparing(job, part)
     elif evidence.has_device and not part.detail and _works_on_arrays(part):
         fix = _ON_THE_DEVICE
     elif is_a_library_s and part.detail not in _FIXES:

@@ -2,30 +2,56 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Use
+from ..._breakdown import lines
+from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
-from ..advice import Advice
+from ..._measure import profile
+from ..._probe import frames, sampler
+from ..._text import duration
+from ..advice import SMALL_SHARE, Advice
 from ..words import of_step
 
-MOST_FAULT_SECONDS = 5e-6  # To map a page, zero it and give it back, in a virtual machine.
+LEAST_SECONDS = 1.0
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
+
+
+def _advice(parts: list[Part], saves: float, when: str, measured: str) -> Advice:
+    return Advice(
+        rule="page_faults",
+        setting="allocator",
+        cause="allocator",
+        parts=parts,
+        saves=saves,
+        is_sure=False,
+        title=f"The operating system maps the memory of large tensors {when}",
+        message=f"{measured} By default, the C library gives large blocks back as soon as they are freed. How often "
+        "depends on where they happen to lie, so another run may lose far less.",
+        fix=f"Have it keep them: export {' '.join(map('='.join, KEEP_MEMORY.items()))}. The job then holds its peak of "
+        "memory. Preloading tcmalloc or jemalloc works too.",
+        has_a_line=False,
+    )
+
+
+def _outside_steps(job: Breakdown) -> Iterator[Advice]:
+    """A recording of a program without steps stands for all that it does after its imports."""
+    evidence = job.evidence
+    parts = [each for each in job.leaves(Use.CODE) if each.detail != frames.IMPORT]
+    samples = [sample for each in parts for sample in lines.timed(each)]
+    if not evidence.logs and evidence.ranks:
+        parts = job.steps.leaves()
+        samples = [each for each in evidence.profile.during(sampler.MAIN) if each.activity != frames.IMPORT]
+    remapping = [each for each in samples if each.is_remapping]
+    if (seconds := profile.total(remapping)) >= LEAST_SECONDS:
+        share = seconds / profile.total(samples)
+        if share * total(parts) >= SMALL_SHARE * job.whole:
+            at = f", most of it at {place}" if (place := profile.hottest(remapping)) else ""
+            yield _advice(parts, share, "again and again", f"That takes {duration(seconds)}{at}.")
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     if parts := job.leaves(Use.SYSTEM):
         use = job.evidence.logs[0].log.cpu
-        yield Advice(
-            rule="page_faults",
-            cause="allocator",
-            parts=parts,
-            # The kernel also works for threads that wake each other, and for files. Older probes counted no faults.
-            saves=min(1.0, use.faults * MOST_FAULT_SECONDS / use.system) if use.faults and use.system else 1.0,
-            is_sure=False,
-            title="The operating system maps the memory of large tensors anew in each step",
-            message=f"System time is {of_step(job, job.share_of(parts))}. By default, the C library gives large blocks "
-            "back as soon as they are freed. How often depends on where they happen to lie, so another run may lose "
-            "far less.",
-            fix=f"Have it keep them: export {' '.join(map('='.join, KEEP_MEMORY.items()))}. The job then holds its "
-            "peak of memory. Preloading tcmalloc or jemalloc works too.",
-            has_a_line=False,
-        )
+        # The kernel also works for threads that wake each other, and for files. Older probes counted no faults.
+        saves = min(1.0, use.faults * sampler.MOST_FAULT_SECONDS / use.system) if use.faults and use.system else 1.0
+        yield _advice(parts, saves, "anew in each step", f"System time is {of_step(job, job.share_of(parts))}.")
+    yield from _outside_steps(job)
