@@ -65,25 +65,23 @@ INSTRUMENTS = [
         "deepinv",
         "python ct_reconstruct.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "inverse-radon": Variant(edits=IRADON),
             "less-work": Variant(edits=ONE_ADJOINT | NO_COST, environment=KEEP_MEMORY),
             "less-work-inverse-radon": Variant(edits=ONE_ADJOINT | NO_COST | IRADON, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "pykan",
         "python kan_formula.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "batch-1800": Variant(edits={"steps=15,": "steps=15, batch=1800,"}, rules=("small_batch",)),
             "float32": Variant(edits=FLOAT32),
             "float32-keep-memory": Variant(edits=FLOAT32, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "braindecode",
@@ -94,11 +92,10 @@ INSTRUMENTS = [
             "no-accuracy": Variant(
                 edits={'["accuracy", ': "[", ', "valid_accuracy"]': ', "train_loss"]'}, rules=("pauses",)
             ),
-            "conv1d": Variant(edits=CONV1D),
+            "conv1d": Variant(edits=CONV1D, rules=("spanning_filters",)),
             "conv1d-keep-memory": Variant(edits=CONV1D, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "evotorch",
@@ -109,7 +106,6 @@ INSTRUMENTS = [
             "log-less": Variant(edits=SPARSE_LOG),
             "log-less-no-stats": Variant(edits=SPARSE_LOG | NO_STATS | INFERENCE, environment=KEEP_MEMORY),
         },
-        held_out=True,
     ),
     Program(
         "compressai",
@@ -128,6 +124,5 @@ INSTRUMENTS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

@@ -103,28 +103,25 @@ SEQUENCES = [
             "hoist-channels-last-keep-memory": Variant(edits=HOIST | SPIKING_LAST, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "pomo-tours",
         "python pomo_tours.py",
         {
-            "highest-precision": Variant(edits=HIGHEST),
+            "highest-precision": Variant(edits=HIGHEST, rules=("emulated_precision",)),
             "highest-keep-memory": Variant(edits=HIGHEST, environment=KEEP_MEMORY),
             "highest-plain-attention": Variant(edits=HIGHEST | PLAIN_ATTENTION, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "genome-states",
         "python genome_states.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "unchecked-keep-memory": Variant(edits=UNCHECKED, environment=KEEP_MEMORY),
             "product-unchecked-keep-memory": Variant(edits=PRODUCT | UNCHECKED, environment=KEEP_MEMORY),
         },
-        held_out=True,
     ),
     Program(
         "clip-pretrain",
@@ -138,7 +135,6 @@ SEQUENCES = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "video-actions",
@@ -150,6 +146,5 @@ SEQUENCES = [
             "batched-half-channels-last": Variant(edits={LOOP: BATCHED % True} | ON_GPU | VIDEO_LAST),
         },
         simulated=True,
-        held_out=True,
     ),
 ]

@@ -111,3 +111,23 @@ def test_the_dropout_to_paste_keeps_the_mean_and_does_nothing_in_eval_mode(monke
     layer, ones = torch.nn.Dropout(0.2), torch.ones(100_000)
     assert (float(layer(ones).mean()), float((layer(ones) == 0).float().mean())) == pytest.approx((1, 0.2), abs=0.01)
     assert layer.eval()(ones) is ones
+
+
+@pytest.mark.parametrize(
+    ("channels", "width", "padding", "is_found"),
+    [(1, 300, 0, True), (25, 300, 0, False), (1, 30, 0, False), (1, 300, 1, False)],
+)
+def test_a_filter_as_wide_as_its_one_channel_is_a_1d_convolution(channels, width, padding, is_found):
+    arguments = {
+        "Input Dims": [[50, channels, 100, 300], [100, channels, 4, width], *[[]] * 7],
+        "Input type": ["float", "float", *[""] * 7],
+        "Concrete Inputs": ["", "", "", "[1, 1]", f"[0, {padding}]", "[1, 1]", "False", "[0, 0]", "1"],
+    }
+
+    def step(trace):
+        with trace.inside("aten::convolution", **arguments):
+            trace.host += 70_000
+        trace.work(30_000)
+
+    saved = savings(logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 1})).get("spanning_filters")
+    assert saved == (pytest.approx(0.6, abs=0.02) if is_found else None)

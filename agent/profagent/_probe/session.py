@@ -188,6 +188,8 @@ class Session:
             if name in spoiled and wanted.kind == "planned" and all(each.kind == schema.SHAPES for each in in_the_way):
                 self.schedule = [other for other in self.schedule if other not in in_the_way]
                 self.add_window(replace(wanted, kind="replacement", first=first))
+                for shapes in in_the_way:
+                    self.add_window(replace(shapes, first=shapes.first + first - wanted.first))
 
     def open_window(self, wanted: PlannedWindow, name: str) -> None:
         if self.windows.current is not None or self.finished:

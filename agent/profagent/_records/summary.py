@@ -90,6 +90,7 @@ class OperatorWork(Struct, array_like=True):
     calls: float = 0.0
     batch: int = 0  # The commonest first size of its first input, where that has three or more.
     filter_bytes: float = 0.0  # Of `bytes`, a convolution's weights.
+    spanning_flops: float = 0.0  # Of `flops`, those of filters that span a whole side of an input with one channel.
 
 
 class Work(Versioned):

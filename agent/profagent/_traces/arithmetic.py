@@ -25,6 +25,7 @@ _VIEW = re.compile(
 )
 _WITHOUT_OUTPUT = re.compile(r"copy_|fill_|sum|mean|a?(max|min)|arg(max|min)|(linalg_vector_)?norm|var|std|any|all")
 MOST_ELEMENTS = 1 << 60
+LONG_SIDE = 16
 
 
 class Arithmetic(NamedTuple):
@@ -33,6 +34,7 @@ class Arithmetic(NamedTuple):
     format: str
     sizes: tuple[int, ...] = ()  # A matrix product's three.
     filter_bytes: int = 0  # A convolution's weights.
+    spans_a_side: bool = False  # A 2-D convolution of one channel, whose filter is as wide or as high as its input.
 
 
 def _product(left: Shape, right: Shape) -> tuple[int, int]:
@@ -55,6 +57,14 @@ def _convolution_backward(shapes: list[Shape], value: Callable[[int], Any]) -> t
     for_image, for_weight, _ = value(10)
     forward = 2 * gradient[0] * prod((image if value(7) else gradient)[2:]) * prod(weight)
     return forward * (for_image + for_weight), prod(image) * for_image + prod(weight) * for_weight
+
+
+def _spans_a_side(shapes: list[Shape], value: Callable[[int], Any]) -> bool:
+    image, weight = shapes[:2]
+    if len(image) != 4 or image[1] != 1 or value(6):
+        return False
+    sides = zip(image[2:], weight[2:], value(4) * 2, strict=False)
+    return any(side == kernel > LONG_SIDE and not padding for side, kernel, padding in sides)
 
 
 def _is_causal(values: list[str]) -> bool:
@@ -100,13 +110,14 @@ def of(operator: str, inputs: Inputs) -> Arithmetic | None:
         return found
 
     sizes: tuple[int, ...] = ()
-    filters = 0
+    filters, spans = 0, False
     try:
         if name in _PRODUCTS:
             left, right = shapes[_PRODUCTS[name] :][:2]
             (flops, written), sizes = _product(left, right), (left[-2], *right[-2:])
         elif name == "convolution":
             (flops, written), filters = _convolution(shapes, value), prod(shapes[1])
+            spans = _spans_a_side(shapes, value)
         elif name == "convolution_backward":
             flops, written = _convolution_backward(shapes, value)
         elif attention := _ATTENTION.fullmatch(name):
@@ -118,4 +129,4 @@ def of(operator: str, inputs: Inputs) -> Arithmetic | None:
     kind = max(tensors)[1]
     moved = sum(elements * element_bytes(own) for elements, own in tensors) + max(0, written) * element_bytes(kind)
     number_format = "fp8" if "Float8" in kind else _FORMATS.get(kind, "")
-    return Arithmetic(max(0, flops), moved, number_format, sizes, filters * element_bytes(kind))
+    return Arithmetic(max(0, flops), moved, number_format, sizes, filters * element_bytes(kind), spans)

@@ -21,6 +21,7 @@ LAYOUT_SPEED_UP, POOLING_SPEED_UP = 1.6, 4  # Only in channels_last does pooling
 # conversion, but compute more slowly.
 CONVERSION_FLOPS, SLOWER_KERNELS = 60, 1.15
 LARGE_IMAGE = 3 * 128 * 128  # Elements. For a job that ends before the step with shapes.
+CONV1D_SPEED_UPS = 2.5, 7
 BF16_SPEED_UP, LEAST_BF16_SHARE = 4, 0.35
 # Below these, converting the tensors costs more than the product gains.
 LEAST_CALL_FLOPS, LEAST_FLOPS_PER_BYTE = 2e7, 40
@@ -95,6 +96,28 @@ def _layout(job: Breakdown) -> Iterator[Advice]:
         )
 
 
+def _spanning_filters(job: Breakdown) -> Iterator[Advice]:
+    """As in networks for text and EEG. The kernels work on several channels at once, and here there is only one."""
+    work, parts = _convolutions(job.evidence), job.leaves(Use.MATRIX)
+    if work and work.spanning_flops and parts:
+        share = min(job.share_of(parts), _share(job, _calls(job, "conv")[1]) * work.spanning_flops / work.flops)
+        usual, most = (share / job.share_of(parts) * (1 - 1 / each) for each in CONV1D_SPEED_UPS)
+        yield Advice(
+            rule="spanning_filters",
+            cause="layout",
+            parts=parts,
+            saves=most,
+            usually_saves=usual,
+            least=LARGE_SHARE,
+            comes_first=True,
+            title="A 2-D convolution does the work of a 1-D one",
+            message=f"Its input has one channel, and its filter spans a whole side. It takes {of_step(job, share)}; "
+            f"the saving assumes a form that is up to {CONV1D_SPEED_UPS[1]} times as fast.",
+            fix="Make that side the channels, and use conv1d. If it is the last side: "
+            "F.conv1d(x[:, 0].mT, weight[:, 0].mT, bias).unsqueeze(-1). The result is the same.",
+        )
+
+
 def _gains_from_bf16(rate: OperatorRate) -> bool:
     is_large = rate.flops_per_byte * rate.bytes_per_call >= LEAST_CALL_FLOPS
     return rate.format == "fp32" and rate.flops_per_byte >= LEAST_FLOPS_PER_BYTE and is_large
@@ -162,5 +185,6 @@ def _is_dropout(frame: frames.Frame) -> bool:
 def advise(job: Breakdown) -> Iterator[Advice]:
     if job.evidence.usable and job.evidence.logs and not job.evidence.has_device:
         yield from _layout(job)
+        yield from _spanning_filters(job)
         yield from _precision(job)
         yield from _dropout(job)

@@ -1,4 +1,7 @@
-"""Real jobs that run their model without gradients in every step."""
+"""Real jobs that do something else in the middle of their training."""
+
+import json
+from pathlib import Path
 
 import pytest
 
@@ -25,3 +28,22 @@ def test_only_a_call_on_the_same_data_is_an_evaluation(profiled, script, rows, l
     profiled(script(JOB.format(rows=rows)), compare=False)
     found = [each for each in ask("report", "last")["findings"] if "ordinary steps" in each["title"]]
     assert [each["where"]["text"] for each in found] == lines
+
+
+def test_flops_are_still_counted_where_a_checkpoint_spoils_the_first_window(profiled, script):
+    job = """
+        model = torch.nn.Linear(256, 256)
+        optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+        def save():
+            torch.save(model.state_dict(), "model.pt")
+            time.sleep(1.5)
+        for step in range(1, 25):
+            model(torch.ones(256, 256)).sum().backward()
+            optimizer.step()
+            if step == 6:
+                save()
+        """
+    outcome = profiled(script(job), compare=False)
+    assert ask("report", "last")["windows"] == ["steps5-9", "steps11-15"]
+    (work,) = Path(outcome.status["path"]).glob("work/*")
+    assert json.loads(work.read_text())["step"] == 18
