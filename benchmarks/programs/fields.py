@@ -44,6 +44,7 @@ FIELDS = [
         " --include_path data/quiz --tasks quiz --limit 40",
         {
             "batch-16-keep-memory": Variant("--batch_size 16", environment=KEEP_MEMORY),
+            "float32": Variant("--model_args dtype=float32", rules=("emulated_precision",)),
             "batch-16": Variant("--batch_size 16"),
             "batch-32": Variant("--batch_size 32", rules=("one_at_a_time",)),
         },

@@ -142,7 +142,9 @@ SEQUENCES = [
         {
             "gpu-transforms": Variant(edits=GPU_TRANSFORMS, rules=("host_code",)),
             "workers": Variant(edits=CLIP_WORKERS, rules=("host_code",)),
-            "batched": Variant(edits={LOOP: BATCHED % False} | ON_GPU, rules=("host_code+small_batch",)),
+            "batched": Variant(
+                edits={LOOP: BATCHED % False} | ON_GPU, rules=("host_code+small_batch", "host_code+one_at_a_time")
+            ),
             "batched-half-channels-last": Variant(edits={LOOP: BATCHED % True} | ON_GPU | VIDEO_LAST),
         },
         simulated=True,

@@ -139,8 +139,10 @@ SIGHT_AND_SOUND = [
         "wav2vec2",
         "python transcribe_ctc.py",
         {
-            "sorted-batch-8": Variant(edits=SORTED_BATCHES, rules=("small_batch",)),
-            "sorted-batch-8-workers": Variant(edits=WITH_WORKERS, rules=("small_batch+host_code",)),
+            "sorted-batch-8": Variant(edits=SORTED_BATCHES, rules=("small_batch", "one_at_a_time")),
+            "sorted-batch-8-workers": Variant(
+                edits=WITH_WORKERS, rules=("small_batch+host_code", "one_at_a_time+host_code")
+            ),
             "sorted-batch-16-workers-half": Variant(edits=SIXTEEN | HALF),
         },
         simulated=True,

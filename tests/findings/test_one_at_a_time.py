@@ -140,3 +140,19 @@ def test_the_code_beside_a_transform_is_no_part_of_the_model_s_call():
     resize = library("vision/transforms.py", "resize") + own("prepare:5")
     stacks = {FORWARD_PASS: 6, MODEL + own("prepare:5"): 0.2, resize: 3.8}
     assert savings(serving(1, stacks=stacks, host_us=6600, trains=False))["one_at_a_time"] < 0.62
+
+
+@pytest.mark.parametrize(("trains", "is_found"), [(False, True), (True, False)])
+def test_a_modest_gain_is_advised_only_where_the_results_stay_the_same(trains, is_found):
+    run = serving(64, walls=[0.01] * 600, trains=trains, inputs_change=True)
+    run.logs[0].log.items = [Items(1, 64, 0, 0, 64 * 1024)]
+    assert ("small_batch" in savings(run)) == is_found
+
+
+@pytest.mark.parametrize("passes", [1, 4])
+def test_calls_for_one_backward_pass_are_no_accumulation(passes):
+    run = tiny_model(trains=True, batch_size=32)
+    log, run.logs[0].facts.micro_batches = run.logs[0].log, 4
+    log.items = [Items(1, 4 * 32, 0, 0, 1000, 32)]
+    log.buckets = [each._replace(passes=passes * each.steps) for each in log.buckets]
+    assert ("Accumulate fewer than 4" in first_finding(run)["fix"]) == (passes == 4)

@@ -34,16 +34,29 @@ def test_flops_are_still_counted_where_a_checkpoint_spoils_the_first_window(prof
     job = """
         model = torch.nn.Linear(256, 256)
         optimizer = torch.optim.SGD(model.parameters(), 1e-6)
-        def save():
-            torch.save(model.state_dict(), "model.pt")
-            time.sleep(1.5)
+        class Large:
+            def __reduce__(self):
+                return time.sleep(1.5) or (int, ())
         for step in range(1, 25):
             model(torch.ones(256, 256)).sum().backward()
             optimizer.step()
             if step == 6:
-                save()
+                torch.save(Large(), "model.pt")
         """
     outcome = profiled(script(job), compare=False)
     assert ask("report", "last")["windows"] == ["steps5-9", "steps11-15"]
     (work,) = Path(outcome.status["path"]).glob("work/*")
     assert json.loads(work.read_text())["step"] == 18
+
+
+@pytest.mark.parametrize(("sets", "changes"), [(2, False), (10, True)])
+def test_a_test_set_beside_the_training_set_is_no_stream_of_batches(profiled, script, sets, changes):
+    job = f"""
+        model, sets = torch.nn.Linear(4, 4), torch.rand({sets}, 8, 4)
+        optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+        for step in range(30):
+            model(sets[step % len(sets)]).sum().backward()
+            optimizer.step()
+        """
+    profiled(script(job), compare=False)
+    assert ask("report", "last")["ranks"][0]["facts"]["inputs_change"] is changes

@@ -2,7 +2,7 @@
 
 from statistics import fmean, mode
 
-from .._measure import items, loader_cost, memory_fit, memory_use, profile
+from .._measure import budget, items, loader_cost, memory_fit, memory_use, profile
 from .._measure.evidence import Evidence
 from .._probe import frames
 from . import knobs
@@ -22,6 +22,12 @@ def size_of(evidence: Evidence) -> int | None:
     calls = max(1, evidence.facts.micro_batches)
     seen = [each.batch or round(each.samples / calls) for each in reversed(items.latest(evidence.logs[0]))]
     return mode(seen) if seen else evidence.facts.batch_size
+
+
+def passes_in_a_step(evidence: Evidence) -> int:
+    """Backward passes. A model may be called many times for one."""
+    log = evidence.logs[0]
+    return round(sum(each.passes for each in log.log.buckets) / max(1, budget.clean_steps(log)))
 
 
 def growth_that_fits(evidence: Evidence) -> int | None:
@@ -105,7 +111,8 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
             fix += f" {seen.padding_share:.0%} of a batch is padding, and a larger one has more. {grouping(evidence)}"
         if not (evidence.logs[0].log.loaders or facts.batch_size):
             fix += f" If the number of steps is fixed, divide it by {batch // now}."
-        accumulates = f" Accumulate fewer than {facts.micro_batches} batches in a step." * (facts.micro_batches > 1)
+        batches = min(facts.micro_batches, passes_in_a_step(evidence))
+        accumulates = f" Accumulate fewer than {batches} batches in a step." * (batches > 1)
         return fix + (accumulates or " Check that the model still learns as well.")
     is_uneven = lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths)
     if is_uneven and not knobs.is_an_installed_program(evidence) and not _calls_generate(evidence):

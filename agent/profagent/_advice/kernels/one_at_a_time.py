@@ -6,7 +6,7 @@ from statistics import median
 
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import budget, busy, loader_cost, profile, throughput
+from ..._measure import busy, loader_cost, profile, throughput
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._text import count
@@ -15,7 +15,7 @@ from ..advice import Advice
 from ..words import of_step
 
 MOST_ITEMS = 4
-LEAST_SAVED = 0.3
+LEAST_SAVED, LEAST_IN_TRAINING = 0.2, 0.3  # In training, the user must also check the learning.
 SAVED_SHARE = 0.5  # To be worth turning training on single items into training on batches.
 LEAST_CALLS = 30
 BATCH = 32
@@ -99,7 +99,7 @@ def _small_on_cpus(job: Breakdown, items: int, needed: float | None) -> Iterator
     # Enough for the work to outweigh the rest. Beyond that, a batch gains little, and outgrows the caches.
     enough = 2 * batches.rounded_down(int(fixed / max(needed, 0.001)))
     growth = min(batches.most_growth(evidence), max(batches.GROWTH_IN_TRAINING, enough))
-    if (saved := fixed * (1 - 1 / growth)) >= LEAST_SAVED:
+    if (saved := fixed * (1 - 1 / growth)) >= (LEAST_IN_TRAINING if log.facts.trains else LEAST_SAVED):
         optimizer = ", and the optimizer," * bool(job.leaves(Use.OPTIMIZER))
         yield Advice(
             rule="small_batch",
@@ -118,9 +118,8 @@ def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]
     """By a library for one backward pass, as by the solver of a differential equation; or by the user's loop."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
     calls = log.facts.micro_batches
-    passes = sum(each.passes for each in log.log.buckets) / max(1, budget.clean_steps(log))
     by_a_library = batches.is_called_by_a_library(evidence)
-    if needed is None or calls < MANY_CALLS * max(1, passes * by_a_library):
+    if needed is None or calls < MANY_CALLS * max(1, batches.passes_in_a_step(evidence) * by_a_library):
         return
     if job.share_of(parts) - needed < SAVED_SHARE:
         return
