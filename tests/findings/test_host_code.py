@@ -103,9 +103,13 @@ def test_a_transform_that_the_model_holds_is_its_work():
     assert savings(logged(stacks={FORWARD_PASS: 4, RESIZE + FORWARD_PASS: 6})) == {}
 
 
-def test_writing_images_is_no_input():
-    saving = library("PIL/PngImagePlugin.py", "_save") + library("PIL/Image.py", "Image.save") + own("train:22")
-    assert "PIL.Image.Image.save" in first_finding(logged(stacks={FORWARD_PASS: 4, saving: 6}))["title"]
+@pytest.mark.parametrize(
+    ("path", "function"),
+    [("PIL/Image.py", "save"), ("PIL/ImageDraw.py", "text"), ("transformers/image_processing_x.py", "post_process_x")],
+)
+def test_work_on_results_is_no_input(path, function):
+    stacks = {FORWARD_PASS: 4, library(path, function) + own("train:22"): 6}
+    assert function in first_finding(logged(stacks=stacks))["title"]
 
 
 @pytest.mark.parametrize(("gap", "found"), [(60_000, {"host_code": approx(0.6, abs=0.02)}), (0, {})])

@@ -62,7 +62,7 @@ _PREPARERS = re.compile(
     r"|(torchvision|torchaudio|monai|skimage)/(transforms|io|_backend)/"
     r"|transformers/.*(image_processing|feature_extraction)_"
 )
-_WRITERS = re.compile(r":[^:]*(save|write)\w*$")
+_ON_RESULTS = re.compile(r"PIL/ImageDraw|:[^:]*(save|write|post_?process)\w*$")
 # Only the innermost frame counts here, since every thread begins in threading.py.
 _WAITS = re.compile(
     r"(threading|queue|selectors|socket|ssl|subprocess)\.py|(multiprocessing/(connection|popen_\w+|queues|synchronize)"
@@ -138,7 +138,7 @@ def activity(stack: Stack) -> str:
     ]
     if any(map(_LOGGERS.match, below_user)):
         return LOGGING
-    if any(map(_PREPARERS.match, below_user)) and not any(map(_WRITERS.search, below_user)):
+    if any(map(_PREPARERS.match, below_user)) and not any(map(_ON_RESULTS.search, below_user)):
         return PREPARING
     return WAITING if stack and _WAITS.match(in_library(stack[0][0]) or "") else ""
 

@@ -20,7 +20,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         return
     inside = [each for each in evidence.profile.steps if call in each.stack]
     parts, seconds = job.holding(inside)
-    if seconds:
+    # A job that calls fit() at two lines differs there too.
+    if seconds and all(each.activity != frames.BACKWARD for each in inside):
         at_the_call = [replace(each, place=places.of(each.stack[each.stack.index(call) :])) for each in inside]
         option = " A library does it, so look for its option." * (not frames.is_users(call[0]))
         yield Advice(
