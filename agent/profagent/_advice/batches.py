@@ -12,6 +12,7 @@ SETTING = "batch size"
 GROWTH_IN_TRAINING = 4  # More would change how the model learns.
 GROWTH = 32
 LEAST_PER_EPOCH = 4
+MANY_CALLS = 8  # Of the model, in one step.
 PAIRS_SHARE = 0.25  # Of a step's bytes. Work on all pairs of a batch's items grows faster than the batch.
 UNEVEN_LENGTHS = 1.3  # The longest input over the mean.
 USUAL_PADDING = 0.1  # What is left of it where batches are grouped by length.

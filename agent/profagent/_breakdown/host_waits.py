@@ -30,20 +30,22 @@ def loader(usual: UsualRank) -> Part:
     return part
 
 
+def _may_be_an_operator(sample: Sample) -> bool:
+    """Native code outside the model, called by torch or by a line of the user's."""
+    is_torch = not sample.library or sample.library.startswith("torch/")
+    return not sample.activity and sample.state == sampler.NATIVE and is_torch
+
+
 def waits_for_device(sample: Sample) -> bool:
     """CUDA's waits spin, so a read looks like native work outside the model."""
-    library = frames.in_library(sample.stack[0][0]) if sample.stack else None
-    is_torch = library is None or library.startswith("torch/")
-    return bool(sample.device_busy) and not sample.activity and sample.state == sampler.NATIVE and is_torch
+    return bool(sample.device_busy) and _may_be_an_operator(sample)
 
 
 def _is_host_code(sample: Sample, loop: code.Loop) -> bool:
     """At a line of the user's, native code may be an operator of the loss, which is the job's real work."""
     if sample.activity in _LAUNCHING or not sample.stack:
         return False
-    library = frames.in_library(sample.stack[0][0])
-    may_be_operator = not sample.activity and sample.state == sampler.NATIVE and (library or "torch/")[:6] == "torch/"
-    return not (may_be_operator and loop.may_be_the_loss(sample))
+    return not (_may_be_an_operator(sample) and loop.may_be_the_loss(sample))
 
 
 def _host_code(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: float) -> list[Sample]:

@@ -34,6 +34,11 @@ class Sample:
     is_remapping: bool = False
 
     @property
+    def library(self) -> str:
+        """The library's file in which the innermost frame lies. Empty for the user's own code."""
+        return (frames.in_library(self.stack[0][0]) or "") if self.stack else ""
+
+    @property
     def functions(self) -> set[tuple[str, str]]:
         return {(frame[0], frames.function_at(self.stack, at)) for at, frame in enumerate(self.stack)}
 

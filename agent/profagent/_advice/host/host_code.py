@@ -44,13 +44,9 @@ _ON_TENSORS = r"torch/(nn/)?functional|torchvision/transforms/(_functional_tenso
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
 
 
-def _innermost_library(sample: profile.Sample) -> str:
-    return (frames.in_library(sample.stack[0][0]) or "") if sample.stack else ""
-
-
 def _works_on_arrays(part: Part) -> bool:
     """In native code that a line of the user's calls itself, or through NumPy."""
-    own = [each for each in part.samples if _innermost_library(each).partition("/")[0] in ("", "numpy")]
+    own = [each for each in part.samples if each.library.partition("/")[0] in ("", "numpy")]
     return profile.total(each for each in own if each.state == sampler.NATIVE) > profile.total(part.samples) / 2
 
 
@@ -58,7 +54,7 @@ def _for_preparing(job: Breakdown, part: Part) -> str:
     """torch's own operators use all cores already, so workers gain them little."""
     if not job.evidence.has_device:
         return _PREPARE_ONCE
-    on_tensors = (each for each in part.samples if re.match(_ON_TENSORS, _innermost_library(each)))
+    on_tensors = (each for each in part.samples if re.match(_ON_TENSORS, each.library))
     return _TRANSFORM_THERE if profile.total(on_tensors) > profile.total(part.samples) / 2 else _PREPARE_ELSEWHERE
 
 

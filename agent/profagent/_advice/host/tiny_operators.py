@@ -6,12 +6,12 @@ from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, profile
 from ..._probe import frames
+from .. import batches
 from ..advice import LARGE_SHARE, Advice
 from ..words import hottest_in_library, library_line
 
 LEAST_CALLS = 2000
 OVERHEAD_SHARE = 0.7
-MANY_MODEL_CALLS = 8
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
@@ -40,7 +40,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         "pairs, and nn.LSTM or nn.GRU in place of a loop over cells.",
         where=profile.hottest(loop),
     )
-    if (calls := evidence.facts.micro_batches) >= MANY_MODEL_CALLS:
+    if (calls := evidence.facts.micro_batches) >= batches.MANY_CALLS:
         advice.fix = f"It calls the model {calls} times. Batch those inputs, or run several sequences side by side."
     if profile.total(each for each in loop if library_line(each.stack)) > profile.total(loop) / 2:
         advice.parts, advice.saves, advice.comes_first = job.leaves(Use.WORK), None, False

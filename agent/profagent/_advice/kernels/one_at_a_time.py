@@ -20,7 +20,6 @@ SAVED_SHARE = 0.5  # To be worth turning training on single items into training 
 LEAST_CALLS = 30
 BATCH = 32
 MANY_STEPS, MANY_SECONDS = 500, 5  # A job with neither is too brief to retune.
-MANY_CALLS = 8
 LEAST_LINE_SHARE = 0.25
 LARGE_CALL_BYTES, LARGE_CALL_MS = 1e6, 0.25  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
@@ -119,7 +118,7 @@ def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
     calls = log.facts.micro_batches
     by_a_library = batches.is_called_by_a_library(evidence)
-    if needed is None or calls < MANY_CALLS * max(1, batches.passes_in_a_step(evidence) * by_a_library):
+    if needed is None or calls < batches.MANY_CALLS * max(1, batches.passes_in_a_step(evidence) * by_a_library):
         return
     if job.share_of(parts) - needed < SAVED_SHARE:
         return
@@ -133,7 +132,7 @@ def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]
         rule="many_calls",
         cause="host",
         parts=parts,
-        saves=1 - MANY_CALLS / 2 / calls,
+        saves=1 - batches.MANY_CALLS / 2 / calls,
         is_sure=False,
         title=f"{'A library' if by_a_library else 'A loop'} calls the model {calls} times in each step",
         message=f"Each call has little to do. With their Python, they take {of_step(job, job.share_of(parts))}.",
@@ -153,7 +152,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     measured = _needed_share(evidence, rates) if (rates := throughput.of(evidence)) else None
     needed = 0.15 if measured is None and elements <= SMALL_INPUT and tokens <= FEW_TOKENS else measured
     if log.facts.trains and not log.log.loaders and (items > MOST_ITEMS or batches.is_called_by_a_library(evidence)):
-        if calls >= MANY_CALLS:
+        if calls >= batches.MANY_CALLS:
             yield from _called_many_times(job, needed)
         elif items > MOST_ITEMS:  # A library's one item may be all of the data.
             yield from _small_on_cpus(job, round(items), measured)

@@ -8,7 +8,6 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import items, profile, throughput
 from ..._measure.evidence import Evidence
 from ..._measure.throughput import OperatorRate
-from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
 from ..._records.summary import OperatorWork
@@ -159,11 +158,12 @@ def _precision(job: Breakdown) -> Iterator[Advice]:
 
 def _dropout(job: Breakdown) -> Iterator[Advice]:
     """Some builds of torch draw its masks far more slowly than rand does. Others use MKL, which is faster."""
-    rates = speeds.operators if (speeds := throughput.of(job.evidence)) else []
-    slow = [each for each in rates if each.name == "aten::bernoulli_" and each.bytes_per_s < SLOW_DRAWS_BYTES_PER_S]
-    samples = [each for each in job.evidence.profile.steps if any(map(_is_dropout, each.stack[:1]))]
+    functional = (each for each in job.evidence.profile.steps if each.library == "torch/nn/functional.py")
+    samples = [each for each in functional if each.stack[0][2] == "dropout"]
     parts, seconds = job.holding(samples)
-    if slow and seconds:
+    rates = speeds.operators if seconds and (speeds := throughput.of(job.evidence)) else []
+    slow = [each for each in rates if each.name == "aten::bernoulli_" and each.bytes_per_s < SLOW_DRAWS_BYTES_PER_S]
+    if slow:
         share = min(seconds / job.steps.seconds, _share(job, slow[0].ms))
         yield Advice(
             rule="slow_dropout",
@@ -176,10 +176,6 @@ def _dropout(job: Breakdown) -> Iterator[Advice]:
             fix=f"To draw them that way, {PASTE}{_DROPOUT_BY_RAND}",
             where=profile.hottest(samples),
         )
-
-
-def _is_dropout(frame: frames.Frame) -> bool:
-    return (frames.in_library(frame[0]), frame[2]) == ("torch/nn/functional.py", "dropout")
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
