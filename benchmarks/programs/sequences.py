@@ -99,7 +99,7 @@ SEQUENCES = [
         {
             "channels-last": Variant(edits=SPIKING_LAST, rules=("channels_first",)),
             "convert-once": Variant(edits=CONVERT_ONCE, rules=("loader_starvation",)),
-            "hoist": Variant(edits=HOIST),
+            "hoist": Variant(edits=HOIST, rules=("repeated_work",)),
             "hoist-channels-last-keep-memory": Variant(edits=HOIST | SPIKING_LAST, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,

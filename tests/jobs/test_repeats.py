@@ -1,4 +1,6 @@
-"""Functions that a model calls with the same tensors in each step."""
+"""Functions and layers that compute a result again."""
+
+import pytest
 
 from support import ask
 
@@ -24,3 +26,52 @@ def test_only_a_function_whose_result_stays_the_same_is_named(profiled, script):
     profiled(script(BODY), compare=False)
     found = [each for each in ask("report", "last")["findings"] if each["rule"] == "repeated_work"]
     assert [each["title"] for each in found] == ["normalised computes the same in every step"]
+
+
+LAYERS = """
+class Slow(torch.nn.Linear):
+    def forward(self, rows): return time.sleep(0.004) or super().forward(rows)
+class Leaky(torch.nn.Module):
+    state = 0
+    def forward(self, rows):
+        self.state = time.sleep(0.002) or self.state + rows.detach()
+        return rows + self.state
+def decoder():
+    layers = torch.nn.Sequential(Slow(8, 8), Leaky(), Slow(8, 8))
+    return layers, lambda: sum(layers(rows) for rows in [torch.rand(4, 8)] * 4)
+def noisy():
+    layers = torch.nn.Sequential(torch.nn.Dropout(), Slow(64, 8))
+    return layers, lambda: sum(layers(rows) for rows in [torch.rand(4, 64)] * 4)
+def whole_data():
+    layer, rows = Slow(8, 8), torch.rand(4, 8)
+    return layer, lambda: layer(rows)
+def labels():
+    texts, images = Slow(8, 8).requires_grad_(False), Slow(8, 8)
+    return images, lambda: images(torch.rand(4, 8)) * texts(torch.ones(4, 8))
+model, forward = {}()
+plain, optimizer = torch.nn.Module._call_impl, torch.optim.SGD(model.parameters(), 0)
+for _ in range(120):
+    forward().sum().backward()
+    optimizer.step()
+    assert torch.nn.Module._call_impl is plain
+"""
+
+
+@pytest.mark.parametrize(
+    ("model", "titles"),
+    [
+        ("decoder", ["Slow (0) computes the same 4 times in a step"]),
+        ("labels", ["Slow computes the same in every step"]),
+        ("noisy", []),
+        ("whole_data", []),
+    ],
+)
+def test_only_a_layer_whose_result_could_be_used_again_is_named(profiled, script, model, titles):
+    profiled(script(LAYERS.format(model)), compare=False)
+    assert [each["title"] for each in ask("report", "last")["findings"] if each["rule"] == "repeated_work"] == titles
+
+
+def test_a_benchmark_that_repeats_all_of_its_work_is_left_alone(profiled, script):
+    body = LAYERS.partition("model, forward")[0] + "layer, forward = whole_data()\nlayer.requires_grad_(False)\n"
+    profiled(script(body + "for _ in range(300): forward()"), compare=False)
+    assert "repeated_work" not in [each["rule"] for each in ask("report", "last")["findings"]]

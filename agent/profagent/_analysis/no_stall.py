@@ -9,6 +9,7 @@ from .._breakdown.parts import Part, Use, total
 from .._breakdown.tree import Breakdown
 from .._measure import busy, throughput, totals
 from .._measure.evidence import Evidence
+from .._spool.accounting import ASK_FOR_SECONDS
 from .._text import duration
 from .._traces.names import function_of
 from .checked import hides_kernels, how_to_see_more
@@ -123,16 +124,21 @@ _AROUND = {
 }
 
 
+def _run_again(evidence: Evidence, request: str) -> str:
+    command = f"profagent run --profile {request} -- YOUR_COMMAND"
+    command = f"sbatch --comment=profile:{request} JOB_SCRIPT" if evidence.is_under_slurm else command
+    return f"To see the operators and kernels, run it again with: {command}"
+
+
 def next_step(job: Breakdown) -> list[str]:
     """The command that records what would tell more."""
     evidence = job.evidence
     if evidence.logs and evidence.runs and not evidence.windows:
         if evidence.still_running:
             return [f"To see the operators and kernels, record a window: profagent capture {evidence.runs[0].job}"]
-        request = "torch,skip=1" if evidence.logs[0].steps < SHAPES_STEP else "torch"
-        command = f"profagent run --profile {request} -- YOUR_COMMAND"
-        command = f"sbatch --comment=profile:{request} JOB_SCRIPT" if evidence.is_under_slurm else command
-        return [f"To see the operators and kernels, run it again with: {command}"]
+        return [_run_again(evidence, "torch,skip=1" if evidence.logs[0].steps < SHAPES_STEP else "torch")]
+    if not evidence.windows and any(entry.fix == ASK_FOR_SECONDS for run in evidence.runs for entry in run.ranks):
+        return [_run_again(evidence, "torch,seconds=3")]
     if evidence.missed_the_steps:
         return ["The job ended before a step was recorded. To see one, run it again with profile:torch,skip=1."]
     is_short = evidence.logs and evidence.logs[0].steps < SHAPES_STEP and not evidence.still_running

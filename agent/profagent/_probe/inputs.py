@@ -34,6 +34,10 @@ def _can_be_read(torch: Any, tensor: Any) -> bool:
     return type(tensor) is torch.Tensor and tensor.device.type in ("cpu", "cuda") and not transformed
 
 
+def _is_plain(torch: Any, tensor: Any) -> bool:
+    return tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_complex() or tensor.is_quantized)
+
+
 def _padding(torch: Any, ids: Any, mask: Any) -> int:
     if mask is not None and mask.shape == ids.shape:
         return int((mask.cpu() == 0).sum()) if _can_be_read(torch, mask) else 0
@@ -60,10 +64,19 @@ def checksum(torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any], thinned:
     _, first = next(_tensors(torch, (args, kwargs)), ("", None))
     if first is None or not _can_be_read(torch, first) or first.device.type != "cpu" or first.requires_grad:
         return None
-    is_plain = first.layout == torch.strided and not first.is_nested and not first.is_complex()
+    is_plain = _is_plain(torch, first)
     if is_plain and thinned:
         first = first[tuple(slice(None, None, size // THINNED_TO + 1) for size in first.shape)]
     return float(first.sum(dtype=torch.float64)) if is_plain and first.numel() <= MOST_SUMMED else None
+
+
+def sums(torch: Any, value: Any) -> tuple[tuple[Any, float, bool], ...] | None:
+    """Each tensor's shape, sum and need of a gradient. None where one of them cannot be read on the host."""
+    found = [each for _, each in _tensors(torch, value)]
+    if not all(_can_be_read(torch, each) and _is_plain(torch, each) and each.device.type == "cpu" for each in found):
+        return None
+    totals = (each.detach().sum(dtype=torch.promote_types(each.dtype, torch.float32)) for each in found)
+    return tuple((each.shape, float(total), each.requires_grad) for each, total in zip(found, totals))
 
 
 def _count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], may_read: bool) -> Items | None:

@@ -39,7 +39,7 @@ def _cpu_clocks() -> tuple[float, ...]:
         time.thread_time(),
         seconds_without_a_core(),
         usage.ru_stime,
-        usage.ru_minflt,
+        usage.ru_minflt - usage.ru_maxrss * 1024 / resource.getpagesize(),  # Pages that raise the peak are new.
     )
 
 
@@ -131,9 +131,9 @@ class Inspection:
             session.log.add_items(self._sum(session.steps, calls))
 
     def note_clocks(self, session: Session) -> None:
-        """Just before a step is counted, since a window may open then. So a job of few steps has its fourth."""
+        """Just before a step is counted, since a window may open then. So a job of few steps has some."""
         before, self.clocks = self.clocks, (session.steps + 1, session.state.stalled, _cpu_clocks())
-        if before is not None and 2 < before[0] <= session.steps and before[1] == session.state.stalled:
+        if before is not None and 1 < before[0] <= session.steps and before[1] == session.state.stalled:
             grown = session.steps + 1 - before[0], *(new - old for new, old in zip(self.clocks[2], before[2]))
             session.log.cpu = CpuUse._make(round(old + more, 4) for old, more in zip(session.log.cpu, grown))
 

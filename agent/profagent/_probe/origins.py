@@ -24,6 +24,11 @@ def note(made: Any, frame: FrameType) -> None:
     made_at.setdefault(made, stack)
 
 
+def users_line(frame: FrameType) -> list[frames.Frame]:
+    stack = sampler.stack_of(frame) or ()
+    return [stack[at] for at in frames.users_frames(stack)[:1]]
+
+
 def note_module(module: Any, frame: FrameType | None) -> None:
     """The line that matters is the user's call of the outermost constructor."""
     if modules.get(id(module)) is module:

@@ -11,7 +11,7 @@ from contextlib import suppress
 from types import FrameType
 from typing import Any, Callable
 
-from . import sampler, unseen
+from . import OUR_CODE, sampler, unseen
 from .frames import Frame
 
 LAST_STEP, MOST_EVENTS, MOST_FOUND, MOST_ARGUMENTS = 32, 20_000, 8, 16
@@ -50,6 +50,8 @@ class Repeats:
 
     def _hook(self, frame: FrameType, event: str, result: Any) -> None:
         try:
+            if frame.f_code.co_filename.startswith(OUR_CODE):
+                return
             self.events += 1
             if self.events > MOST_EVENTS or not self.is_following:
                 self.stop()

@@ -273,6 +273,18 @@ class PausedIn(NamedTuple):
 
 
 @dataclass
+class RepeatedLayer:
+    """The calls of a module, in one step, whose results it had computed before."""
+
+    name: str
+    called_at: list[tuple[str, int, str]]  # The user's line, if there is one.
+    calls: int
+    seconds: float
+    in_every_step: bool  # Otherwise it had computed them earlier in that step.
+    learns: bool  # They have a backward pass.
+
+
+@dataclass
 class Log:
     buckets: list[Bucket] = field(default_factory=list)
     disturbed: list[Recorded] = field(default_factory=list)
@@ -292,6 +304,8 @@ class Log:
     evaluates_at: tuple[str, int, str] | None = None  # Where it runs the model on the same data, without gradients.
     # Calls that get the same tensors in each step, and record no gradient: the function's frame, and its caller's.
     repeated: list[list[tuple[str, int, str]]] = field(default_factory=list)
+    repeated_layers: list[RepeatedLayer] = field(default_factory=list)
+    followed_seconds: float = 0.0  # All of the calls of models in that step.
     by_device: bool = False  # The steps were timed by the device's clock.
     device: DeviceUse = field(default_factory=DeviceUse)
 

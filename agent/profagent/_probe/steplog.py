@@ -21,6 +21,7 @@ from .schema import (
     Pause,
     PausedIn,
     Recorded,
+    RepeatedLayer,
     WorkerRestarts,
 )
 from .step_samples import PAUSES, START_UP, THREAD_STATE, StepSamples
@@ -73,6 +74,8 @@ class StepLog:
         self.unlearned_made_at: list[tuple[str, int, str]] = []
         self.evaluates_at: tuple[str, int, str] | None = None
         self.repeated: list[list[tuple[str, int, str]]] = []
+        self.repeated_layers: list[RepeatedLayer] = []
+        self.followed_seconds = 0.0
         self.by_device = False
 
     def fold(self, everything: bool = False) -> None:
@@ -200,6 +203,8 @@ class StepLog:
             unlearned_made_at=end.unlearned_made_at,
             evaluates_at=end.evaluates_at,
             repeated=list(self.repeated),
+            repeated_layers=end.repeated_layers,
+            followed_seconds=end.followed_seconds,
             by_device=end.by_device,
             device=self.samples.device,
         )

@@ -15,6 +15,7 @@ from .inspection import Inspection
 from .loaders import LoaderWaits
 from .originals import time
 from .patches import GRAPH, Bypass, Patcher
+from .repeated_layers import RepeatedLayers
 from .repeats import Repeats
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
 from .unlearned import Unlearned
@@ -41,6 +42,7 @@ class StepMarkers:
         self.inspection = Inspection(torch)
         self.unlearned = Unlearned(torch)
         self.repeats = Repeats(torch, self.autograd_clock)
+        self.layers = RepeatedLayers(torch, patcher)
         self.note_origin = patcher.shield(origins.note)
         self.loaders = LoaderWaits(session, self.inspection, self.in_call, patcher)
         self.watches_modules = True
@@ -116,6 +118,8 @@ class StepMarkers:
             self.in_call.active = False
             if self.repeats.is_following:
                 self.repeats.stop()
+            if self.layers.session is not None:
+                self.layers.stop()
         if counts:
             self.tick(FORWARD)
         return result
@@ -128,8 +132,8 @@ class StepMarkers:
         if self.inspection.active and not facts.is_in_backward(self.torch):
             if session.clock is not None and not self.inspection.calls:
                 session.clock.mark()
-            if self.inspection.model_called(session, module, args[1:], kwargs):
-                self._look_for_repeats(session, (*args[1:], *kwargs.values()))
+            is_first = self.inspection.model_called(session, module, args[1:], kwargs)
+            self._look_for_repeats(session, module, (*args[1:], *kwargs.values()), is_first)
         if session.marker > FORWARD and not self._optimizer_is_unused(session, module):
             return False
         if session.leader() is not module and not facts.has_weights(module):
@@ -137,10 +141,14 @@ class StepMarkers:
         session.use_marker(FORWARD)
         return session.follows(module)
 
-    def _look_for_repeats(self, session: Session, inputs: tuple[Any, ...]) -> None:
+    def _look_for_repeats(self, session: Session, module: Any, inputs: tuple[Any, ...], is_first: bool) -> None:
         """Only on CPUs do samples say what a function costs. A profiler or a compiler must not meet our hook."""
-        if self.has_trained and not facts.accelerator(self.torch):
-            is_free = not (settings.has_compiled() or self.torch.autograd._profiler_enabled())
+        if facts.accelerator(self.torch):
+            return
+        is_free = not (settings.has_compiled() or self.torch.autograd._profiler_enabled())
+        if is_free:
+            self.layers.follow(session, module)
+        if self.has_trained and is_first:
             self.repeats.model_called(session.log.repeated, session.steps, inputs, is_free)
 
     def _optimizer_is_unused(self, session: Session, module: Any) -> bool:

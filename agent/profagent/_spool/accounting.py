@@ -18,6 +18,7 @@ Account = tuple[State, str | None, str | None]
 _ASK_ADMIN = "ask your admin to run `profagent doctor` on the node"
 NO_ROOM = "the node's spool had no room: its disk is full, or too many of your traces wait there", _ASK_ADMIN
 _KEEP_PYTHONPATH = "append to PYTHONPATH instead of setting it, or run `profagent enable VENV` once"
+ASK_FOR_SECONDS = "for a loop without an optimizer or a module, add seconds=N"
 _NO_PROBE = {
     "pythonpath": (
         "PYTHONPATH was overwritten, or Python ran with -I or -E, so the probe never loaded",
@@ -322,11 +323,7 @@ class Accountant:
                 "see the job's output and `sacct` for a signal or a memory limit; skip= asks for an earlier window",
             )
         if not process.steps:
-            return (
-                "missing",
-                "too few steps: it ended before any was recognised",
-                "for a loop without an optimizer or a module, add seconds=N",
-            )
+            return "missing", "too few steps: it ended before any was recognised", ASK_FOR_SECONDS
         return (
             "missing",
             f"too few steps: it made {process.steps}, and the window opens at step {self.first_step}",

@@ -1,4 +1,4 @@
-"""The model computes the same result in each step."""
+"""The model computes a result again that it already had."""
 
 from collections.abc import Iterator
 
@@ -8,8 +8,10 @@ from ..._measure import profile
 from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
-from ..advice import Advice
+from ..advice import LARGE_SHARE, Advice
 from ..words import module_of, of_step
+
+NEARLY_ALL, NAMED = 0.9, 2
 
 
 def _caching(function: frames.Frame, caller: frames.Frame) -> str:
@@ -25,9 +27,41 @@ def _caching(function: frames.Frame, caller: frames.Frame) -> str:
     )
 
 
-def advise(job: Breakdown) -> Iterator[Advice]:
+def _layers(job: Breakdown) -> Iterator[Advice]:
+    """A job that repeats all of its work is a benchmark, or is warming up."""
+    log, steps = job.evidence.logs[0].log, job.evidence.profile.steps
+    layers, whole = log.repeated_layers, log.followed_seconds
+    if not layers or sum(each.seconds for each in layers if each.in_every_step) >= NEARLY_ALL * whole:
+        return
+    forward, backward = ([each for each in steps if each.activity == name] for name in (frames.MODEL, frames.BACKWARD))
+    parts, in_passes = job.holding(forward + backward)
+    if not in_passes:
+        return
+    sampled = sum(each.seconds / whole * profile.total(forward + backward * each.learns) for each in layers)
+    seconds, first = in_passes * sampled / profile.total(forward + backward), max(layers, key=lambda e: e.seconds)
+    names = [each.name for each in layers if each.seconds >= first.seconds / 10]
+    named = " and ".join(names) if len(names) <= NAMED else f"{first.name} and other layers"
+    when = "in every step" if first.in_every_step else f"{first.calls + 1} times in a step"
+    fix = f"Call {named} once, before {'the first step' if first.in_every_step else 'the loop that repeats it'}, "
+    yield Advice(
+        rule="repeated_work",
+        cause="recomputation",
+        parts=parts,
+        saves=seconds / total(parts),
+        least=LARGE_SHARE,
+        comes_first=True,
+        title=f"{named} compute{'s' * (len(names) == 1)} the same {when}",
+        message=f"The same values go in, and the same come out. Such calls take "
+        f"{of_step(job, seconds / job.steps.seconds)}.",
+        fix=f"{fix}and use the result again.",
+        where=places.of(first.called_at),
+        has_a_line=False,
+    )
+
+
+def _functions(job: Breakdown) -> Iterator[Advice]:
     evidence, steps = job.evidence, job.evidence.profile.steps
-    calls = {call[0][::2]: call for log in evidence.logs[:1] for call in log.log.repeated if len(call) == 2}
+    calls = {call[0][::2]: call for call in evidence.logs[0].log.repeated if len(call) == 2}
     for key, (function, caller) in calls.items():
         inside = [each for each in steps if any(frame[::2] == key for frame in each.stack)]
         parts, seconds = job.holding(inside)
@@ -45,3 +79,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
                 where=places.at([caller], 0) if frames.is_users(caller[0]) else profile.hottest(inside),
                 has_a_line=False,
             )
+
+
+def advise(job: Breakdown) -> Iterator[Advice]:
+    if job.evidence.logs:
+        yield from _functions(job)
+        yield from _layers(job)
