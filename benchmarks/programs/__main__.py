@@ -17,22 +17,14 @@ import sys
 from pathlib import Path
 
 import clockwork
-from programs.fields import FIELDS
-from programs.instruments import INSTRUMENTS
-from programs.numbers_and_text import NUMBERS_AND_TEXT
-from programs.quick_starts import QUICK_STARTS
-from programs.records import RECORDS
-from programs.senses import SENSES
-from programs.sequences import SEQUENCES
-from programs.sight_and_sound import SIGHT_AND_SOUND
-from programs.table import PROGRAMS, Variant
-from programs.toolkits import TOOLKITS
-from programs.tutorials import TUTORIALS
+from programs import sets
+from programs.table import Variant
 
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parents[1] / ".tools/programs"
 BUILD = HERE.parents[1] / "build/programs"
 PROFAGENT = str(Path(sys.executable).with_name("profagent"))
+PROGRAMS = sets.programs()
 FIRST_SCREEN = 3
 WORTHWHILE = 0.10
 HARMFUL = -0.05
@@ -164,14 +156,12 @@ def main():
     parser.add_argument("--repeats", type=int, default=1, help="timed runs of each variant")
     parser.add_argument("--archives", type=Path, default=BUILD / "archives", help="where the profiles go")
     options = parser.parse_args()
-    programs = PROGRAMS + QUICK_STARTS + TUTORIALS + FIELDS + TOOLKITS + SIGHT_AND_SOUND + NUMBERS_AND_TEXT
-    programs += SENSES + RECORDS + INSTRUMENTS + SEQUENCES
-    if unknown := set(options.names) - {name for program in programs for name in (program.name, program.group)}:
+    if unknown := set(options.names) - {name for program in PROGRAMS for name in (program.name, program.group)}:
         parser.error(f"no such program: {', '.join(sorted(unknown))}")
     if not (TOOLS / "installed.txt").exists():
         parser.error("run scripts/setup-programs.sh first")
     totals = {}
-    for program in programs:
+    for program in PROGRAMS:
         if options.names and not {program.name, program.group} & set(options.names):
             continue
         if program.simulated and not clockwork.can_simulate():

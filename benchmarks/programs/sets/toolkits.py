@@ -78,7 +78,7 @@ DECODED = {
     "import torch\n": "import functools\nimport torch\n",
 }
 
-TOOLKITS = [
+PROGRAMS = [
     Program(
         "rerank",
         "python rerank.py",

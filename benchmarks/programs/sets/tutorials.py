@@ -1,7 +1,6 @@
 """More known programs: the first tutorials of libraries for vision, audio, text, control and science."""
 
-from programs.quick_starts import KEEP_MEMORY
-from programs.table import DYNAMO, ONE_THREAD, Program, Variant
+from programs.table import DYNAMO, KEEP_MEMORY, ONE_THREAD, Program, Variant
 
 # The bfloat16 gains need a CPU with bfloat16 units.
 BFLOAT16_VIEWS = {
@@ -56,7 +55,7 @@ NO_WORKERS = {f"{data}, batch_size=32, num_workers=1": f"{data}, batch_size=32" 
 TORCH_ADAMW = {"= AdamW(": "= torch.optim.AdamW("}
 MIXED_PRECISION = {"verbose=True": "verbose=True, mixed_precision=True"}
 
-TUTORIALS = [
+PROGRAMS = [
     Program(
         "simclr",
         "python simclr.py",

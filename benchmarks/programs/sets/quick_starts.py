@@ -15,7 +15,7 @@ FUSED_PLAN = (
     "torch.optim.Adam(weights, {rate}, eps=0.01, weight_decay=1e-6, fused=True))"
 )
 
-QUICK_STARTS = [
+PROGRAMS = [
     Program(
         "forecast",
         "python forecast.py",

@@ -60,7 +60,7 @@ AMP = {
 }
 FUSED = {'"lr": 1e-4}': '"lr": 1e-4, "fused": True}', '"lr": 1e-3}': '"lr": 1e-3, "fused": True}'}
 
-INSTRUMENTS = [
+PROGRAMS = [
     Program(
         "deepinv",
         "python ct_reconstruct.py",

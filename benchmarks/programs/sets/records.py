@@ -50,7 +50,7 @@ BF16 = {'output_dir="out"': 'output_dir="out", bf16=True'}
 PAD_BY_BATCH = {'padding="max_length", ': ""}
 BATCH_32 = {"TrainingArguments(": "TrainingArguments(per_device_train_batch_size=32, "}
 
-RECORDS = [
+PROGRAMS = [
     Program(
         "deepar",
         "python deepar_load.py",

@@ -43,7 +43,7 @@ FUSED_NBEATS = {"n_epochs=2": 'n_epochs=2, optimizer_kwargs={"fused": True}'}
 # A quarter of the steps, so quality could change. Not checked: the simulated GPU computes no values.
 BATCH_128 = {"random_state=0": "random_state=0, batch_size=128"}
 
-NUMBERS_AND_TEXT = [
+PROGRAMS = [
     Program(
         "torchani",
         "python ani_forces.py",

@@ -90,7 +90,7 @@ WITH_WORKERS = {old: new.replace("num_workers=0", "num_workers=2") for old, new 
 
 SIXTEEN = {old: new.replace("batch_size=8", "batch_size=16") for old, new in WITH_WORKERS.items()}
 
-SIGHT_AND_SOUND = [
+PROGRAMS = [
     Program(
         "anomalib",
         "python padim_folder.py",

@@ -27,7 +27,7 @@ UNCHECKED = {
 ONE_WORKER = {"train=True": "train=True, num_workers=1, persistent_workers=True"}
 NO_BAR = {"max_epochs=": "enable_progress_bar=False, max_epochs="}
 
-FIELDS = [
+PROGRAMS = [
     Program(
         "mace",
         "mace_run_train --name ethanol --train_file data/ethanol.xyz --E0s average --max_num_epochs 2",

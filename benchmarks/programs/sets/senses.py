@@ -78,7 +78,7 @@ loader = DataLoader(photos, batch_size=32, shuffle=True)""",
     "total += loss.item()": "total += loss.detach()",
 }
 
-SENSES = [
+PROGRAMS = [
     Program(
         "foolbox",
         "python pgd_robustness.py",

@@ -92,7 +92,7 @@ CLIP_WORKERS = {
 }
 VIDEO_LAST = {"cuda().eval()": "cuda().eval().to(memory_format=torch.channels_last_3d)"}
 
-SEQUENCES = [
+PROGRAMS = [
     Program(
         "spiking-digits",
         "python spiking_digits.py",
