@@ -127,3 +127,10 @@ def test_native_code_at_a_line_is_no_operator_where_the_window_has_a_gap(gap, fo
 def test_beside_a_device_tensors_are_transformed_there_and_images_in_workers(path, words):
     stacks = {FORWARD_PASS: 4, library(path, "resize") + RESIZE + own("<module>:50", "train:19"): 6}
     assert words in first_finding(logged(stacks=stacks, accelerator="cuda"))["fix"]
+
+
+@pytest.mark.parametrize(("state", "words"), [(NATIVE, "with torch on the device"), (PYTHON, "Python loops")])
+def test_beside_a_device_work_on_arrays_is_moved_there(state, words):
+    job = SampledJob().train(100, also=(0.02, library("numpy/linalg.py", "norm") + DECODE, state))
+    job.facts.accelerator = "cuda"
+    assert words in job.report()["findings"][0]["fix"]

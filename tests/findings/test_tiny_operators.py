@@ -32,3 +32,8 @@ def test_nobody_is_told_to_vectorise_a_library_s_loop_as_if_it_were_their_own():
     stacks = {library("curves/roc.py", "per_class") + MODEL[1:] + library("curves/api.py", "roc") + own("train:20"): 9}
     finding = first_finding(logged(GpuTrace().steps(loop, 3), stacks=stacks))
     assert finding["lost_share"] is None and "in per_class, at curves/roc.py:1" in finding["message"]
+
+
+def test_a_loop_that_calls_the_whole_model_is_told_to_batch_its_inputs():
+    found = logged(GpuTrace().steps(loop, 3), stacks={MODEL + own("train:20"): 9}, micro_batches=100)
+    assert first_finding(found)["fix"].startswith("It calls the model 100 times. Batch those inputs")

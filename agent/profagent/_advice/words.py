@@ -3,10 +3,10 @@
 from dataclasses import replace
 from itertools import takewhile
 
-from .._breakdown.parts import Part
 from .._breakdown.tree import Breakdown
 from .._measure import pace, profile
 from .._measure.evidence import Evidence
+from .._measure.profile import Sample
 from .._probe import frames
 from .._probe.schema import Loader
 from .._records import places
@@ -64,16 +64,16 @@ def module_of(path: str) -> str:
     return (frames.in_library(path) or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def hottest_in_library(part: Part) -> str:
+def hottest_in_library(samples: list[Sample]) -> str:
     """The hottest function of the library that the user called, and what that one calls in turn."""
-    package = part.where.inside.partition(".")[0] if part.where else ""
+    package = where.inside.partition(".")[0] if (where := profile.hottest(samples)) else ""
     inside = []
-    for each in part.samples:
+    for each in samples:
         own = (at for at, frame in enumerate(each.stack) if module_of(frame[0]).partition(".")[0] == package)
         if (at := next(own, None)) is not None:
             inside.append(replace(each, place=places.at(each.stack, at)))
     if not (place := profile.hottest(inside)):
         return ""
-    share = profile.total(profile.by_function(inside)[0]) / profile.total(part.samples)
+    share = profile.total(profile.by_function(inside)[0]) / profile.total(samples)
     calls = f", which calls {place.inside}" * bool(place.inside)
     return f" {share:.0%} of that passes in {place.function}, at {frames.in_library(place.path)}:{place.line}{calls}."

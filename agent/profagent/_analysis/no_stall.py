@@ -5,7 +5,7 @@ from typing import Literal
 from .._advice.advice import LARGE_SHARE
 from .._advice.words import device_word, hottest_in_library, of_step
 from .._breakdown import lines
-from .._breakdown.parts import Part, Use, total
+from .._breakdown.parts import Use, total
 from .._breakdown.tree import Breakdown
 from .._measure import busy, throughput, totals
 from .._measure.evidence import Evidence
@@ -57,7 +57,7 @@ def missing_evidence(job: Breakdown) -> tuple[Kind, str] | None:
     if not ranks and not evidence.logs:
         for line in lines.hottest(job, 1):
             samples = [each for each in lines.samples(job) if str(each.place) == str(line)]
-            inside = hottest_in_library(Part(Use.CODE, 0.0, samples=samples))
+            inside = hottest_in_library(samples)
             return "cannot tell", f"No training steps were seen. {line.share:.0%} of the time is at {line}.{inside}"
         return "cannot tell", "Cannot tell: nothing was recorded."
     if evidence.has_blanks and not ranks[0].has_launches:

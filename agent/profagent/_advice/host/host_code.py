@@ -79,7 +79,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE
         if part.name.endswith(".__next__") or part.detail == frames.PREPARING:
             doing, fix = "making its batch", _A_LIBRARY_S_BATCHES
-        message += hottest_in_library(part)
+        message += hottest_in_library(part.samples)
     return Advice(
         rule="host_code",
         least=least,

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Part, Use
+from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, profile
 from ..._probe import frames
@@ -44,7 +44,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         advice.fix = f"It calls the model {calls} times. Batch those inputs, or run several sequences side by side."
     if profile.total(each for each in loop if library_line(each.stack)) > profile.total(loop) / 2:
         advice.parts, advice.saves, advice.comes_first = job.leaves(Use.WORK), None, False
-        advice.message += hottest_in_library(Part(Use.WORK, 0.0, samples=loop))
+        advice.message += hottest_in_library(loop)
         advice.fix = (
             "That is a library's code. Look for an option that gives it fewer and larger pieces of work, or override "
             "that function with one that works on whole tensors."

@@ -46,7 +46,7 @@ def _what_took_it(phase: Part) -> str:
     if not (known := _largest(phase)):
         return ""
     first, *others = (f"{duration(each.seconds)} went to {each.name}." for each in known)
-    line = hottest_in_library(known[0]) if known[0].detail != frames.IMPORT else ""
+    line = hottest_in_library(known[0].samples) if known[0].detail != frames.IMPORT else ""
     return " ".join(["", first + line, *others])
 
 
