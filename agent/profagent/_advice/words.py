@@ -68,7 +68,7 @@ def hottest_in_library(samples: list[Sample]) -> str:
     """The hottest function of the library that the user called, and what that one calls in turn."""
     package = where.inside.partition(".")[0] if (where := profile.hottest(samples)) else ""
     inside = []
-    for each in samples:
+    for each in samples if package else ():
         own = (at for at, frame in enumerate(each.stack) if module_of(frame[0]).partition(".")[0] == package)
         if (at := next(own, None)) is not None:
             inside.append(replace(each, place=places.at(each.stack, at)))

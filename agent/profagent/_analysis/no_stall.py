@@ -87,27 +87,30 @@ def _costliest_work(evidence: Evidence) -> str:
         costliest = rank.kernels[:2]
     shares = [(function_of(each.name)[:60], busy.step_share(rank, each, table)) for each in costliest]
     named = " and ".join(f"{name} ({share:.0%})" for name, share in shares if share >= 0.01)
-    return f" Most of {'a step' if rank.step_count else 'the time'} goes to {named}." if named else ""
+    return f" The costliest work is {named}." if named else ""
 
 
 def _share_of_peak(evidence: Evidence) -> float | None:
-    """Of all of the device's work. What has no known rate counts as nothing."""
+    """Of all of the device's work, where most of it has a known rate. The rest counts as nothing."""
     rates = None if hides_kernels(evidence) else throughput.of(evidence)
-    known = [each.ms * min(1.0, each.share_of_peak) for each in rates.operators if each.share_of_peak] if rates else []
-    return min(1.0, sum(known) / evidence.usable[0].split.compute) if known else None
+    known = [(each.ms, each.share_of_peak) for each in rates.operators if each.share_of_peak] if rates else []
+    if not known or sum(ms for ms, _ in known) < (compute := evidence.usable[0].split.compute) / 2:
+        return None
+    return min(1.0, sum(ms * min(1.0, share) for ms, share in known) / compute)
 
 
 def verdict(job: Breakdown, has_small_findings: bool) -> tuple[Kind, str]:
     if missing := missing_evidence(job):
         return missing
     evidence, whole = job.evidence, job.whole - job.top(Use.PROFILING).seconds
-    useful, of_peak = total(job.root.useful()) / whole, _share_of_peak(evidence)
+    working = total(each for each in job.root.useful() if each.use != Use.GAPS)
+    useful, of_peak = working / whole, _share_of_peak(evidence)
     worker = f"the {device_word(evidence)} works" if evidence.has_device else "operators run"
     speed = "" if of_peak is None else f", at {of_peak:.0%} of the device's limit"
     if useful >= USEFUL_SHARE and (of_peak or 0) >= PEAK_SHARE and not has_small_findings:
         span = "the job" if evidence.logs else "the recorded time"
         return "nothing to fix", f"Nothing to fix: {worker} for {useful:.0%} of {span}{speed}."
-    in_steps = total(job.root.useful()) / job.training
+    in_steps = working / job.training
     time = "training time" if evidence.logs and evidence.facts.trains is not False else "time"
     headline = f"No large stall: {worker} for {in_steps:.0%} of the {time}{speed}."
     outside = max((each for each in job.root.parts if each.use in _AROUND), key=lambda e: e.seconds, default=None)

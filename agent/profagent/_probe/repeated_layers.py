@@ -31,7 +31,8 @@ class _Call:
 class RepeatedLayers:
     def __init__(self, torch: Any, patcher: Patcher) -> None:
         self.torch, self.patcher = torch, patcher
-        self.began, self.ended, self.stop = map(patcher.shield, (self._began, self._ended, self._stop))
+        shield = patcher.shield
+        self.began, self.ended, self.stop = shield(self._began), shield(self._ended), shield(self._stop)
         self.session: Session | None = None  # While a model's call is followed.
         self.thread = self.calls = self.step = 0
         self.own_seconds = 0.0
