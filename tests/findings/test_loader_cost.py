@@ -102,4 +102,44 @@ def test_tensors_are_found_in_any_object():
 
     graph = SimpleNamespace(store={"x": Tensor(), "edges": [Tensor(), Tensor()]}, kind=Tensor, names=["a"] * 9)
     graph.itself = graph
-    assert tensors_in((Tensor(), graph), Tensor) == 4
+    assert len(tensors_in((Tensor(), graph), Tensor)) == 4
+
+
+FETCH = library("torch/utils/data/_utils/fetch.py", "fetch") + library("torch/utils/data/dataloader.py", "__next__")
+FETCHING = FETCH + tuple(MADE_AT)
+
+
+def test_an_iterable_dataset_must_divide_its_items_before_it_gets_workers():
+    fix = first_finding(waiting(0.1, 0.05, 8, computing=0.1, is_stream=True))["fix"]
+    assert fix.index("get_worker_info") < fix.index("num_workers=3")
+
+
+def test_batches_that_are_on_the_device_rule_out_workers():
+    finding = first_finding(waiting(0.1, 0.05, 8, computing=0.1, on_device=True))
+    assert "num_workers" not in finding["fix"] and "on the GPU already" in finding["message"]
+
+
+def test_a_dataset_with_a_loader_of_its_own_gets_no_workers_and_its_hottest_function_is_named():
+    warping = library("itk/filters.py", "run") + library("scans/warp.py", "bend") + FETCH
+    stacks = {warping + library("scans/queue.py", "__getitem__") + FETCHING: 9}
+    finding = first_finding(waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1))
+    assert (
+        "num_workers" not in finding["fix"] and "100% of that passes in bend, at scans/warp.py:1" in finding["message"]
+    )
+
+
+@pytest.mark.parametrize(("cores", "epochs", "is_advised"), [(2, 5, True), (2, 1, False), (32, 5, False)])
+def test_files_are_decoded_once_where_they_come_again_and_workers_are_not_enough(cores, epochs, is_advised):
+    stacks = {library("PIL/ImageFile.py", "load") + FETCHING: 4, library("PIL/Image.py", "resize") + FETCHING: 6}
+    run = waiting(0.1, 0.01, cores, stacks=stacks, computing=0.1)
+    run.logs[0].log.loaders[1].epochs = epochs
+    fix = first_finding(run)["fix"]
+    assert "num_workers" in fix and ("Decoding is 40% of a batch: decode each file once" in fix) == is_advised
+
+
+@pytest.mark.parametrize("accelerator", ["cuda", ""])
+def test_beside_a_device_the_loader_hands_over_bytes(accelerator):
+    stacks = {library("torchvision/transforms/functional.py", "to_tensor") + FETCHING: 9}
+    run = waiting(0.1, 0.05, 1, stacks=stacks, computing=0.1)
+    run.logs[0].facts.accelerator = accelerator
+    assert ("PILToTensor" in first_finding(run)["fix"]) == bool(accelerator)

@@ -73,13 +73,15 @@ def test_one_short_sentence_is_not():
     assert savings(serving(24))["one_at_a_time"] == approx(0.55, abs=0.05)
 
 
-def tiny_model(epochs=1, **facts):
+def tiny_model(epochs=1, stacks=None, **facts):
     def step(trace):
         for name in ("add", "mul", "relu", "sub") * 50:
             trace.work(10, f"aten::{name}")
 
     log = {"items": [Items(1, 32, 0, 0, 320)], "loaders": [Loader([], 0, False, False, epochs, 1000)]}
-    return logged(GpuTrace().steps(step), 1, 1, [0.002] * 1000, log, {FORWARD_PASS: 2}, micro_batches=1, **facts)
+    return logged(
+        GpuTrace().steps(step), 1, 1, [0.002] * 1000, log, stacks or {FORWARD_PASS: 2}, micro_batches=1, **facts
+    )
 
 
 def test_a_tiny_model_on_cpus_wants_larger_batches_unless_it_trains_on_all_of_its_data():
@@ -156,3 +158,20 @@ def test_calls_for_one_backward_pass_are_no_accumulation(passes):
     log.items = [Items(1, 4 * 32, 0, 0, 1000, 32)]
     log.buckets = [each._replace(passes=passes * each.steps) for each in log.buckets]
     assert ("Accumulate fewer than 4" in first_finding(run)["fix"]) == (passes == 4)
+
+
+def test_rows_of_one_length_need_no_padding_whatever_their_last_values():
+    run = serving(1, batch_size=1, trains=True)
+    run.logs[0].log.items = [Items(1, 1, 1024 - run_of_one, run_of_one, 1024) for run_of_one in (0, 2, 0)]
+    assert first_finding(run)["fix"].startswith("Set batch_size=32 in the DataLoader. Check")
+
+
+@pytest.mark.parametrize(
+    ("loop", "words"), [((), "Raise the batch size"), (library("flows/fit.py", "fit"), "A library")]
+)
+def test_a_library_makes_the_batches_only_if_it_runs_the_loop(loop, words):
+    line = loop + own("train:20")
+    stacks = {MODEL + library("flows/core.py", "loss") + line: 1, library("torch/autograd/graph.py", "run") + line: 1}
+    run = tiny_model(trains=True, inputs_change=True, stacks=stacks)
+    run.logs[0].log.loaders = []
+    assert first_finding(run)["fix"].startswith(words)

@@ -131,3 +131,8 @@ def test_a_filter_as_wide_as_its_one_channel_is_a_1d_convolution(channels, width
 
     saved = savings(logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 1})).get("spanning_filters")
     assert saved == (pytest.approx(0.6, abs=0.02) if is_found else None)
+
+
+def test_in_three_dimensions_channels_last_is_advised_only_where_shapes_show_narrow_layers():
+    assert list(convolving(56, filters_in_3d=True)) == ["channels_first"]
+    assert convolving(56, shapes=False, filters_in_3d=True) == {}

@@ -42,3 +42,11 @@ def test_a_sweep_s_second_trial_is_no_slowdown_but_can_have_one():
     job.log.begin_trial(201)
     assert job.train(200, seconds=0.12).findings() == []
     assert [rule for rule, _, _ in job.train(100, seconds=0.21).findings()] == ["slowdown"]
+
+
+def test_trials_that_all_go_from_coarse_to_fine_do_not_slow_down():
+    job = SampledJob()
+    for coarse, fine in [(60, 15)] * 4 + [(150, 100)]:
+        job.log.begin_trial(job.steps + 1)
+        job.train(coarse, seconds=0.01).train(fine, seconds=0.06)
+    assert "slowdown" not in [rule for rule, _, _ in job.findings()]

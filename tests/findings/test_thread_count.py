@@ -5,7 +5,7 @@ from sampled import FORWARD_PASS, own
 from synthetic import GpuTrace, first_finding, logged, report_on, savings
 
 
-def computing(long_us=0, short_us=0, spins=False, stacks=None, **facts):
+def computing(long_us=0, short_us=0, spins=False, stacks=None, longer=1, **facts):
     def step(trace):
         for number in range(short_us // 10):
             trace.work(10, f"aten::small{number % 4}")
@@ -15,7 +15,7 @@ def computing(long_us=0, short_us=0, spins=False, stacks=None, **facts):
     use = CpuUse(steps=100, wall=10, user=20 if spins else 10, running=10)
     facts = {"cpus": [0, 1, 2, 3], "cores": 4} | facts
     trace, stacks = GpuTrace().steps(step), stacks or {FORWARD_PASS: 10}
-    return logged(trace, walls=[(long_us + short_us) / 1e6] * 400, log={"cpu": use}, stacks=stacks, **facts)
+    return logged(trace, walls=[longer * (long_us + short_us) / 1e6] * 400, log={"cpu": use}, stacks=stacks, **facts)
 
 
 def test_large_operators_gain_from_the_cores_that_are_free():
@@ -37,8 +37,9 @@ def test_the_user_s_own_line_is_named_and_a_library_s_is_overruled():
         computing(10_000, threads=2, cores=2),
         computing(10_000, threads=1, cores=0),
         computing(1000, 9000, spins=True, threads=2, cores=2),
+        computing(0, 10_000, spins=True, longer=3, threads=2, cores=2),
     ],
-    ids=["small operators", "hardware threads", "unknown cores", "a tenth would take twice as long"],
+    ids=["small operators", "hardware threads", "unknown cores", "a tenth would take twice as long", "unseen steps"],
 )
 def test_without_evidence_the_threads_are_left_alone(run):
     assert savings(run) == {}
@@ -49,3 +50,10 @@ def test_threads_that_only_spin_are_no_alarm_and_come_last():
     stacks = {FORWARD_PASS: 9.3, own("<module>:50", "train:19", "decode:4"): 0.7}
     found = savings(computing(0, 20_000 - 1000, spins=True, stacks=stacks, threads=2))
     assert list(found)[-1] == "spinning_threads"
+
+
+@pytest.mark.parametrize(("longer", "is_noted"), [(3, True), (1, False)])
+def test_a_window_of_unusually_short_steps_is_noted(longer, is_noted):
+    assert (
+        any("may not be the usual" in each for each in report_on(computing(10_000, longer=longer))["notes"]) == is_noted
+    )

@@ -21,3 +21,7 @@ def test_a_chain_can_be_fused_and_a_single_activation_cannot():
 
 def test_a_compiled_model_is_told_of_graph_breaks():
     assert "graph_breaks" in first_finding(logged(layers(6), compiled=True))["fix"]
+
+
+def test_a_long_chain_is_not_assumed_to_become_one_kernel():
+    assert savings(layers(50)) == {"unfused_pointwise": approx(0.6 * 0.9, abs=0.01)}

@@ -56,8 +56,8 @@ def most_growth(evidence: Evidence) -> int:
     return min(GROWTH_IN_TRAINING, rounded_down(room))
 
 
-def is_called_by_a_library(evidence: Evidence) -> bool:
-    calls = [each for each in evidence.profile.steps if each.activity == frames.MODEL]
+def is_called_by_a_library(evidence: Evidence, activity: str = frames.MODEL) -> bool:
+    calls = [each for each in evidence.profile.steps if each.activity == activity]
     by_a_library = (each for each in calls if library_line(frames.outside_libraries_work(each.stack)))
     return profile.total(by_a_library) > profile.total(calls) / 2
 
@@ -80,13 +80,13 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
             "a model without an encoder also needs padding_side='left'."
         )
     has_a_library_s_loader = facts.batch_size and any(map(library_that_makes, evidence.logs[0].log.loaders[:1]))
-    has_a_library_s_loop = not facts.batch_size and is_called_by_a_library(evidence)
+    has_a_library_s_loop = not facts.batch_size and is_called_by_a_library(evidence, frames.BACKWARD)
     if has_a_library_s_loader or (has_a_library_s_loop and facts.trains):
         return f"A library makes the batches. Give it batch_size={batch}, or whatever it calls that option."
     if facts.batch_size == now:
         padding = " The items differ in size, so it needs a collate_fn that pads them." * (sizes_differ and now == 1)
         return f"Set batch_size={batch} in the DataLoader.{padding}"
-    if is_called_by_a_library(evidence):
+    if is_called_by_a_library(evidence) and not facts.trains:
         return f"A library calls the model. Give it all inputs in one call, and batch_size={batch} if it has that."
     if now > 1:
         return f"Raise the batch size from {now} to {batch}."
@@ -105,8 +105,9 @@ def grouping(evidence: Evidence) -> str:
 
 def enlarging(evidence: Evidence, now: int, batch: int) -> str:
     facts = evidence.facts
-    lengths = [(each.tokens or each.elements) / each.samples for each in evidence.logs[0].log.items if each.samples]
-    fix = _the_edit(evidence, now, batch, len(set(lengths)) > 1)
+    calls = [each for each in evidence.logs[0].log.items if each.samples]
+    lengths = [(each.tokens or each.elements) / each.samples for each in calls]
+    fix = _the_edit(evidence, now, batch, len({each.elements / each.samples for each in calls}) > 1)
     if facts.trains is not False:
         if (seen := items.of_rank(evidence.logs[0])) and seen.padding_share > 2 * USUAL_PADDING:
             fix += f" {seen.padding_share:.0%} of a batch is padding, and a larger one has more. {grouping(evidence)}"

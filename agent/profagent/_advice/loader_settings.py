@@ -1,5 +1,6 @@
 """The fix for a slow data loader, fitted to what its batches cost and to the cores that the rank has."""
 
+from dataclasses import replace
 from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
@@ -16,12 +17,17 @@ from .._records import places
 from .._records.finding import PASTE
 from .._records.places import Place
 from .._text import count, duration
-from . import knobs
+from . import cheaper_batches, knobs
 from .words import library_that_makes
 
 ENOUGH_SAVING = 0.4  # Of the wait. Where workers save less, it takes cheaper batches.
+NEARLY_ALL = 0.8
 _CONVERT = (
     "Convert the data once, before training, and slice batches from the tensors; or make each sample cheaper to load."
+)
+_DIVIDE_A_STREAM = (
+    "The dataset is iterable, so first make sure that it divides its items by torch.utils.data.get_worker_info(), or "
+    "each worker would give all of them. "
 )
 QUICK_ROW_SECONDS = 50e-6  # A row that takes no longer is only looked up, and not decoded or transformed.
 LEAST_ROWS = 8
@@ -43,7 +49,7 @@ def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
         steps.append(knobs.turn(evidence, knobs.PERSISTENT, True, False))
     if workers and evidence.facts.accelerator and not loader.pinned:
         steps.append(knobs.turn(evidence, knobs.PINNED, True, False))
-    fix = knobs.sentence(*steps)
+    fix = _DIVIDE_A_STREAM * (loader.is_stream and not loader.workers) + knobs.sentence(*steps)
     if "DataLoader" in fix and (maker := library_that_makes(loader)):
         code = knobs.forcing("torch.utils.data.DataLoader", f"num_workers={workers}")
         otherwise = PASTE + code if workers else "change the line."
@@ -62,7 +68,7 @@ def _stacks_rows(samples: list[Sample]) -> bool:
 
 def _in_whole_batches(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -> LoaderFix | None:
     loader, rows, place = cost.loader, evidence.facts.batch_size or 0, places.of(cost.loader.made_at)
-    if loader.workers or rows < LEAST_ROWS or cost.making > rows * QUICK_ROW_SECONDS:
+    if loader.workers or loader.is_stream or rows < LEAST_ROWS or cost.making > rows * QUICK_ROW_SECONDS:
         return None
     if not _stacks_rows([each for part in waits for each in part.samples]):
         return None
@@ -80,14 +86,33 @@ def _in_whole_batches(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -
     return LoaderFix(fix, f"{why} A library makes the loader, at {maker}.", where=place)
 
 
+def _against_workers(evidence: Evidence, loader: Loader) -> str:
+    if loader.workers:
+        return ""
+    if loader.on_device:
+        return "Its batches are on the GPU already, which rules out workers."
+    if cheaper_batches.uses_another_loader(evidence):
+        return "The dataset reads from a loader of its own. Only that one may have workers, if cores are free."
+    return ""
+
+
 def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     loader, workers = cost.loader, cost.best_workers()
     asleep = loader.sleeping > cost.making / 2
     why = f"A batch takes {duration(cost.making)} to make, mostly {'waiting' if asleep else 'computing'}"
     why += f", and the loader has {count(loader.workers, 'worker') if loader.workers else 'no workers'}."
-    if workers != loader.workers and cost.saving(workers) >= ENOUGH_SAVING:
+    cheaper = None if asleep else cheaper_batches.of(evidence, loader)
+    making_less = cheaper.fix if cheaper else _CONVERT
+    hottest = "" if cheaper else cheaper_batches.hottest_function(evidence)
+    if obstacle := _against_workers(evidence, loader):
+        return LoaderFix(making_less, f"{why}{hottest} {obstacle}")
+    if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
-        return LoaderFix(fix, why, workers, cost.saving(workers), places.of(loader.made_at))
+        if cheaper and saves < NEARLY_ALL:
+            fix += f" These cores cannot hide all of the wait. {cheaper.fix}"
+            lighter = replace(loader, computing=(loader.computing or 0.0) * (1 - cheaper.share))
+            saves = replace(cost, loader=lighter).saving(workers)
+        return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
     if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(_CONVERT, f"{why} Workers would not help, since handing a batch over costs as much.")
     if asleep:
@@ -96,8 +121,8 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     more = f" Or ask for --cpus-per-task={ceil(wanted + cost.cores - cost.free_cores)}, with {wanted} workers."
     can_ask = evidence.is_under_slurm and wanted > cost.free_cores
     return LoaderFix(
-        _CONVERT + more * can_ask,
-        f"{why} More workers will not help, since no core is free for them.",
+        making_less + more * can_ask,
+        f"{why}{hottest} More workers will not help, since no core is free for them.",
         lacks_cores=True,
     )
 

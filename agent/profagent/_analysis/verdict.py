@@ -8,6 +8,7 @@ from .._advice import pricing
 from .._advice.advice import LARGE_SHARE
 from .._breakdown import tree
 from .._health import checks
+from .._measure import pace
 from .._measure.evidence import Evidence
 from .._measure.stragglers import ENOUGH_STEPS
 from .._records.finding import Finding
@@ -107,6 +108,12 @@ def _notes(evidence: Evidence) -> list[str]:
             f"Profiling slowed the window's steps by {change:.0%}."
             if change >= 0.02
             else "Profiling did not measurably slow the window."
+        )
+    seen, step = next((each.split.total for each in evidence.usable if each.step_count), 0), pace.logged(evidence)
+    if step and 0 < seen < step.ms / 2:
+        notes.append(
+            f"The window's steps took only {duration(seen / 1000)}, so its operators may not be the usual ones. "
+            "skip= in the request records other steps."
         )
     if len(ranks) > 1 and min(len(each.steps) for each in ranks) < ENOUGH_STEPS:
         steps = min(each.step_count for each in ranks)

@@ -42,14 +42,19 @@ def _loader(buckets: Sequence[Bucket]) -> float:
 
 
 def find(log: Log) -> list[Slowdown]:
-    """Each trial of a sweep has a norm of its own."""
-    found = []
+    """Each trial of a sweep has a norm of its own. Where most of them change their pace, they are meant to."""
+    trials = {}
     for first, end in pairwise([1, *log.trials, 1 << 62]):
-        own = [each for each in log.buckets if each.steps and each.first < end]
-        found += _in_one_trial(
-            [each for each in own if each.first >= first and each.first + each.steps >= first + WARM_UP_STEPS], first
-        )
-    return found
+        own = [each for each in log.buckets if each.steps and first <= each.first < end]
+        trials[first] = [each for each in own if each.first + each.steps >= first + WARM_UP_STEPS]
+    if sum(map(_is_uneven, trials.values())) > max(2, len(trials) / 2):
+        return []
+    return [found for first, buckets in trials.items() for found in _in_one_trial(buckets, first)]
+
+
+def _is_uneven(buckets: list[Bucket]) -> bool:
+    limit = FACTOR * median(each.pass_time for each in buckets) if buckets else 0.0
+    return sum(each.wall for each in buckets if each.pass_time > limit) > sum(each.wall for each in buckets) / 4
 
 
 def _in_one_trial(buckets: list[Bucket], first: int) -> list[Slowdown]:

@@ -15,7 +15,7 @@ FIRST_BATCHES, SPACING = 8, 17  # After the first, only some are timed. A prime 
 MOST_OBJECTS = 500
 
 
-def tensors_in(batch: Any, tensor: type) -> int:
+def tensors_in(batch: Any, tensor: type) -> list[Any]:
     """Whatever kind of object holds them. None of the job's own code runs."""
     seen, waiting = {id(batch)}, [batch]
     for each in waiting:
@@ -23,7 +23,7 @@ def tensors_in(batch: Any, tensor: type) -> int:
             new = {id(own): own for own in gc.get_referents(each)[: MOST_OBJECTS - len(seen)] if id(own) not in seen}
             seen.update(new)
             waiting += new.values()
-    return sum(issubclass(type(each), tensor) for each in waiting)
+    return [each for each in waiting if issubclass(type(each), tensor)]
 
 
 class BatchCosts:

@@ -6,7 +6,7 @@ import sys
 import weakref
 from typing import Any, Callable
 
-from . import inputs, origins, settings
+from . import inputs, origins, settings, unseen
 from .batch_costs import FIRST_BATCHES, SPACING, BatchCosts, tensors_in
 from .device_clock import DeviceClock
 from .inspection import Inspection
@@ -57,7 +57,9 @@ class LoaderWaits:
 
     def _costs_of(self, loader: Any) -> BatchCosts | None:
         made_at, persistent = origins.made_at.get(loader, []), bool(getattr(loader, "persistent_workers", False))
-        return self._costs_like(Loader(made_at, int(loader.num_workers), bool(loader.pin_memory), persistent))
+        record = Loader(made_at, int(loader.num_workers), bool(loader.pin_memory), persistent)
+        record.is_stream = issubclass(type(loader.dataset), self.inspection.torch.utils.data.IterableDataset)
+        return self._costs_like(record)
 
     def _costs_like(self, record: Loader) -> BatchCosts | None:
         key = *record.made_at, record.workers
@@ -113,7 +115,9 @@ class LoaderWaits:
     def _batch_timed(self, costs: BatchCosts, cpu: float, batch: Any) -> None:
         costs.took(cpu)
         if costs.record.timed == 1:
-            costs.record.tensors = tensors_in(batch, self.inspection.torch.Tensor)
+            tensors = tensors_in(batch, self.inspection.torch.Tensor)
+            with unseen.no_modes(self.inspection.torch):
+                costs.record.tensors, costs.record.on_device = len(tensors), any(each.is_cuda for each in tensors)
         session = self.session()
         if session is not None:
             session.log.loaders = [each.record for each in self.by_place.values()]

@@ -110,8 +110,9 @@ def note_model(model: Any, found: Facts) -> None:
     found.wrapper, found.model_device = wrapper, next(model.parameters()).device.type
     found.dtype = _number_format(model)
     with contextlib.suppress(Exception):
-        filters = [each for each in islice(model.parameters(), MAX_PARAMETERS) if each.dim() == 4]
-        found.channels_last = any(each.stride(1) == 1 < each.stride(3) for each in filters) if filters else None
+        filters = [each for each in islice(model.parameters(), MAX_PARAMETERS) if each.dim() in (4, 5)]
+        found.channels_last = any(each.stride(1) == 1 < each.stride(-1) for each in filters) if filters else None
+        found.filters_in_3d = any(each.dim() == 5 for each in filters)
         found.long_filters = any(each.size(1) < FEW_CHANNELS and max(each.shape[2:]) > LONG_SIDE for each in filters)
         found.ranks_to_a_batch = _ranks_to_a_batch(model)
     with contextlib.suppress(Exception):  # A lazy module has no sizes before its first call.

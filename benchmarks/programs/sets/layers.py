@@ -58,7 +58,6 @@ PROGRAMS = [
             "keep-memory": Variant(environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "realnvp-moons",
@@ -73,7 +72,6 @@ PROGRAMS = [
             ),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "mri-patches",
@@ -89,7 +87,6 @@ PROGRAMS = [
             "channels-last-keep-memory-workers": Variant(edits=MRI_LAYOUT | MRI_WORKERS, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "decoder-lm",
@@ -105,7 +102,6 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "vit-photos",
@@ -118,6 +114,5 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

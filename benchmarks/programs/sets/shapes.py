@@ -129,7 +129,6 @@ PROGRAMS = [
             "whole-batches-keep-memory": Variant(edits=WHOLE_BATCHES, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "laplace",
@@ -141,7 +140,6 @@ PROGRAMS = [
             "all": Variant(edits=FEATURES_ONCE | NO_JACOBIANS | CHANNELS_LAST, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "kornia-register",
@@ -153,7 +151,6 @@ PROGRAMS = [
             "all": Variant(edits=TWO_PROCESSES | CHEAP_MASK, environment=ONE_THREAD | KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "egnn",
@@ -167,7 +164,6 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "mambapy",
@@ -179,6 +175,5 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

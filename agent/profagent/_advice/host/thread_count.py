@@ -54,9 +54,10 @@ def _too_few(job: Breakdown) -> Iterator[Advice]:
 
 
 def _too_many(job: Breakdown) -> Iterator[Advice]:
-    """An evaluation may have larger operators than the window saw."""
+    """An evaluation may have larger operators than the window saw, and so may steps that are longer than its own."""
     evidence, threads, use = job.evidence, job.evidence.facts.threads, job.evidence.logs[0].log.cpu
     at_stake = busy.in_long_calls(evidence, busy.SHORT_CALL_MS) * job.steps.seconds
+    at_stake += max(0.0, job.steps.seconds - evidence.logs[0].steps * evidence.usable[0].split.total / 1000)
     at_stake += sum(each.seconds for each in job.leaves(Use.PAUSE) if each.detail == pauses.EVALUATION)
     is_spinning = threads > 1 and use.user >= SPINNING_CORES * threads * use.wall > 0
     if is_spinning and at_stake * (threads - 1) < SMALL_SHARE * job.training:

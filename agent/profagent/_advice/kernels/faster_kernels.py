@@ -9,10 +9,11 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import busy, peaks
 from ..._traces.names import function_of, is_matrix_work, matrix_precision
 from .. import knobs
-from ..advice import Advice
+from ..advice import LARGE_SHARE, Advice
 from ..words import module_of, of_step
 
 ROUND_TO = 64
+MOST_FUSED = 10
 QUICKEST_LAUNCH_MS = 0.005
 _FORMATS = {Use.FP32: ("fp32", "bf16"), Use.FP64: ("fp64", "fp32", "tf32")}  # Today's, then those advised.
 _AUTOCAST = "Run the forward pass under torch.autocast('cuda', torch.bfloat16)"
@@ -23,14 +24,14 @@ class KernelFix(NamedTuple):
     rule: str
     cause: str
     use: Use
-    least: float  # Of a step, for the kernels themselves.
     speed_up: float
     title: str
     subject: str
     fix: str | Callable[[Breakdown], str]
     mention: str = ""
     most: float = 0  # The speed-up on a device, where that can be far more than usual.
-    on_cpus: tuple[float, float] | None = None  # `least` and `speed_up` there.
+    on_cpus: float = 0  # The speed-up there, where it is another.
+    least: float = LARGE_SHARE  # Of a step, that it saves at best.
 
 
 def _narrow_format(job: Breakdown) -> str:
@@ -115,34 +116,34 @@ def _for_chains(job: Breakdown) -> str:
 
 # fmt: off
 _ROWS = [
-    KernelFix("fp32_without_tensor_cores", "precision", Use.FP32, 0.15, 3,
+    KernelFix("fp32_without_tensor_cores", "precision", Use.FP32, 3,
         "Matrix kernels run in fp32, without Tensor Cores", "They take", _for_fp32),
-    KernelFix("tf32_kernels", "precision", Use.TF32, 0.25, 2,
+    KernelFix("tf32_kernels", "precision", Use.TF32, 2,
         "Matrix kernels run in TF32, at half the speed of bf16", "They take", _for_tf32),
-    KernelFix("double_precision", "precision", Use.FP64, 0.2, 2,
+    KernelFix("double_precision", "precision", Use.FP64, 2,
         "The model computes in fp64", "Kernels on doubles take", _for_doubles, "double"),
-    KernelFix("awkward_dimensions", "dimensions", Use.UNALIGNED, 0.15, 3,
+    KernelFix("awkward_dimensions", "dimensions", Use.UNALIGNED, 3,
         "Matrix products have sizes that are no multiples of 8", "Their unaligned kernels take", _for_sizes),
-    KernelFix("math_attention", "attention", Use.MATH_ATTENTION, 0.1, 4,
-        "Attention falls back to the math backend", "It takes", _for_math_attention, "attention", 20, (0.2, 2)),
-    KernelFix("attention_by_hand", "attention", Use.ATTENTION_BY_HAND, 0.15, 4,
+    KernelFix("math_attention", "attention", Use.MATH_ATTENTION, 4,
+        "Attention falls back to the math backend", "It takes", _for_math_attention, "attention", 20, 2),
+    KernelFix("attention_by_hand", "attention", Use.ATTENTION_BY_HAND, 4,
         "Attention is written by hand", "Its products, masks and softmax take",
-        _for_attention_by_hand, "softmax", 20, (0.2, 2.5)),
-    KernelFix("unfused_pointwise", "fusion", Use.POINTWISE, 0.3, 3,
-        "Chains of pointwise kernels are not fused", "They take", _for_chains),
-    KernelFix("layout_conversions", "layout", Use.LAYOUT, 0.1, float("inf"),
+        _for_attention_by_hand, "softmax", 20, 2.5),
+    KernelFix("unfused_pointwise", "fusion", Use.POINTWISE, 3,
+        "Chains of pointwise kernels are not fused", "They take", _for_chains, least=2 * LARGE_SHARE),
+    KernelFix("layout_conversions", "layout", Use.LAYOUT, float("inf"),
         "Convolutions convert the layout of their tensors", "Converting between NCHW and NHWC takes",
         "Call .to(memory_format=torch.channels_last) on the model, and on each batch."),
 ]
 # By the name of the kernel or the operator.
 _FALLBACKS = {
-    "magma_sgemmEx": KernelFix("slow_fallback", "precision", Use.FALLBACK, 0.1, 8,
+    "magma_sgemmEx": KernelFix("slow_fallback", "precision", Use.FALLBACK, 8,
         "This GPU has no Tensor Cores for bf16, and emulates them", "{} takes",
         "Use torch.float16 on this GPU, with a GradScaler."),
-    "naive_conv": KernelFix("slow_fallback", "compute", Use.FALLBACK, 0.1, 8,
+    "naive_conv": KernelFix("slow_fallback", "compute", Use.FALLBACK, 8,
         "MIOpen has fallen back to its reference convolution", "{} takes",
         "Let it search for a tuned kernel, with MIOPEN_FIND_MODE=NORMAL; or change the layout or the shape."),
-    "": KernelFix("slow_fallback", "compute", Use.FALLBACK, 0.1, 8,
+    "": KernelFix("slow_fallback", "compute", Use.FALLBACK, 8,
         "A convolution takes torch's slow fallback", "{} takes",
         "cuDNN has no kernel for this case. Use channels_last_3d or channels_last, or another number format. Where the "
         "stride equals the kernel's size, a Linear on the patches does the same."),
@@ -175,13 +176,17 @@ def _hidden_share(job: Breakdown) -> float:
 
 def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
     evidence, parts = job.evidence, job.leaves(row.use)
-    least, speed_up = row.on_cpus if row.on_cpus and not evidence.on_device else (row.least, row.speed_up)
-    if (share := job.share_of(parts)) < least:
+    if not (share := job.share_of(parts)):
         return
-    if row.use == Use.POINTWISE and parts[0].detail.isdecimal():
-        speed_up = int(parts[0].detail)
+    speed_up = row.on_cpus if row.on_cpus and not evidence.on_device else row.speed_up
+    most = max(speed_up, _most_speed_up(job, row))
+    if row.use == Use.POINTWISE and parts[0].detail.isdecimal():  # A long chain seldom becomes one kernel.
+        most = min(int(parts[0].detail), MOST_FUSED)
+        speed_up = min(speed_up, most)
+    if share * (1 - 1 / most) < row.least:
+        return
     message = f"{row.subject.format(function_of(parts[0].detail))} {of_step(job, share)}"
-    if (most := max(speed_up, _most_speed_up(job, row))) < float("inf"):
+    if most < float("inf"):
         message += f"; the saving assumes a form that is up to {most} times as fast"
     if row.use == Use.TF32 and not _narrow_format(job):  # Autocast narrows their tensors too.
         parts += job.leaves(Use.NORMS)
@@ -204,7 +209,7 @@ def _from_settings(job: Breakdown) -> Iterator[Advice]:
     share, fp64 = job.share_of(work), next(row for row in _ROWS if row.use == Use.FP64)
     # The number format does not shorten the Python around the operators, nor their start.
     computing = min(share, busy.in_long_calls(job.evidence, busy.SHORT_CALL_MS)) if job.evidence.usable else share
-    if facts.dtype == "float64" and computing >= fp64.least:
+    if facts.dtype == "float64" and computing * (1 - 1 / fp64.speed_up) >= fp64.least:
         yield Advice(
             rule=fp64.rule,
             cause=fp64.cause,

@@ -73,9 +73,14 @@ def _layout(job: Breakdown) -> Iterator[Advice]:
     # The gradient of a long filter's input has taken over ten times as long in channels_last.
     if _calls(job, "convolution_backward")[0] and (evidence.facts.long_filters or not _has_large_maps(evidence)):
         return
+    # In three dimensions, wide layers have been far slower in channels_last. Only shapes tell those apart.
+    if evidence.facts.filters_in_3d and not _convolutions(evidence):
+        return
     if knobs.is_under(evidence, "opacus/optimizers/optimizer.py"):
         return  # Its gradients for each sample come out wrong in another layout, and it does not say so.
-    convolving, pooling = (_share(job, _calls(job, each)[1]) for each in ("conv|(batch|group)_norm", "pool2d|upsample"))
+    convolving, pooling = (
+        _share(job, _calls(job, each)[1]) for each in ("conv|(batch|group)_norm", "pool[23]d|upsample")
+    )
     parts = [each for each in job.leaves(Use.WORK, Use.SYSTEM) if each.use != Use.OPTIMIZER]
     if convolving and parts:
         saved = convolving * _saved_in_convolutions(evidence) + pooling * (1 - 1 / POOLING_SPEED_UP)
@@ -88,8 +93,8 @@ def _layout(job: Breakdown) -> Iterator[Advice]:
             title="Convolutions run in a slow memory layout",
             message=f"With their norms and pooling they take {of_step(job, convolving + pooling)}, and their tensors "
             "are not in the kernels' own layout.",
-            fix="Call model.to(memory_format=torch.channels_last), and the same on each batch. Where .view() then "
-            "fails, write .reshape().",
+            fix=f"Call model.to(memory_format=torch.channels_last{'_3d' * evidence.facts.filters_in_3d}), and the same "
+            "on each batch. Where .view() then fails, write .reshape().",
             where=places.of(evidence.logs[0].log.model_made_at),
             has_a_line=False,
         )

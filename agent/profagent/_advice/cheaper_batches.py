@@ -1,0 +1,77 @@
+"""What the making of a batch goes to, and how to do less of it."""
+
+import re
+from dataclasses import replace
+from typing import NamedTuple
+
+from .._measure import profile
+from .._measure.evidence import Evidence
+from .._measure.profile import Sample
+from .._probe import frames
+from .._probe.schema import Loader
+from .._records import places
+from .words import module_of
+
+LEAST_SHARE = 0.15
+_FETCHING = "torch/utils/data/_utils/fetch.py"
+_LOADING = re.compile(r"torch/utils/data/dataloader\.py")
+_DECODING = re.compile(
+    r"PIL/(\w*Image(File|Plugin)\.py|Image\.py:open$)|torchvision/(io/|datasets/folder\.py:pil_loader$)|soundfile\.py"
+    r"|(imageio|decord|torchcodec|nibabel|pydicom|tifffile)/|(librosa|torchaudio)/.*:load$"
+)
+_TO_FLOATS = re.compile(r"torchvision/transforms/.*:(to_tensor|normalize|to_dtype|convert_image_dtype)\w*$")
+_STACKING = re.compile(r"torch/utils/data/_utils/collate\.py")
+
+
+class Cheaper(NamedTuple):
+    fix: str
+    share: float  # Of the making.
+
+
+def _is_in(sample: Sample, pattern: re.Pattern[str]) -> bool:
+    return any(pattern.match(f"{frames.in_library(path)}:{function}") for path, _, function in sample.stack)
+
+
+def _making(evidence: Evidence) -> list[Sample]:
+    """With only the frames inside the outermost fetch."""
+    found = []
+    for each in evidence.profile.samples:
+        if fetches := [at for at, frame in enumerate(each.stack) if frames.in_library(frame[0]) == _FETCHING]:
+            found.append(replace(each, stack=each.stack[: fetches[-1]]))
+    return found
+
+
+def uses_another_loader(evidence: Evidence) -> bool:
+    making = _making(evidence)
+    return profile.total(each for each in making if _is_in(each, _LOADING)) > profile.total(making) / 2
+
+
+def hottest_function(evidence: Evidence) -> str:
+    """Of the code that holds the dataset. What that calls in turn means less to its user."""
+    making, inside = _making(evidence), []
+    for each in making:
+        packages = {at: module_of(frame[0]).partition(".")[0] for at, frame in enumerate(each.stack)}
+        if own := [at for at, package in packages.items() if package != "torch"]:
+            innermost = next(at for at in own if packages[at] == packages[own[-1]])
+            inside.append(replace(each, place=places.at(each.stack, innermost)))
+    place = profile.hottest(inside)
+    if not place or (share := profile.total(profile.by_function(inside)[0]) / profile.total(making)) < 2 * LEAST_SHARE:
+        return ""
+    file = frames.in_library(place.path) or place.file
+    return f" {share:.0%} of that passes in {place.function}, at {file}:{place.line}."
+
+
+def of(evidence: Evidence, loader: Loader) -> Cheaper | None:
+    making = _making(evidence)
+    decoding, floats, stacking = (
+        profile.total(each for each in making if _is_in(each, pattern)) / (profile.total(making) or 1)
+        for pattern in (_DECODING, _TO_FLOATS, _STACKING)
+    )
+    found = []
+    if decoding >= LEAST_SHARE and loader.epochs > 1:
+        fix = "decode each file once, and keep the result in memory, or as arrays on a local disk"
+        found.append(Cheaper(f"Decoding is {decoding:.0%} of a batch: {fix}.", decoding))
+    if floats and evidence.has_device and (floats := floats + stacking) >= LEAST_SHARE:
+        fix = "end the transforms with PILToTensor(), and scale and normalise the batch on the GPU"
+        found.append(Cheaper(f"Making and stacking floats is {floats:.0%} of a batch: {fix}.", floats))
+    return Cheaper(" ".join(each.fix for each in found), min(1.0, sum(each.share for each in found))) if found else None
