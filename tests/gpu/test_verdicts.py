@@ -52,3 +52,14 @@ def test_an_upload_without_a_loader_is_found_at_its_line(gpu, tmp_path):
     profagent("run", "--", gpu.python, script)
     (finding,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "pageable_copies")
     assert finding["where"]["text"] == "rows.to('cuda')" and "DataLoader" not in finding["fix"]
+
+
+def test_a_loader_whose_batches_are_on_the_device_is_not_told_to_fork(gpu, tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        PRELUDE + "import time\nclass Rows(torch.utils.data.IterableDataset):\n    def __iter__(self):\n"
+        "        return (time.sleep(0.02) or torch.ones(8, device='cuda') for _ in range(60))\n"
+        "for _ in torch.utils.data.DataLoader(Rows()):\n    train(1)\n"
+    )
+    profagent("run", "--profile", "armed", "--", gpu.python, script)
+    (finding,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "loader_starvation")
+    assert "on the GPU already" in finding["message"] and "num_workers" not in finding["fix"]

@@ -153,3 +153,15 @@ def test_a_module_without_weights_may_be_a_shell_around_the_model(profiled, scri
         for _ in range(12): shell(torch.ones(2, 4))
         """
     assert profiled(script(body)).steps == [[5, 6, 7, 8, 9]]
+
+
+def test_an_iterable_dataset_is_known_as_one(profiled, script):
+    body = "class Rows(torch.utils.data.IterableDataset):\n    def __iter__(self): return iter(torch.ones(40, 4))\n"
+    outcome = profiled(script(body + "for _ in torch.utils.data.DataLoader(Rows()): train(1)"))
+    (log,) = Path(outcome.status["path"]).glob("steplogs/**/*.json")
+    assert [each["is_stream"] for each in json.loads(log.read_text())["log"]["loaders"]] == [True]
+
+
+def test_a_short_program_without_steps_is_told_how_to_get_a_window(profiled, script):
+    profiled(script("torch.nn.Linear(4, 4)\ntime.sleep(1.5)"), compare=False)
+    assert any("--profile torch,seconds=3" in note for note in ask("report", "last")["notes"])
