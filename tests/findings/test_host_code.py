@@ -85,7 +85,9 @@ def test_a_library_s_own_hottest_line_is_named_with_what_it_calls():
     drawing = library("ranker/data.py", "draw") + fit
     stacks = {MODEL + fit: 4, library("scipy/sparse/index.py", "lookup") + drawing: 4, drawing: 2}
     message = first_finding(logged(stacks=stacks))["message"]
-    assert message.endswith("100% of that passes in draw, at ranker/data.py:1, which calls scipy.sparse.index.lookup.")
+    assert message.endswith(
+        "100% of that is spent in draw, at ranker/data.py:1, which calls scipy.sparse.index.lookup."
+    )
 
 
 RESIZE = library("torchvision/transforms/transforms.py", "Resize.forward") + MODEL[1:]

@@ -8,6 +8,7 @@ from profagent._measure.loader_cost import LoaderCost
 from profagent._probe.batch_costs import tensors_in
 from profagent._probe.schema import Loader
 from profagent._records.archived import PrivateTexts
+from profagent._records.finding import words_and_code
 from sampled import library
 from synthetic import first_finding, logged, step_log
 
@@ -124,7 +125,8 @@ def test_a_dataset_with_a_loader_of_its_own_gets_no_workers_and_its_hottest_func
     stacks = {warping + library("scans/queue.py", "__getitem__") + FETCHING: 9}
     finding = first_finding(waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1))
     assert (
-        "num_workers" not in finding["fix"] and "100% of that passes in bend, at scans/warp.py:1" in finding["message"]
+        "num_workers" not in finding["fix"]
+        and "100% of that is spent in bend, at scans/warp.py:1" in finding["message"]
     )
 
 
@@ -135,6 +137,13 @@ def test_files_are_decoded_once_where_they_come_again_and_workers_are_not_enough
     run.logs[0].log.loaders[1].epochs = epochs
     fix = first_finding(run)["fix"]
     assert "num_workers" in fix and ("Decoding is 40% of a batch: decode each file once" in fix) == is_advised
+
+
+def test_a_line_to_paste_stays_the_end_of_the_fix():
+    run = waiting(0.1, 0.01, 2, stacks={library("PIL/ImageFile.py", "load") + FETCHING: 9}, computing=0.1)
+    run.logs[0].log.loaders[1].epochs, run.logs[0].log.loaders[1].made_at = 5, [*library("a/b.py", "make"), *MADE_AT]
+    words, code = words_and_code(first_finding(run)["fix"])
+    assert "Decoding" in words and compile(code, "pasted", "exec")
 
 
 @pytest.mark.parametrize("accelerator", ["cuda", ""])

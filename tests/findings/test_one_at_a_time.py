@@ -175,3 +175,13 @@ def test_a_library_makes_the_batches_only_if_it_runs_the_loop(loop, words):
     run = tiny_model(trains=True, inputs_change=True, stacks=stacks)
     run.logs[0].log.loaders = []
     assert first_finding(run)["fix"].startswith(words)
+
+
+@pytest.mark.parametrize(("around_backward", "caller", "line"), [(False, "A library", 34), (True, "A loop", 21)])
+def test_a_library_that_calls_the_user_s_function_is_a_solver_unless_it_runs_the_loop(around_backward, caller, line):
+    solving = library("solvers/base.py", "integrate") + own("main:34")
+    backward = library("torch/autograd/graph.py", "run") + (solving if around_backward else own("main:37"))
+    run = serving(1, stacks={MODEL + own("drift:21") + solving: 1, backward: 1}, trains=True)
+    run.logs[0].facts.micro_batches, run.logs[0].log.items = 64, [Items(1, 64 * 256, 0, 0, 64 * 256)]
+    finding = first_finding(run)
+    assert finding["title"].startswith(f"{caller} calls the model 64 times") and finding["where"]["line"] == line

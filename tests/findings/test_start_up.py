@@ -42,4 +42,4 @@ def test_after_the_last_step_only_the_model_s_own_modules_are_an_evaluation(path
         9, library(path, "forward") + fit
     )
     (finding,) = (each for each in job.report()["findings"] if each["rule"] == "after_last_step")
-    assert advice in finding["fix"] and "100% of that passes in" in finding["message"]
+    assert advice in finding["fix"] and "100% of that is spent in" in finding["message"]

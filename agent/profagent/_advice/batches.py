@@ -1,10 +1,14 @@
 """How far a batch may grow, and how the user would make it larger."""
 
+from dataclasses import replace
+from itertools import islice, pairwise
 from statistics import fmean, mode
 
 from .._measure import budget, items, loader_cost, memory_fit, memory_use, profile
 from .._measure.evidence import Evidence
 from .._probe import frames
+from .._records import places
+from .._records.places import Place
 from . import knobs
 from .words import library_line, library_that_makes
 
@@ -60,6 +64,19 @@ def is_called_by_a_library(evidence: Evidence, activity: str = frames.MODEL) -> 
     calls = [each for each in evidence.profile.steps if each.activity == activity]
     by_a_library = (each for each in calls if library_line(frames.outside_libraries_work(each.stack)))
     return profile.total(by_a_library) > profile.total(calls) / 2
+
+
+def solver_call(evidence: Evidence) -> Place | None:
+    """The line at which a library calls back the function that runs the model, unless it runs the whole loop."""
+    calls, found = [each for each in evidence.profile.steps if each.activity == frames.MODEL], []
+    for each in calls:
+        outer = frames.outside_libraries_work(each.stack)
+        callers = (at for before, at in pairwise(frames.users_frames(outer)) if library_line(outer[before + 1 : at]))
+        found += [replace(each, place=places.at(outer, at)) for at in islice(callers, 1)]
+    driven = {each.place.inside for each in found if each.place}
+    steps = (each for each in evidence.profile.steps if each.activity == frames.BACKWARD)
+    holds_the_loop = any(places.at(e.stack, at).inside in driven for e in steps for at in frames.users_frames(e.stack))
+    return profile.hottest(found) if profile.total(found) > profile.total(calls) / 2 and not holds_the_loop else None
 
 
 def _calls_generate(evidence: Evidence) -> bool:

@@ -109,7 +109,8 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
         if cheaper and saves < NEARLY_ALL:
-            fix += f" These cores cannot hide all of the wait. {cheaper.fix}"
+            why += " These cores cannot hide all of the wait."
+            fix = f"{cheaper.fix} {fix}" if PASTE in fix else f"{fix} {cheaper.fix}"  # A line to paste comes last.
             lighter = replace(loader, computing=(loader.computing or 0.0) * (1 - cheaper.share))
             saves = replace(cost, loader=lighter).saving(workers)
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))

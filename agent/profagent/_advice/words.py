@@ -64,7 +64,7 @@ def module_of(path: str) -> str:
     return (frames.in_library(path) or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
-def hottest_in_library(samples: list[Sample]) -> str:
+def hottest_in_library(samples: list[Sample], of: str = "that") -> str:
     """The hottest function of the library that the user called, and what that one calls in turn."""
     package = where.inside.partition(".")[0] if (where := profile.hottest(samples)) else ""
     inside = []
@@ -75,5 +75,7 @@ def hottest_in_library(samples: list[Sample]) -> str:
     if not (place := profile.hottest(inside)):
         return ""
     share = profile.total(profile.by_function(inside)[0]) / profile.total(samples)
+    name = next(frame[2] for each in inside for frame in each.stack if frame[:2] == (place.path, place.line))
+    name = place.function if "<" in name else name  # With its class, from Python 3.11 on.
     calls = f", which calls {place.inside}" * bool(place.inside)
-    return f" {share:.0%} of that passes in {place.function}, at {frames.in_library(place.path)}:{place.line}{calls}."
+    return f" {share:.0%} of {of} is spent in {name}, at {frames.in_library(place.path)}:{place.line}{calls}."

@@ -7,8 +7,9 @@ from .._advice.words import device_word, hottest_in_library, of_step
 from .._breakdown import lines
 from .._breakdown.parts import Use, total
 from .._breakdown.tree import Breakdown
-from .._measure import busy, throughput, totals
+from .._measure import busy, profile, throughput, totals
 from .._measure.evidence import Evidence
+from .._probe import frames
 from .._spool.accounting import ASK_FOR_SECONDS
 from .._text import duration
 from .._traces.names import function_of
@@ -90,6 +91,13 @@ def _costliest_work(evidence: Evidence) -> str:
     return f" The costliest work is {named}." if named else ""
 
 
+def _in_a_library_s_model(evidence: Evidence) -> str:
+    """The hot lines show only the user's call. Beside a device, the host's time says little of the work."""
+    calls = [each for each in evidence.profile.steps if each.activity == frames.MODEL]
+    call = None if evidence.has_device else profile.hottest(calls)
+    return hottest_in_library(calls, "the forward pass") if call and not call.inside.startswith("torch.") else ""
+
+
 def _share_of_peak(evidence: Evidence) -> float | None:
     """Of all of the device's work, where most of it has a known rate. The rest counts as nothing."""
     rates = None if hides_kernels(evidence) else throughput.of(evidence)
@@ -116,7 +124,7 @@ def verdict(job: Breakdown, has_small_findings: bool) -> tuple[Kind, str]:
     outside = max((each for each in job.root.parts if each.use in _AROUND), key=lambda e: e.seconds, default=None)
     if evidence.logs and outside and outside.seconds >= 2 * LARGE_SHARE * job.whole:
         headline += f" {duration(outside.seconds)} of {duration(job.whole)} were {_AROUND[outside.use]}."
-    return "no large stall", headline + _costliest_work(evidence)
+    return "no large stall", headline + _costliest_work(evidence) + _in_a_library_s_model(evidence)
 
 
 _AROUND = {

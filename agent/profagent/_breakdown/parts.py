@@ -35,6 +35,7 @@ class Use(Enum):
     FALLBACK = "fallback kernels"
     MATH_ATTENTION = "attention's math backend"
     ATTENTION_BY_HAND = "attention written by hand"
+    NORM_BY_HAND = "normalisations written by hand"
     POINTWISE = "chains of pointwise kernels"
     LAYOUT = "layout conversions"
     OPTIMIZER = "optimizer"

@@ -161,6 +161,7 @@ _TABLE: list[tuple[Use, tuple[str, ...], Callable[[Window], Found | None]]] = [
     (Use.FP64, ("compute",), _fp64),
     (Use.UNFUSED_OPTIMIZER, ("compute",), lambda window: _optimizer(window, _UNFUSED)),
     (Use.OPTIMIZER, ("compute",), _optimizer),
+    (Use.NORM_BY_HAND, ("compute",), lambda window: Found(kernel_owners.norms_by_hand(window))),
     (Use.LAYOUT, ("compute",), _kernels(_CONVERSIONS)),
     (Use.UNALIGNED, ("compute",), _kernels(_UNALIGNED)),
     (Use.FP32, ("compute",), lambda window: Found(_in_format(window, "fp32"))),

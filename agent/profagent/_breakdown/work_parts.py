@@ -6,7 +6,15 @@ from .code import MODEL_ACTIVITIES
 from .parts import Part, Pool, Use, in_proportion, total
 from .usual import UsualRank
 
-_NO_MATRIX_WORK = (Use.POINTWISE, Use.NORMS, Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER, Use.LAYOUT, Use.NAN_CHECKS)
+_NO_MATRIX_WORK = (
+    Use.POINTWISE,
+    Use.NORM_BY_HAND,
+    Use.NORMS,
+    Use.OPTIMIZER,
+    Use.UNFUSED_OPTIMIZER,
+    Use.LAYOUT,
+    Use.NAN_CHECKS,
+)
 
 
 def _in_window(usual: UsualRank) -> list[Part]:

@@ -1,5 +1,7 @@
 """Which kernels belong to which operators. Without a device, the operators' own spans stand for their kernels."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,6 +14,17 @@ from .trace_steps import OPTIMIZER_RANGE
 from .window import Window
 
 MOST_OPERATORS_IN_ATTENTION = 120  # Between its two products, with those inside them.
+# A letter for each kind of operator, so that a pattern can find a normalisation in a thread's calls.
+_LETTERS = {
+    "m": "mean|var|var_mean",
+    "r": "r?sqrt|std|std_mean",
+    "s": "sub",
+    "p": "pow|square",
+    "x": "mul|div",
+    "a": "add",
+    "v": "to|type_as|view|reshape|transpose|permute|unsqueeze|expand|expand_as|slice|contiguous",
+}
+_NORM = re.compile(rb"p?m[mspxav]{0,10}r[sav]{0,4}x(?:v{0,4}[xa]){0,2}")
 
 
 def _inside(trace: Trace, rows: Indices, is_call: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -83,3 +96,18 @@ def attention_by_hand(window: Window) -> Indices:
         if last - first <= MOST_OPERATORS_IN_ATTENTION and not layers[first:last].any()
     ]
     return work_of(window, np.concatenate([operators[:0], *parts]))
+
+
+def norms_by_hand(window: Window) -> Indices:
+    """A mean, a root, and a division by it. On CPUs, torch has no faster form of one that subtracts no mean."""
+    trace = window.trace
+    if not len(trace.rows(Kind.OPERATOR, named=f"^aten::({_LETTERS['m']})$")):
+        return np.zeros(0, np.intp)
+    calls = trace.rows(Kind.OPERATOR, named="^aten::")
+    calls = calls[trace.enclosing(calls, Kind.OPERATOR) == NO_ROW]
+    calls = calls[np.lexsort((trace.start[calls], trace.lane[calls]))]
+    letters = np.full(len(calls), ord("-"), np.uint8)
+    for letter, names in _LETTERS.items():
+        letters[trace.mask(Kind.OPERATOR, named=f"^aten::({names})_?$")[calls]] = ord(letter)
+    found = (each for each in _NORM.finditer(letters.tobytes()) if window.has_device or b"s" in each[0])
+    return work_of(window, np.concatenate([calls[:0], *(calls[slice(*each.span())] for each in found)]))

@@ -136,6 +136,8 @@ class Inspection:
         if before is not None and 1 < before[0] <= session.steps and before[1] == session.state.stalled:
             grown = session.steps + 1 - before[0], *(new - old for new, old in zip(self.clocks[2], before[2]))
             session.log.cpu = CpuUse._make(round(old + more, 4) for old, more in zip(session.log.cpu, grown))
+            if not session.state.windows:
+                session.log.early_cpu = session.log.cpu
 
     @staticmethod
     def _sum(step: int, calls: list[Items]) -> Items:

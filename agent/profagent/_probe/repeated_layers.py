@@ -17,7 +17,9 @@ from .schema import RepeatedLayer
 from .session import Session
 
 FIRST_STEP, PRICED_STEP = 2, 3
-MOST_CALLS, MOST_FOUND = 4000, 8
+MOST_CALLS = 3000  # In each of them.
+MOST_FOUND = 8
+CALLS_TO_BEGIN = 10  # Putting the hook in place costs as much as so many calls.
 
 
 @dataclass
@@ -44,9 +46,11 @@ class RepeatedLayers:
         """Until `stop`, at the end of this call."""
         step = session.steps + 1
         if step < self.step or step > PRICED_STEP:
-            self.last_step_of, self.found, self.calls = {}, {}, 0
-        self.step = step
-        if FIRST_STEP <= step <= PRICED_STEP and self.session is None and facts.has_weights(model):
+            self.last_step_of, self.found = {}, {}
+        self.calls, self.step = self.calls * (step == self.step), step
+        may_follow = FIRST_STEP <= step <= PRICED_STEP and self.calls < MOST_CALLS and self.session is None
+        if may_follow and facts.has_weights(model):
+            self.calls += CALLS_TO_BEGIN
             self.session, self.thread = session, thread.get_ident()
             self.patcher.replace(self.torch.nn.Module, "_call_impl", self._module_call)
 

@@ -298,6 +298,7 @@ class Log:
     spoiled_windows: list[str] = field(default_factory=list)  # Those with a pause, or from before the count began anew.
     items: list[Items] = field(default_factory=list)  # Of some steps, which lie ever further apart.
     cpu: CpuUse = field(default_factory=CpuUse)
+    early_cpu: CpuUse = field(default_factory=CpuUse)  # Before any window, which changes how the heap lies.
     garbage: Garbage = field(default_factory=Garbage)
     restarts: WorkerRestarts = field(default_factory=WorkerRestarts)
     loaders: list[Loader] = field(default_factory=list)

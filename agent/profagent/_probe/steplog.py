@@ -68,6 +68,7 @@ class StepLog:
         self.spoiled_windows: list[str] = []
         self.items: list[Items] = []
         self.cpu, self.garbage, self.restarts = CpuUse(), Garbage(), WorkerRestarts()
+        self.early_cpu = self.cpu
         self.loaders: list[Loader] = []
         self.optimizer_made_at: list[tuple[str, int, str]] = []
         self.model_made_at: list[tuple[str, int, str]] = []
@@ -195,6 +196,7 @@ class StepLog:
             spoiled_windows=end.spoiled_windows,
             items=end.items,
             cpu=end.cpu,
+            early_cpu=end.early_cpu,
             garbage=end.garbage,
             restarts=end.restarts,
             loaders=end.loaders,

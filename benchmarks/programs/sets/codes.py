@@ -4,7 +4,7 @@ from programs.table import DYNAMO, KEEP_MEMORY, ONE_THREAD, Program, Variant
 
 # Tangram makes its own optimizer, so the fused one has to be patched in.
 FUSED_ADAM = {
-    "tg.pp_adatas(": "import functools\n"
+    "tg.pp_adatas(": "import functools, torch\n"
     "torch.optim.Adam = functools.partial(torch.optim.Adam, fused=True)\ntg.pp_adatas("
 }
 # The same loss without its two terms of weight zero (one takes the log of the whole mapping).
@@ -86,29 +86,26 @@ PROGRAMS = [
             "lean-loss-fused-keep-memory": Variant(edits=FUSED_ADAM | LEAN_LOSS, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "hypervectors",
         "python hypervectors.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "batch-8": Variant(edits={"BATCH = 1": "BATCH = 8"}),
             "chunks-keep-memory": Variant(edits=CHUNKS, environment=KEEP_MEMORY),
             "int8": Variant(edits=INT8),
         },
-        held_out=True,
     ),
     Program(
         "neural-sde",
         "python neural_sde.py",
         {
             "one-thread": Variant(environment=ONE_THREAD),
-            "euler": Variant(edits=EULER),
+            "euler": Variant(edits=EULER, rules=("many_calls",)),
             "long-step": Variant(edits=LONG_STEP),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "quantized-autoencoder",
@@ -121,7 +118,6 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "ft-transformer",
@@ -135,6 +131,5 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

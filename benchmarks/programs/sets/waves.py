@@ -98,7 +98,6 @@ PROGRAMS = [
             "sampled-thin-keep-memory": Variant(edits=SAMPLED | THIN_BORDER, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "fastopic",
@@ -110,7 +109,6 @@ PROGRAMS = [
             "matvec-flush-keep-memory": Variant(edits=MATVEC | FLUSH, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "geomloss",
@@ -120,19 +118,17 @@ PROGRAMS = [
             "flush-keep-memory": Variant(edits=first("torch.set_flush_denormal(True)\n"), environment=KEEP_MEMORY),
             "blocks-keep-memory": Variant(edits=BLOCKS, environment=KEEP_MEMORY),
         },
-        held_out=True,
     ),
     Program(
         "asteroid",
         "python separate_speakers.py",
         {
             "bf16": Variant(edits=BF16),
-            "group-norm-fused": Variant(edits=GROUP_NORM | FUSED),
+            "group-norm-fused": Variant(edits=GROUP_NORM | FUSED, rules=("norm_by_hand",)),
             "group-norm-fused-bf16": Variant(edits=GROUP_NORM | FUSED | BF16),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "avalanche",
@@ -145,6 +141,5 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

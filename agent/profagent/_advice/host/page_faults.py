@@ -7,15 +7,16 @@ from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames, sampler
+from ..._probe.schema import CpuUse
 from ..._text import duration
-from ..advice import SMALL_SHARE, Advice
+from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import of_step
 
 LEAST_SECONDS = 1.0
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
-def _advice(parts: list[Part], saves: float, when: str, measured: str) -> Advice:
+def _advice(parts: list[Part], saves: float | None, when: str, measured: str) -> Advice:
     return Advice(
         rule="page_faults",
         setting="allocator",
@@ -48,8 +49,24 @@ def _outside_steps(job: Breakdown) -> Iterator[Advice]:
             yield _advice(parts, share, "again and again", f"That takes {duration(seconds)}{at}.")
 
 
+def _share_of_faults(use: CpuUse) -> float:
+    """Over so few steps, the kernel's account of its own time is too coarse."""
+    return min(1.0, use.faults * sampler.MOST_FAULT_SECONDS / (use.wall or 1))
+
+
+def _ended_by_a_window(job: Breakdown) -> Iterator[Advice]:
+    """What a window leaves at the top of the heap can keep the C library from giving back what lies below."""
+    log = job.evidence.logs[0].log
+    early, later = _share_of_faults(log.early_cpu), _share_of_faults(log.cpu)
+    if early >= max(2 * LARGE_SHARE, 2 * later) and not job.evidence.has_device:
+        measured = f"That took up to {early:.0%} of the first steps. Later, profiling may have hidden it."
+        yield _advice(job.steps.leaves(), None, "anew in each step", measured)
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
-    if parts := job.leaves(Use.SYSTEM):
+    if job.evidence.logs and (hidden := list(_ended_by_a_window(job))):
+        yield from hidden
+    elif parts := job.leaves(Use.SYSTEM):
         use = job.evidence.logs[0].log.cpu
         # The kernel also works for threads that wake each other, and for files. Older probes counted no faults.
         saves = (

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, peaks
+from ..._probe import frames
 from ..._traces.names import function_of, is_matrix_work, matrix_precision
 from .. import knobs
 from ..advice import LARGE_SHARE, Advice
@@ -99,10 +100,22 @@ def _for_math_attention(job: Breakdown) -> str:
     )
 
 
+def _function_named(job: Breakdown, pattern: str) -> frames.Frame:
+    stacks = (each.stack for each in sorted(job.evidence.profile.steps, key=lambda each: -each.seconds))
+    return next((frame for stack in stacks for frame in stack if re.search(pattern, frame[2])), ("", 0, ""))
+
+
+def _for_norms_by_hand(job: Breakdown) -> str:
+    fix = "Use F.layer_norm; F.group_norm for channels that come first; or F.rms_norm, which is fused from torch 2.9."
+    path, _, name = _function_named(job, r"(Norm\w*|LN)\.forward$")
+    if (module := module_of(path)) and not module.startswith("torch."):
+        return f"{fix} It is a library's, so assign your function to {module}.{name}."
+    return fix
+
+
 def _for_attention_by_hand(job: Breakdown) -> str:
     fix = "Use torch.nn.functional.scaled_dot_product_attention(q, k, v), with is_causal=True for a causal mask."
-    stacks = (each.stack for each in sorted(job.evidence.profile.steps, key=lambda each: -each.seconds))
-    path, _, name = next((frame for stack in stacks for frame in stack if "Attention" in frame[2]), ("", 0, ""))
+    path, _, name = _function_named(job, "Attention")
     if (module := module_of(path)) and not module.startswith(("torch.", "transformers.")):
         return f"{fix} It is a library's, in {module}.{name}, so look for an option that turns on fused attention."
     return f"{fix} In transformers, set attn_implementation='sdpa'."
@@ -129,6 +142,8 @@ _ROWS = [
     KernelFix("attention_by_hand", "attention", Use.ATTENTION_BY_HAND, 4,
         "Attention is written by hand", "Its products, masks and softmax take",
         _for_attention_by_hand, "softmax", 20, 2.5),
+    KernelFix("norm_by_hand", "fusion", Use.NORM_BY_HAND, 3,
+        "A normalisation is written by hand", "Its means, roots and divisions take", _for_norms_by_hand, most=6),
     KernelFix("unfused_pointwise", "fusion", Use.POINTWISE, 3,
         "Chains of pointwise kernels are not fused", "They take", _for_chains, least=2 * LARGE_SHARE),
     KernelFix("layout_conversions", "layout", Use.LAYOUT, float("inf"),
@@ -176,6 +191,8 @@ def _hidden_share(job: Breakdown) -> float:
 
 def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
     evidence, parts = job.evidence, job.leaves(row.use)
+    if row.use == Use.POINTWISE and parts:
+        parts += job.leaves(Use.NORM_BY_HAND)
     if not (share := job.share_of(parts)):
         return
     speed_up = row.on_cpus if row.on_cpus and not evidence.on_device else row.speed_up
@@ -197,6 +214,7 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
         parts=parts,
         saves=min(1 - 1 / most, room),
         usually_saves=min(1 - 1 / speed_up, room),
+        comes_first=row.use == Use.NORM_BY_HAND,  # It is the surer of the two ways to fuse it.
         title=row.title,
         message=f"{message}.",
         fix=row.fix if isinstance(row.fix, str) else row.fix(job),

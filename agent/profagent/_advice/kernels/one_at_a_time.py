@@ -117,7 +117,10 @@ def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]
     """By a library for one backward pass, as by the solver of a differential equation; or by the user's loop."""
     evidence, log, parts = job.evidence, job.evidence.logs[0], _in_calls(job)
     calls = log.facts.micro_batches
-    by_a_library = batches.is_called_by_a_library(evidence)
+    solver = batches.solver_call(evidence)
+    by_a_library = bool(solver) or batches.is_called_by_a_library(evidence)
+    in_solver = [each for each in job.leaves(Use.HOST_CODE) if solver and str(each.where) == str(solver)]
+    parts = list(dict.fromkeys(parts + in_solver))
     if needed is None or calls < batches.MANY_CALLS * max(1, batches.passes_in_a_step(evidence) * by_a_library):
         return
     if job.share_of(parts) - needed < SAVED_SHARE:
@@ -137,7 +140,7 @@ def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]
         title=f"{'A library' if by_a_library else 'A loop'} calls the model {calls} times in each step",
         message=f"Each call has little to do. With their Python, they take {of_step(job, job.share_of(parts))}.",
         fix=fix,
-        where=profile.hottest(each for each in evidence.profile.steps if each.activity == frames.MODEL),
+        where=solver or profile.hottest(each for each in evidence.profile.steps if each.activity == frames.MODEL),
     )
 
 
