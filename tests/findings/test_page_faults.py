@@ -23,8 +23,10 @@ def test_one_step_tells_if_it_is_a_long_one(seconds, rules):
     assert list(savings(logged(log={"cpu": use}, stacks={IN_THE_MODEL: 10}))) == rules
 
 
-@pytest.mark.parametrize(("early_faults", "found"), [(8000, {"page_faults": None}), (100, {})])
-def test_faults_that_a_window_ended_are_still_reported(early_faults, found):
+@pytest.mark.parametrize(
+    ("early_faults", "faults", "found"), [(8000, 60_000, {"page_faults": None}), (8000, 9000, {}), (100, 60_000, {})]
+)
+def test_faults_that_a_window_made_rare_are_still_reported(early_faults, faults, found):
     early = CpuUse(steps=2, wall=0.04, running=0.04, system=0.024, faults=early_faults)
-    use = CpuUse(steps=100, wall=10, user=10, running=10, system=0.03, faults=early_faults)
+    use = CpuUse(steps=100, wall=10, user=10, running=10, system=0.03, faults=faults)
     assert savings(logged(log={"cpu": use, "early_cpu": early}, stacks={IN_THE_MODEL: 10})) == found

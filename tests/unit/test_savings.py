@@ -10,6 +10,7 @@ import pytest
 from ledgers import Runs, survey
 from profagent._archive import retention
 from profagent._config import Retention
+from profagent._fleet.savings import PastCost, Timing, saving
 from profagent._ship import notice
 from profagent._spool.assignment import JobRecord
 from support import profagent
@@ -94,3 +95,12 @@ def test_the_notify_command_learns_that_a_cause_has_recurred(runs, tmp_path):
             ["sh", "-c", f'echo "$PROFAGENT_RECURRED" >>{tmp_path}/told'], runs.news, record, job, runs.made[-1]
         )
     assert (tmp_path / "told").read_text().split("\n") == ["", "9_0", "9_0", "", ""]
+
+
+@pytest.mark.parametrize(
+    ("rule", "settings", "is_saved"),
+    [("small_batch", "128", False), ("small_batch", "512", True), ("host_code", "128", True)],
+)
+def test_advice_on_a_setting_was_not_followed_if_none_has_changed(rule, settings, is_saved):
+    before, after = (Timing("1", "1.0", ms, 0, {}, 0, 1, each) for ms, each in ((34, "128"), (30, settings)))
+    assert bool(saving([PastCost(rule, "batch", "title", 11, before)], after, [], 500, 0)) == is_saved

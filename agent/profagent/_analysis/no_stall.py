@@ -94,7 +94,8 @@ def _costliest_work(evidence: Evidence) -> str:
 def _in_a_library_s_model(evidence: Evidence) -> str:
     """The hot lines show only the user's call. Beside a device, the host's time says little of the work."""
     calls = [each for each in evidence.profile.steps if each.activity == frames.MODEL]
-    call = None if evidence.has_device else profile.hottest(calls)
+    in_plain_layers = profile.total(each for each in calls if each.library.startswith("torch/nn/"))
+    call = None if evidence.has_device or in_plain_layers > profile.total(calls) / 2 else profile.hottest(calls)
     return hottest_in_library(calls, "the forward pass") if call and not call.inside.startswith("torch.") else ""
 
 

@@ -7,9 +7,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from .._advice import batches
 from .._analysis.verdict import Verdict
 from .._compare import same_work
 from .._measure import pace
+from .._measure.evidence import Evidence
 from .._records.finding import Finding
 
 LEAST_GAIN = 0.05
@@ -17,6 +19,9 @@ ENOUGH_STEPS = 5
 MOST_FIXES, MOST_HOURS = 20, 1e9
 # Another day or another node ends these, without anybody's doing.
 _OF_THE_MACHINE = ("throttling", "busy_machine", "slowdown")
+# The work stays when these go, so a run can also lose one by falling just short of its rule.
+_OF_A_SETTING = ("small_batch", "one_at_a_time", "unfused_optimizer", "channels_first", "fp32_on_cpus")
+_SETTINGS = ("micro_batches", "optimizer", "optimizer_mode", "channels_last", "dtype", "autocast", "compiled")
 _NOT_PER_STEP = ("ending", "hang", "before_python", "start_up", "after_last_step", "after_python")
 
 Figure = Annotated[float, Meta(ge=0, le=1e15)]
@@ -33,6 +38,7 @@ class Timing(Struct):
     items: dict[str, Positive]  # In a step, by unit.
     start_up: Figure
     nodes: Figure
+    settings: Annotated[str, Meta(max_length=1000)] = ""
 
     def scale_to(self, later: "Timing") -> float:
         """The later step's work over this one's, by the unit that flatters it least: smaller images are less work."""
@@ -59,6 +65,10 @@ class Saving(Struct):
     node_hours: Annotated[float, Meta(ge=0, le=MOST_HOURS)]
 
 
+def _settings(evidence: Evidence) -> str:
+    return repr([batches.size_of(evidence), *(getattr(evidence.facts, name) for name in _SETTINGS)])[:1000]
+
+
 def timing(verdict: Verdict, nodes: float) -> Timing | None:
     evidence = verdict.job.evidence
     steps, totals = pace.logged(evidence), evidence.budget
@@ -72,7 +82,7 @@ def timing(verdict: Verdict, nodes: float) -> Timing | None:
     error = hypot(stdev(steps.series) / sqrt(len(steps.series)) / step_ms, in_items)
     run, items = evidence.runs[0], {unit: each.mean for unit, each in amounts.items()}
     once = max(0.0, totals.start_up + totals.pauses - recurring)
-    return Timing(run.job, run.folder.path.name, step_ms, error, items, once, nodes)
+    return Timing(run.job, run.folder.path.name, step_ms, error, items, once, nodes, _settings(evidence))
 
 
 def _is_the_jobs_own(finding: Finding) -> bool:
@@ -101,7 +111,8 @@ def saving(earlier: Sequence[PastCost], run: Timing, left: Sequence[PastCost], s
         was = cost.ms * cost.run.scale_to(run)
         now = sum(each.ms for each in left if (each.rule, each.cause) == (cost.rule, cost.cause))
         gain = 1 - run.step_ms / cost.run.ms_for(run)
-        if now <= was / 2 and gain > LEAST_GAIN + 2 * hypot(run.error, cost.run.error):
+        is_untouched = cost.rule in _OF_A_SETTING and cost.run.settings == run.settings
+        if not is_untouched and now <= was / 2 and gain > LEAST_GAIN + 2 * hypot(run.error, cost.run.error):
             gone.append(cost)
             explained += was - now
     if not gone:

@@ -12,7 +12,7 @@ from ..._text import duration
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import of_step
 
-LEAST_SECONDS = 1.0
+LEAST_SECONDS, RECURRING = 1.0, 4
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
@@ -58,8 +58,9 @@ def _ended_by_a_window(job: Breakdown) -> Iterator[Advice]:
     """What a window leaves at the top of the heap can keep the C library from giving back what lies below."""
     log = job.evidence.logs[0].log
     early, later = _share_of_faults(log.early_cpu), _share_of_faults(log.cpu)
-    if early >= max(2 * LARGE_SHARE, 2 * later) and not job.evidence.has_device:
-        measured = f"That took up to {early:.0%} of the first steps. Later, profiling may have hidden it."
+    came_back = log.cpu.faults >= RECURRING * log.early_cpu.faults  # Otherwise the heap was only settling.
+    if came_back and early >= max(2 * LARGE_SHARE, 2 * later) and not job.evidence.has_device:
+        measured = f"That took up to {early:.0%} of the first steps. Later it came and went; profiling can hide it."
         yield _advice(job.steps.leaves(), None, "anew in each step", measured)
 
 

@@ -145,7 +145,7 @@ _ROWS = [
     KernelFix("norm_by_hand", "fusion", Use.NORM_BY_HAND, 3,
         "A normalisation is written by hand", "Its means, roots and divisions take", _for_norms_by_hand, most=6),
     KernelFix("unfused_pointwise", "fusion", Use.POINTWISE, 3,
-        "Chains of pointwise kernels are not fused", "They take", _for_chains, least=2 * LARGE_SHARE),
+        "Chains of pointwise kernels are not fused", "They take", _for_chains, least=0.25),
     KernelFix("layout_conversions", "layout", Use.LAYOUT, float("inf"),
         "Convolutions convert the layout of their tensors", "Converting between NCHW and NHWC takes",
         "Call .to(memory_format=torch.channels_last) on the model, and on each batch."),
