@@ -2,6 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._analysis import no_stall, verdict
+from profagent._records.outcome import Ending
 from sampled import MODEL, SampledJob, library, own
 from synthetic import (
     costs,
@@ -43,3 +44,21 @@ def test_after_the_last_step_only_the_model_s_own_modules_are_an_evaluation(path
     )
     (finding,) = (each for each in job.report()["findings"] if each["rule"] == "after_last_step")
     assert advice in finding["fix"] and "100% of that is spent in" in finding["message"]
+
+
+@pytest.mark.parametrize(
+    ("how", "steps", "is_found"), [("finished", 100, True), ("finished", 400, False), ("cancelled", 100, False)]
+)
+def test_a_preparation_counts_where_it_outlasts_the_steps_of_a_whole_job(how, steps, is_found):
+    found = SampledJob().spend(9, library("pairs/lagged.py", "find") + own("<module>:19")).train(steps).evidence()
+    found.ending = Ending(how=how)
+    messages = [each["message"] for each in report_on(found)["findings"] if each["rule"] == "start_up"]
+    assert any("in find, at pairs/lagged.py:1" in each for each in messages) == is_found
+
+
+@pytest.mark.parametrize(
+    ("path", "function", "is_found"), [("nets/gpt.py", "forward", True), ("serve/loop.py", "poll", False)]
+)
+def test_after_a_model_s_last_call_only_more_of_its_work_counts(path, function, is_found):
+    job = SampledJob(trains=False).train(5).spend(13, library(path, function) + own("<module>:7"))
+    assert ("after_last_step" in [rule for rule, _, _ in job.findings()]) == is_found

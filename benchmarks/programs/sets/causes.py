@@ -132,7 +132,6 @@ PROGRAMS = [
             "samples-last-fused-keep-memory": Variant(edits=SAMPLES_LAST | FUSED, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "inseq",
@@ -143,7 +142,6 @@ PROGRAMS = [
             "last-logits-gelu-keep-memory": Variant(edits=LAST_LOGITS | ONE_GELU, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "mlcolvar",
@@ -154,7 +152,6 @@ PROGRAMS = [
             "slices-no-shuffle-no-bar": Variant(edits=SLICES | NO_SHUFFLE | NO_BAR, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "efficientnet",
@@ -167,7 +164,6 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "esm",
@@ -179,6 +175,5 @@ PROGRAMS = [
             "half-fused-kernels-big-batches": Variant(edits=HALF | KERNELS | BIG_BATCHES),
         },
         simulated=True,
-        held_out=True,
     ),
 ]

@@ -45,7 +45,6 @@ PROGRAMS = [
             "one-validation-float32-one-thread": Variant(edits=ONE_VALIDATION | FLOAT32, environment=ONE_THREAD),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "torchkbnufft",
@@ -55,7 +54,6 @@ PROGRAMS = [
             "toeplitz": Variant(edits=TOEPLITZ),
             "toeplitz-keep-memory": Variant(edits=TOEPLITZ, environment=KEEP_MEMORY),
         },
-        held_out=True,
     ),
     Program(
         "pytorch-frame",
@@ -66,7 +64,6 @@ PROGRAMS = [
             "no-attention-dropout": Variant(edits=NO_ATTENTION_DROPOUT, rules=("math_attention",)),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "metric-learning",
@@ -78,6 +75,5 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

@@ -24,6 +24,7 @@ def _advice(parts: list[Part], saves: float | None, when: str, measured: str) ->
         parts=parts,
         saves=saves,
         is_sure=False,
+        comes_first=True,
         title=f"The operating system maps the memory of large tensors {when}",
         message=f"{measured} By default, the C library gives large blocks back as soon as they are freed. How often "
         "depends on where they happen to lie, so another run may lose far less.",

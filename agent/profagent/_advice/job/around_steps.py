@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..._breakdown.code import MODEL_ACTIVITIES
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
@@ -62,6 +63,21 @@ def _advice(job: Breakdown, phase: Part, rule: str, title: str, when: str, fix: 
     )
 
 
+def _preparation(job: Breakdown, start: Part) -> Iterator[Advice]:
+    """One call before the steps that outlasts them all, in a job that ran to its end."""
+    ending = job.evidence.ending
+    for part in _largest(start)[:1] if ending and ending.how == "finished" else ():
+        if not part.detail and part.seconds >= max(USUAL_END_SECONDS, job.training):
+            yield Advice(
+                rule="start_up",
+                cause="start-up",
+                parts=[part],
+                title="Preparing takes longer than all of the steps",
+                message=f"{duration(part.seconds)} went to {part.name}.{hottest_in_library(part.samples)}",
+                fix=f"{_CHEAPER} Or run it once, and load its result. If this was a short trial, ignore it.",
+            )
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence = job.evidence
     if not evidence.logs or evidence.still_running:  # Early in any job, start-up is most of the time so far.
@@ -74,7 +90,11 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if start.seconds >= max(least, USUAL_START_SECONDS):
         fix = f"{_AT_START.get(_activity(job, start), _PREPARE_ONCE)} If this was a short trial, ignore it."
         yield _advice(job, start, "start_up", "The job takes long to start", "before steady steps began", fix)
-    if tail.seconds >= max(least, USUAL_END_SECONDS) and evidence.facts.trains is not False and not evidence.has_hung:
+    else:
+        yield from _preparation(job, start)
+    # A server waits after its last call. A library that calls forward() itself goes on working, unseen as steps.
+    is_work = evidence.facts.trains is not False or any(each.detail in MODEL_ACTIVITIES for each in _largest(tail))
+    if tail.seconds >= max(least, USUAL_END_SECONDS) and is_work and not evidence.has_hung:
         title = f"The job goes on for {duration(tail.seconds)} after its last step"
         fix = _AT_END.get(_activity(job, tail), _CHEAPER + _ELSEWHERE * bool(evidence.gpus))
         yield _advice(job, tail, "after_last_step", title, "after it", fix)
