@@ -11,6 +11,7 @@ MAX_DEPTH, MAX_ENTRIES, MAX_MODULES = 3, 16, 64
 _MAIN_NAMES = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
 MOST_FILLER_INSIDE = 0.05  # A text may end each of its turns with the token that also pads it.
 MOST_SUMMED = 30_000  # torch would start its threads for more.
+MOST_COPIED = 1 << 24  # Elements. A sum in another format copies them.
 THINNED_TO = 12  # Along each dimension.
 loader_batch = 0  # The batch size of the loader that was called last, if in this step.
 
@@ -71,9 +72,11 @@ def checksum(torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any], thinned:
 
 
 def sums(torch: Any, value: Any) -> tuple[tuple[Any, float, bool], ...] | None:
-    """Each tensor's shape, sum and need of a gradient. None where one of them cannot be read on the host."""
+    """Each tensor's shape, sum and need of a gradient. None where one of them cannot be read cheaply."""
     found = [each for _, each in _tensors(torch, value)]
     if not all(_can_be_read(torch, each) and _is_plain(torch, each) and each.device.type == "cpu" for each in found):
+        return None
+    if any(each.numel() > MOST_COPIED for each in found):
         return None
     totals = (each.detach().sum(dtype=torch.promote_types(each.dtype, torch.float32)) for each in found)
     return tuple((each.shape, float(total), each.requires_grad) for each, total in zip(found, totals))

@@ -49,7 +49,8 @@ class RepeatedLayers:
             self.last_step_of, self.found = {}, {}
         self.calls, self.step = self.calls * (step == self.step), step
         may_follow = FIRST_STEP <= step <= PRICED_STEP and self.calls < MOST_CALLS and self.session is None
-        if may_follow and facts.has_weights(model):
+        # Where weights are sharded, a layer may be given a tensor whose memory is not there yet.
+        if may_follow and session.state.facts.wrapper in ("none", "DDP") and facts.has_weights(model):
             self.calls += CALLS_TO_BEGIN
             self.session, self.thread = session, thread.get_ident()
             self.patcher.replace(self.torch.nn.Module, "_call_impl", self._module_call)

@@ -71,10 +71,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     elif parts := job.leaves(Use.SYSTEM):
         use = job.evidence.logs[0].log.cpu
         # The kernel also works for threads that wake each other, and for files. Older probes counted no faults.
-        saves = (
-            min(1.0, max(0.0, use.faults) * sampler.MOST_FAULT_SECONDS / use.system)
-            if use.faults and use.system
-            else 1.0
-        )
+        mapping = max(0.0, use.faults) * sampler.MOST_FAULT_SECONDS
+        saves = min(1.0, mapping / use.system) if use.faults and use.system else 1.0
         yield _advice(parts, saves, "anew in each step", f"System time is {of_step(job, job.share_of(parts))}.")
     yield from _outside_steps(job)
