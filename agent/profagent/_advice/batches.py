@@ -29,6 +29,11 @@ def size_of(evidence: Evidence) -> int | None:
     return mode(seen) if seen else evidence.facts.batch_size
 
 
+def row_sizes(evidence: Evidence) -> set[float]:
+    """With their padding."""
+    return {each.elements / each.samples for each in evidence.logs[0].log.items if each.samples}
+
+
 def passes_in_a_step(evidence: Evidence) -> int:
     """Backward passes. A model may be called many times for one."""
     log = evidence.logs[0]
@@ -122,9 +127,8 @@ def grouping(evidence: Evidence) -> str:
 
 def enlarging(evidence: Evidence, now: int, batch: int) -> str:
     facts = evidence.facts
-    calls = [each for each in evidence.logs[0].log.items if each.samples]
-    lengths = [(each.tokens or each.elements) / each.samples for each in calls]
-    fix = _the_edit(evidence, now, batch, len({each.elements / each.samples for each in calls}) > 1)
+    lengths = [(each.tokens or each.elements) / each.samples for each in evidence.logs[0].log.items if each.samples]
+    fix = _the_edit(evidence, now, batch, len(row_sizes(evidence)) > 1)
     if facts.trains is not False:
         if (seen := items.of_rank(evidence.logs[0])) and seen.padding_share > 2 * USUAL_PADDING:
             fix += f" {seen.padding_share:.0%} of a batch is padding, and a larger one has more. {grouping(evidence)}"

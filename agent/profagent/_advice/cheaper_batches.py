@@ -32,7 +32,7 @@ def _is_in(sample: Sample, pattern: re.Pattern[str]) -> bool:
     return any(pattern.match(f"{frames.in_library(path)}:{function}") for path, _, function in sample.stack)
 
 
-def _making(evidence: Evidence) -> list[Sample]:
+def samples_of_making(evidence: Evidence) -> list[Sample]:
     """With only the frames inside the outermost fetch."""
     found = []
     for each in evidence.profile.samples:
@@ -41,14 +41,13 @@ def _making(evidence: Evidence) -> list[Sample]:
     return found
 
 
-def uses_another_loader(evidence: Evidence) -> bool:
-    making = _making(evidence)
+def uses_another_loader(making: list[Sample]) -> bool:
     return profile.total(each for each in making if _is_in(each, _LOADING)) > profile.total(making) / 2
 
 
-def hottest_function(evidence: Evidence) -> str:
+def hottest_function(making: list[Sample]) -> str:
     """Of the code that holds the dataset. What that calls in turn means less to its user."""
-    making, inside = _making(evidence), []
+    inside = []
     for each in making:
         packages = {at: module_of(frame[0]).partition(".")[0] for at, frame in enumerate(each.stack)}
         if own := [at for at, package in packages.items() if package != "torch"]:
@@ -61,8 +60,7 @@ def hottest_function(evidence: Evidence) -> str:
     return f" {share:.0%} of that is spent in {place.function}, at {file}:{place.line}."
 
 
-def of(evidence: Evidence, loader: Loader) -> Cheaper | None:
-    making = _making(evidence)
+def of(evidence: Evidence, loader: Loader, making: list[Sample]) -> Cheaper | None:
     decoding, floats, stacking = (
         profile.total(each for each in making if _is_in(each, pattern)) / (profile.total(making) or 1)
         for pattern in (_DECODING, _TO_FLOATS, _STACKING)

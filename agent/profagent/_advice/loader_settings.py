@@ -86,12 +86,12 @@ def _in_whole_batches(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -
     return LoaderFix(fix, f"{why} A library makes the loader, at {maker}.", where=place)
 
 
-def _against_workers(evidence: Evidence, loader: Loader) -> str:
+def _against_workers(loader: Loader, making: list[Sample]) -> str:
     if loader.workers:
         return ""
     if loader.on_device:
         return "Its batches are on the GPU already, which rules out workers."
-    if cheaper_batches.uses_another_loader(evidence):
+    if cheaper_batches.uses_another_loader(making):
         return "The dataset reads from a loader of its own. Only that one may have workers, if cores are free."
     return ""
 
@@ -101,10 +101,11 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     asleep = loader.sleeping > cost.making / 2
     why = f"A batch takes {duration(cost.making)} to make, mostly {'waiting' if asleep else 'computing'}"
     why += f", and the loader has {count(loader.workers, 'worker') if loader.workers else 'no workers'}."
-    cheaper = None if asleep else cheaper_batches.of(evidence, loader)
+    making = cheaper_batches.samples_of_making(evidence)
+    cheaper = None if asleep else cheaper_batches.of(evidence, loader, making)
     making_less = cheaper.fix if cheaper else _CONVERT
-    hottest = "" if cheaper else cheaper_batches.hottest_function(evidence)
-    if obstacle := _against_workers(evidence, loader):
+    hottest = "" if cheaper else cheaper_batches.hottest_function(making)
+    if obstacle := _against_workers(loader, making):
         return LoaderFix(making_less, f"{why}{hottest} {obstacle}")
     if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)

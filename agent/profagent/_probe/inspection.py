@@ -11,7 +11,7 @@ from contextlib import suppress
 from math import isclose
 from typing import Any
 
-from . import facts, inputs, origins, settings, unseen
+from . import facts, inputs, origins, sampler, settings, unseen
 from .evaluations import Evaluations
 from .originals import open, os, time
 from .schema import CpuUse, Items
@@ -39,7 +39,7 @@ def _cpu_clocks() -> tuple[float, ...]:
         time.thread_time(),
         seconds_without_a_core(),
         usage.ru_stime,
-        usage.ru_minflt - usage.ru_maxrss * 1024 / resource.getpagesize(),  # Pages that raise the peak are new.
+        sampler.repeated_faults(usage),
     )
 
 

@@ -46,6 +46,11 @@ def add(table: Table, key: tuple[Stack, int], seconds: float) -> None:
         table[(), NATIVE] = table.get(((), NATIVE), 0.0) + unknown
 
 
+def repeated_faults(usage: Any) -> float:
+    """A counter to take differences of. Pages that raise the peak are new, and are left out."""
+    return float(usage.ru_minflt - usage.ru_maxrss * 1024 / getpagesize())
+
+
 def path_of(file: str) -> str:
     """Only the job knows that a folder is a library's, as after `pip install --target` or a build of torch."""
     if file.startswith("<") or "-packages/" in file:
@@ -164,9 +169,9 @@ class Sampler:
                 self.write()
 
     def _was_remapping(self, seconds: float, cpu: float) -> bool:
-        """Samples are marked whole, as often as adds up to the time. Pages that raise the peak are new."""
+        """Samples are marked whole, as often as adds up to the time."""
         before, now = self.usage, getrusage(RUSAGE_SELF)
-        faults = now.ru_minflt - before.ru_minflt - (now.ru_maxrss - before.ru_maxrss) * 1024 / getpagesize()
+        faults = repeated_faults(now) - repeated_faults(before)
         system = min(now.ru_stime - before.ru_stime, max(0.0, faults) * MOST_FAULT_SECONDS)
         self.usage, self.remapping = now, self.remapping + system * seconds / max(cpu, seconds)
         is_marked = self.remapping > seconds / 2

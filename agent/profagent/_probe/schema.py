@@ -128,8 +128,8 @@ class Facts:
     gpu_at_hand: bool | None = None  # Outside Slurm: whether the machine has a GPU that this torch could use.
     fabric: str = ""  # Under NCCL, the node's InfiniBand or Slingshot is "used" or "unused", or there is "none".
     channels_last: bool | None = None  # Of the convolutions' weights. None without any.
-    filters_in_3d: bool = False
     long_filters: bool | None = None  # One of those has few channels and a long side, as for text or EEG.
+    filters_in_3d: bool = False
     environments: str = ""  # The library of them that is loaded, as for reinforcement learning.
     parameters: int = 0  # Of the model, on this rank.
     trained_parameters: int = 0

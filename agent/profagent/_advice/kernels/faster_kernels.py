@@ -33,6 +33,7 @@ class KernelFix(NamedTuple):
     most: float = 0  # The speed-up on a device, where that can be far more than usual.
     on_cpus: float = 0  # The speed-up there, where it is another.
     least: float = LARGE_SHARE  # Of a step, that it saves at best.
+    comes_first: bool = False  # It is the surer of two fixes for the same kernels.
 
 
 def _narrow_format(job: Breakdown) -> str:
@@ -143,7 +144,8 @@ _ROWS = [
         "Attention is written by hand", "Its products, masks and softmax take",
         _for_attention_by_hand, "softmax", 20, 2.5),
     KernelFix("norm_by_hand", "fusion", Use.NORM_BY_HAND, 3,
-        "A normalisation is written by hand", "Its means, roots and divisions take", _for_norms_by_hand, most=6),
+        "A normalisation is written by hand", "Its means, roots and divisions take", _for_norms_by_hand,
+        most=6, comes_first=True),
     KernelFix("unfused_pointwise", "fusion", Use.POINTWISE, 3,
         "Chains of pointwise kernels are not fused", "They take", _for_chains, least=0.25),
     KernelFix("layout_conversions", "layout", Use.LAYOUT, float("inf"),
@@ -214,7 +216,7 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
         parts=parts,
         saves=min(1 - 1 / most, room),
         usually_saves=min(1 - 1 / speed_up, room),
-        comes_first=row.use == Use.NORM_BY_HAND,  # It is the surer of the two ways to fuse it.
+        comes_first=row.comes_first,
         title=row.title,
         message=f"{message}.",
         fix=row.fix if isinstance(row.fix, str) else row.fix(job),

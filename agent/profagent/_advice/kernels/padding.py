@@ -14,7 +14,7 @@ ENOUGH_TOKENS = 1024  # On CPUs, a batch of so many is as quick for each token a
 
 def _fix(evidence: Evidence, seen: items.ItemsPerStep) -> str:
     fix = batches.grouping(evidence)
-    if len({each.elements / each.samples for each in evidence.logs[0].log.items if each.samples}) == 1:
+    if len(batches.row_sizes(evidence)) == 1:
         return f"Pad each batch only to its longest row, as a tokenizer does with padding='longest'. {fix}"
     now, enough = batches.size_of(evidence), ENOUGH_TOKENS * seen.samples / (seen.tokens + seen.padding)
     if evidence.facts.trains is False and not evidence.has_device and now and now >= 2 * enough:
