@@ -7,7 +7,7 @@ import pytest
 from profagent._analysis import files
 from profagent._breakdown import tree
 from profagent._breakdown.parts import Use
-from profagent._probe import sampler
+from profagent._probe import frames, sampler
 from profagent._probe.schema import CpuUse, Pause
 from sampled import SampledJob, own
 from support import public
@@ -78,3 +78,27 @@ def test_a_rank_s_own_sleep_is_no_wait_for_other_ranks():
         job.spend(0.1, reading).spend(0.05, reading, sampler.IDLE).train(1, 0.05)
     steps = tree.of(job.evidence()).steps
     assert sum(each.seconds for each in steps.leaves(Use.RANKS)) < 0.01 * steps.seconds
+
+
+def waits_outside_the_model(*, asleep, at_the_line, other_threads=0.0):
+    """Of a step of 20 ms. Samples that lie further apart than that never see a sleep."""
+    job = SampledJob()
+    job.log.cpu = CpuUse(steps=500, wall=10.0, user=10 * (1 - asleep + other_threads), running=10 * (1 - asleep))
+    for _ in range(500):
+        job.spend(0.02 * at_the_line, own("<module>:50"), sampler.NATIVE).train(1, 0.02 * (1 - at_the_line))
+    found = tree.of(job.evidence())
+    return [(round(found.share_of([each]), 1), each.detail) for each in found.leaves(Use.HOST_CODE)]
+
+
+@pytest.mark.parametrize("share", [0.4, 0.6, 0.8])
+def test_a_short_sleep_at_a_line_of_the_loop_is_no_work_of_the_model(share):
+    assert waits_outside_the_model(asleep=share, at_the_line=share) == [(share, frames.WAITING)]
+
+
+def test_a_sleep_while_other_threads_compute_is_not_called_a_wait():
+    assert waits_outside_the_model(asleep=0.6, at_the_line=0.6, other_threads=1.2) == [(0.6, "")]
+
+
+@pytest.mark.parametrize(("asleep", "loss"), [(0.0, 0.6), (0.2, 0.15), (0.2, 0.6)])
+def test_the_loss_stays_work_although_the_thread_sometimes_sleeps(asleep, loss):
+    assert waits_outside_the_model(asleep=asleep, at_the_line=loss) == []

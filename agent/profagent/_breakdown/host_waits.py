@@ -1,9 +1,11 @@
 """What the host does while the device, or on CPUs the model, has to wait. Times are shares of a step."""
 
+from collections.abc import Collection
+
 from .._measure import budget, busy, hardware, profile, totals
 from .._measure.profile import Sample
 from .._probe import frames, sampler
-from . import code
+from . import code, sleeps
 from .code import MODEL_ACTIVITIES
 from .parts import Part, Pool, Use, in_proportion, total
 from .rank_waits import is_wait_for_ranks
@@ -56,9 +58,13 @@ def _host_code(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: 
     return outside if gaps > (profile.total(known) + profile.total(outside)) / 2 else known
 
 
-def _by_function(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: float) -> list[Part]:
+def _by_function(
+    usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: float, waits: Collection[int] = ()
+) -> list[Part]:
     parts = code.by_function(Use.HOST_CODE, usual.profile.behind_waits(samples), loop, whole)
     for part in parts:
+        if profile.total(each for each in part.samples if id(each) in waits) > part.seconds / 2:
+            part.detail = frames.WAITING
         part.seconds /= whole
         if part.detail == frames.COMPILE:
             part.use = Use.COMPILING
@@ -100,7 +106,10 @@ def on_cpus(usual: UsualRank) -> list[Part]:
     samples = [each for each in usual.samples if each.activity != frames.LOADER]
     whole = profile.total(usual.samples)
     samples = [each for each in _host_code(usual, samples, loop, whole) if not is_wait_for_ranks(each, evidence)]
-    return _by_function(usual, _without_operators(usual, samples, loop), loop, whole)
+    asleep = sleeps.outside_the_model(usual)
+    sleeping = set(map(id, asleep))
+    awake = [each for each in _without_operators(usual, samples, loop) if id(each) not in sleeping]
+    return _by_function(usual, awake + asleep, loop, whole, sleeping if sleeps.are_for_no_thread(usual) else ())
 
 
 def _sampled_idle(usual: UsualRank) -> list[Part]:

@@ -1,6 +1,5 @@
 """The waits in collectives that no single late rank explains. Times are shares of a step."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from statistics import fmean
 
@@ -8,6 +7,7 @@ from .._measure import profile, stragglers
 from .._measure.evidence import Evidence
 from .._measure.profile import Sample
 from .._probe import frames, sampler
+from . import sleeps
 from .late_ranks import ENOUGH_SAMPLED_SECONDS, is_pipeline
 from .parts import Part, Pool, Use
 from .usual import UsualRank
@@ -21,24 +21,19 @@ def is_wait_for_ranks(sample: Sample, evidence: Evidence) -> bool:
 
 def _asleep_in(samples: Iterable[Sample]) -> float:
     """At most. A sample shows sleep only if all the time since the last was, so a stack that shows any counts whole."""
-    by_stack: dict[object, list[Sample]] = defaultdict(list)
-    for each in samples:
-        by_stack[tuple(each.stack)].append(each)
     return sum(
         profile.total(own)
-        for own in by_stack.values()
+        for own in sleeps.by_stack(samples)
         if any(each.waits_for_helpers or each.state == sampler.IDLE for each in own)
     )
 
 
 def _waits_on_cpus(usual: UsualRank) -> float:
-    """A sample cannot tell a short sleep from work, so the thread's own clock says how long it slept."""
     whole, evidence = profile.total(usual.samples), usual.evidence
     sure = profile.total(each for each in usual.samples if is_wait_for_ranks(each, evidence)) / whole
-    uses = [log.log.cpu for log in usual.logs if log.log.cpu.wall > 0]
-    if not uses or not evidence.facts.backend:
+    asleep = sleeps.share(usual)
+    if asleep is None or not evidence.facts.backend:
         return sure
-    asleep = fmean(1 - (each.running + each.queued) / each.wall for each in uses)
     possible = [each for each in usual.samples if each.activity in (frames.BACKWARD, frames.COMMUNICATION)]
     others = (each for each in usual.samples if each.activity not in (frames.BACKWARD, frames.COMMUNICATION))
     return max(sure, min(asleep - _asleep_in(others) / whole, profile.total(possible) / whole))
