@@ -35,6 +35,15 @@ def test_float32_does_not_speed_up_operators_that_end_as_soon_as_they_start():
     assert "double_precision" in rules(4) and "double_precision" not in rules(400)
 
 
+@pytest.mark.parametrize(
+    ("operator", "is_advised"),
+    [("aten::_linalg_slogdet", False), ("aten::linalg_cholesky_ex", False), ("aten::linalg_vector_norm", True)],
+)
+def test_work_that_factorises_matrices_keeps_its_digits(operator, is_advised):
+    trace = GpuTrace().steps(lambda trace: [trace.work(4000, "aten::mul"), trace.work(100, operator)])
+    assert ("double_precision" in savings(logged(trace, stacks={FORWARD_PASS: 10}, dtype="float64"))) == is_advised
+
+
 def test_an_installed_program_is_changed_by_its_options():
     command = FORWARD_PASS[:2] + library("potentials/cli.py", "main") + (("/env/bin/fit", 8, "<module>"),)
     assert "--help" in first_finding(logged(stacks={command: 10}, dtype="float64"))["fix"]

@@ -124,6 +124,7 @@ PROGRAMS = [
         "python causal_graph.py",
         {
             "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
+            # Its solver then takes 6,009 steps in place of 3,450.
             "float32": Variant(edits=FLOAT32, rules=("double_precision",)),
             "fused-keep-memory": Variant(
                 edits=FUSED, environment=KEEP_MEMORY, rules=("page_faults+unfused_optimizer",)

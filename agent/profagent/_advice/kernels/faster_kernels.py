@@ -18,6 +18,7 @@ MOST_FUSED = 10
 QUICKEST_LAUNCH_MS = 0.005
 _FORMATS = {Use.FP32: ("fp32", "bf16"), Use.FP64: ("fp64", "fp32", "tf32")}  # Today's, then those advised.
 _AUTOCAST = "Run the forward pass under torch.autocast('cuda', torch.bfloat16)"
+_FACTORISES = r"cholesky|logdet|linalg_(det|eig|inv|ldl|lu|lstsq|pinv|qr|solve|svd)|triangular_solve"
 _TF32 = "torch.set_float32_matmul_precision('high')"
 
 
@@ -69,6 +70,12 @@ def _for_tf32(job: Breakdown) -> str:
     return knobs.mixed_precision(job.evidence, "bf16") or f"{_AUTOCAST}."
 
 
+def _factorisation(job: Breakdown) -> str:
+    """Such work is in doubles on purpose. In float32 it fails, or takes more steps to converge."""
+    names = (each.name for summary in job.evidence.usable[:1] for each in summary.operators)
+    return next((name for name in names if re.search(_FACTORISES, name)), "")
+
+
 def _for_doubles(job: Breakdown) -> str:
     how = "use model.float(), and convert NumPy's arrays with torch.from_numpy(array).float()"
     if knobs.is_an_installed_program(job.evidence):
@@ -76,6 +83,8 @@ def _for_doubles(job: Breakdown) -> str:
     peak = peaks.of(job.evidence.facts.device)
     is_as_fast = peak and peak.tf32 and peak.fp64 and peak.fp64 == peak.fp32
     products = f" This GPU multiplies both equally fast, so also call {_TF32}." if is_as_fast else ""
+    if operator := _factorisation(job):
+        products += f" Keep the inputs of {operator} in float64."
     return f"If the work does not need 15 digits, {how}.{products}"
 
 
@@ -229,6 +238,8 @@ def _from_settings(job: Breakdown) -> Iterator[Advice]:
     share, fp64 = job.share_of(work), next(row for row in _ROWS if row.use == Use.FP64)
     # The number format does not shorten the Python around the operators, nor their start.
     computing = min(share, busy.in_long_calls(job.evidence, busy.SHORT_CALL_MS)) if job.evidence.usable else share
+    if facts.dtype == "float64" and _factorisation(job):
+        return
     if facts.dtype == "float64" and computing * (1 - 1 / fp64.speed_up) >= fp64.least:
         yield Advice(
             rule=fp64.rule,
