@@ -1,11 +1,15 @@
 import pytest
 from pytest import approx
 
+from profagent._records.archived import PrivateTexts
+from sampled import SCRIPT, own
 from synthetic import (
     DOWNLOAD,
     GpuTrace,
     costs,
+    first_finding,
     healthy,
+    logged,
 )
 
 
@@ -56,3 +60,17 @@ def test_downloads_that_nothing_waits_for_are_no_reads():
 
 def test_a_wait_for_a_busy_gpu_costs_nothing():
     assert GpuTrace().steps(lambda trace: (healthy(trace), trace.synchronize())).report()["verdict"] == "no large stall"
+
+
+@pytest.mark.parametrize(("text", "line"), [("total += loss.item()", 30), ("total += 1", None)])
+def test_a_read_that_no_sample_saw_waiting_is_found_by_its_text(text, line):
+    def step(trace):
+        for _ in range(10):
+            trace.launch(1000)
+            with trace.inside("aten::item"):
+                trace.launch(2, *DOWNLOAD, blocks=True)
+            trace.work(600)
+
+    found = logged(GpuTrace().steps(step), stacks={own("train:30"): 1})
+    found.private = lambda: [PrivateTexts(lines={SCRIPT: {30: text}})]
+    assert (first_finding(found)["where"] or {}).get("line") == line

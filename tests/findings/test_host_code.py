@@ -131,8 +131,31 @@ def test_beside_a_device_tensors_are_transformed_there_and_images_in_workers(pat
     assert words in first_finding(logged(stacks=stacks, accelerator="cuda"))["fix"]
 
 
-@pytest.mark.parametrize(("state", "words"), [(NATIVE, "with torch on the device"), (PYTHON, "Python loops")])
+@pytest.mark.parametrize(("state", "words"), [(NATIVE, "use torch there"), (PYTHON, "Python loops")])
 def test_beside_a_device_work_on_arrays_is_moved_there(state, words):
     job = SampledJob().train(100, also=(0.02, library("numpy/linalg.py", "norm") + DECODE, state))
     job.facts.accelerator = "cuda"
     assert words in job.report()["findings"][0]["fix"]
+
+
+IN_FORWARD = own("forward:8", "neighbours:4") + MODEL[1:] + own("<module>:50", "train:20")
+
+
+def test_numpy_in_a_forward_pass_is_no_work_of_the_model():
+    job = SampledJob().train(100, also=(0.03, library("scipy/spatial/distance.py", "cdist") + IN_FORWARD))
+    assert job.findings() == [("host_code", "host", "neighbours:4")]
+    assert "torch's operators" in job.report()["findings"][0]["fix"]
+
+
+@pytest.mark.parametrize(("gap", "is_found"), [(30_000, True), (30, False)])
+def test_python_in_a_forward_pass_counts_where_the_window_has_a_gap_as_long(gap, is_found):
+    def step(trace):
+        for _ in range(30_000 // gap):
+            trace.host += gap
+            trace.work(1)
+        trace.work(10_000, "aten::mm")
+
+    found = logged(GpuTrace().steps(step, 3), stacks={IN_FORWARD: 3, FORWARD_PASS: 1})
+    for sample in found.profile.samples:
+        sample.state = PYTHON
+    assert ("host_code" in savings(found)) == is_found

@@ -152,3 +152,32 @@ def test_beside_a_device_the_loader_hands_over_bytes(accelerator):
     run = waiting(0.1, 0.05, 1, stacks=stacks, computing=0.1)
     run.logs[0].facts.accelerator = accelerator
     assert ("PILToTensor" in first_finding(run)["fix"]) == bool(accelerator)
+
+
+def test_a_flag_that_the_line_does_not_read_is_not_named():
+    run = waiting(0.1, 0.05, 8, computing=0.1)
+    texts = PrivateTexts(lines={"/ada/train.py": {7: "DataLoader(rows, num_workers=args.readers)"}})
+    run.private, run.profile.mentions = lambda: [texts], [("flag --env-workers", MADE_AT[0])]
+    assert first_finding(run)["fix"] == "Set num_workers=3 in the DataLoader."
+    run.profile.mentions.append(("flag --readers", MADE_AT[0]))
+    assert first_finding(run)["fix"] == "Pass --readers 3."
+
+
+def test_workers_cannot_hide_an_epoch_s_only_batch():
+    run = waiting(0.1, 0.05, 8, computing=0.1)
+    run.logs[0].log.loaders[1].epochs = 100
+    assert "num_workers" not in first_finding(run)["fix"]
+
+
+def test_a_loader_that_is_read_in_pauses_is_not_the_one_that_steps_wait_for():
+    run = waiting(0.1, 0.05, 8, computing=0.1)
+    validation = run.logs[0].log.loaders[0]
+    validation.batches, validation.waited = 5000, 50.0
+    assert first_finding(run)["where"]["line"] == 7
+
+
+def test_a_dataset_s_slow_habit_comes_before_workers():
+    getting = (("/ada/train.py", 4, "__getitem__"), *library("torch/utils/data/_utils/fetch.py", "fetch"), *MADE_AT)
+    stacks = {library("pandas/core/indexing.py", "__getitem__") + getting: 1}
+    finding = first_finding(waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1))
+    assert finding["where"]["line"] == 4 and "to_numpy" in finding["fix"]

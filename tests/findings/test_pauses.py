@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe import sampler
-from profagent._probe.schema import Items
+from profagent._probe.schema import Items, Loader
 from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
 
 LOOP = "<module>:50", "train:30"
@@ -119,3 +119,14 @@ def test_an_evaluation_that_is_often_too_brief_for_a_pause_is_no_slow_step():
     for seconds in (0.09, 0.2) * 20:
         job.train(6).spend(seconds, MODEL + own(*LOOP))
     assert job.train(20).findings() == [("pauses", "evaluation", "train:30")]
+
+
+@pytest.mark.parametrize(("batch", "line"), [(1, 8), (64, 30)])
+def test_evaluation_in_tiny_batches_points_at_its_loader(batch, line):
+    job = pausing((2.0, MODEL + own(*LOOP)))
+    job.log.loaders = [
+        Loader(list(own(f"<module>:{at}")), 0, False, False, batches=batches, batch_size=size)
+        for at, batches, size in [(7, job.steps, 64), (8, 5000, batch)]
+    ]
+    finding = job.report()["findings"][0]
+    assert (finding["where"]["line"], "batch_size=64" in finding["fix"]) == (line, batch == 1)

@@ -50,3 +50,8 @@ def test_trials_that_all_go_from_coarse_to_fine_do_not_slow_down():
         job.log.begin_trial(job.steps + 1)
         job.train(coarse, seconds=0.01).train(fine, seconds=0.06)
     assert "slowdown" not in [rule for rule, _, _ in job.findings()]
+
+
+def test_a_line_that_always_took_most_of_a_step_can_be_the_one_that_grew():
+    job = SampledJob().train(300, 0.003, also=(0.05, own("join:9"))).train(300, 0.02, also=(0.2, own("join:9")))
+    assert ("slowdown", "unknown", "join:9") in job.findings()

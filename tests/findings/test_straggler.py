@@ -4,6 +4,7 @@ from pytest import approx
 from profagent._analysis import verdict
 from profagent._probe.schema import CpuUse
 from profagent._records.summary import Split, Step
+from sampled import BACKWARD_PASS, FORWARD_PASS, own
 from synthetic import GpuTrace, first_finding, logged, report_on, run_evidence, savings
 
 
@@ -44,3 +45,11 @@ def test_a_node_is_blamed_only_where_its_ranks_differ_from_another_s(hosts, late
 def test_an_armed_job_s_cpu_times_show_a_straggler():
     found = logged(ranks=2, backend="gloo", log=lambda rank: {"cpu": CpuUse(80, 8.0, 0, 2.4 + 5.6 * rank, 0)})
     assert (first_finding(found)["ranks"], savings(found)) == ([1], {"straggler": approx(0.7)})
+
+
+def test_on_cpus_samples_show_a_rank_that_is_late_only_in_some_steps():
+    found = logged(ranks=2, backend="gloo", stacks={FORWARD_PASS: 3, BACKWARD_PASS: 7})
+    found.stack_samples[0] = logged(stacks={FORWARD_PASS: 3, BACKWARD_PASS: 2, own("dump:9"): 5}).stack_samples[0]
+    finding = first_finding(found)
+    assert (finding["rule"], finding["ranks"], finding["where"]["line"]) == ("straggler", [0], 9)
+    assert finding["step_share"] == approx(0.5, abs=0.01)

@@ -63,3 +63,28 @@ def test_a_loader_whose_batches_are_on_the_device_is_not_told_to_fork(gpu, tmp_p
     profagent("run", "--profile", "armed", "--", gpu.python, script)
     (finding,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "loader_starvation")
     assert "on the GPU already" in finding["message"] and "num_workers" not in finding["fix"]
+
+
+POOLING = """
+layer, x = torch.nn.Linear(96, 96).cuda(), torch.ones(64, 80, 96).cuda()
+optimizer, end = torch.optim.SGD(layer.parameters(), 0.1), time.time() + 3
+while time.time() < end:
+    h = layer(x)
+    torch.stack({pieces}).sum().backward()
+    optimizer.step()
+"""
+
+
+@pytest.mark.parametrize(
+    ("pieces", "rule"),
+    [
+        ("[h[i, :9].mean(0) for i in range(64)]", "tiny_operators"),
+        ("[h[:, t].tanh() for t in range(80)]", "small_batch"),
+    ],
+    ids=["over items", "over time"],
+)
+def test_a_larger_batch_is_no_fix_for_a_loop_over_its_items(gpu, tmp_path, pieces, rule):
+    (script := tmp_path / "job.py").write_text("import time, torch" + POOLING.format(pieces=pieces))
+    profagent("run", "--", gpu.python, script)
+    rules = [each["rule"] for each in ask("report", "last")["findings"]]
+    assert [each for each in rules if each in ("tiny_operators", "small_batch")] == [rule]

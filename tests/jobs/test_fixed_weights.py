@@ -20,6 +20,13 @@ for _ in range(30):
     front(x).sum().backward()
     optimizer.step()
 """
+TEACHER = """
+x, optimizer = torch.ones(1024, 512), torch.optim.SGD(head.parameters(), 1e-6)
+front.eval()
+for _ in range(30):
+    (front(x)[:, :2] - head(x)).sum().backward()
+    optimizer.step()
+"""
 EPOCHS = """
 class RandomShift:
     def __call__(self, rows): return time.sleep(0.02) or torch.stack(rows)
@@ -51,6 +58,13 @@ def test_gradients_of_weights_that_nothing_updates(profiled, script, setup, is_f
     profiled(script(LAYERS + ATTACK.format(setup=setup)), compare=False)
     found = finding("unused_gradients")
     assert found["where"]["text"].startswith("front, head =") if is_found else found is None
+    assert not found or "no_grad" not in found["fix"]
+
+
+def test_a_teacher_needs_no_backward_pass_at_all(profiled, script):
+    profiled(script(LAYERS + TEACHER), compare=False)
+    found = finding("unused_gradients")
+    assert "torch.no_grad()" in found["fix"] and found["step_share"] > 0.4
 
 
 @pytest.mark.parametrize(

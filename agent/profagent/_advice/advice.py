@@ -23,7 +23,7 @@ class Advice:
     where: Place | None = None  # By default, the largest part's.
     has_a_line: bool = True  # False where the line at which the time passes is not the one to edit.
     ranks: list[int] = field(default_factory=list)  # By default, the largest part's.
-    setting: str = ""  # Of several pieces that change the same one, only the costliest is shown.
+    setting: str = ""  # Of several pieces that change the same setting or line, only the costliest is shown.
     is_sure: bool = True
     comes_first: bool = False  # It names what causes these parts, so other advice has only what it leaves.
 

@@ -9,10 +9,11 @@ from .._measure.evidence import Evidence
 from .._probe import frames
 from .._records import places
 from .._records.places import Place
+from .._records.summary import ItemLoop
 from . import knobs
 from .words import library_line, library_that_makes
 
-SETTING = "batch size"
+SETTING, LOOP = "batch size", "loop"
 GROWTH_IN_TRAINING = 4  # More would change how the model learns.
 GROWTH = 32
 LEAST_PER_EPOCH = 4
@@ -53,8 +54,17 @@ def rounded_down(times: int) -> int:
     return 1 << max(1, times).bit_length() - 1
 
 
+def loop_over_items(evidence: Evidence) -> ItemLoop | None:
+    """One that makes most of a step's calls. They grow with the batch."""
+    work = evidence.work_of(evidence.usable[0]) if evidence.usable and evidence.logs else None
+    loops = work.item_loops if work else []
+    return next((each for each in loops if each.rows == size_of(evidence) and each.forward >= 0.5), None)
+
+
 def most_growth(evidence: Evidence) -> int:
     """A power of two. In training it leaves each epoch a few steps."""
+    if loop_over_items(evidence):
+        return 1
     if evidence.facts.trains is False:
         return GROWTH
     work = evidence.work_of(evidence.usable[0]) if evidence.usable and not evidence.has_device else None
@@ -121,7 +131,10 @@ def grouping(evidence: Evidence) -> str:
     if evidence.facts.trains is False:
         return "Sort the inputs by length, so that a batch holds rows of like length."
     if knobs.is_under_the_trainer(evidence):
-        return "Put rows of like length in one batch, with the Trainer's group_by_length, or pack them."
+        return (
+            "Put rows of like length in one batch, with the Trainer's train_sampling_strategy='group_by_length'. Older "
+            "versions have group_by_length=True."
+        )
     return "Put rows of like length in one batch: sort them, cut them into batches, and shuffle those."
 
 
@@ -134,6 +147,7 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
             fix += f" {seen.padding_share:.0%} of a batch is padding, and a larger one has more. {grouping(evidence)}"
         if not (evidence.logs[0].log.loaders or facts.batch_size):
             fix += f" If the number of steps is fixed, divide it by {batch // now}."
+            fix += " Skip this if a step uses all of your data already." * (not facts.inputs_change)
         batches = min(facts.micro_batches, passes_in_a_step(evidence))
         accumulates = f" Accumulate fewer than {batches} batches in a step." * (batches > 1)
         return fix + (accumulates or " Check that the model still learns as well.")

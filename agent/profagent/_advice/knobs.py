@@ -59,13 +59,17 @@ def for_the_trainer(evidence: Evidence, key: str, value: object) -> str:
 
 
 def flag(evidence: Evidence, knob: Knob, now: object, place: Place | None) -> str:
-    """One that was given with today's value, or else the only such flag that the user's files declare."""
+    """One that was given with today's value, or else the one that the line reads, or the only such flag declared."""
     given = (name for name, value in (evidence.arguments or {}).items() if value == str(now))
     evidence.add_texts([place])
     if place and re.search(rf"\b{knob.argument}\s*=\s*(\d|True|False)", place.text):
         return ""
     declared = {name.removeprefix("flag ") for name, _ in evidence.profile.mentions if name.startswith("flag ")}
-    fitting = [name for name in declared if re.search(knob.flags, name)]
+    if parsed := place and re.search(rf"\b{knob.argument}\s*=\s*(?:args|opts?)\.(\w+)\s*[,)]", place.text):
+        spellings = {f"--{parsed[1]}", f"--{parsed[1].replace('_', '-')}"}
+        fitting = sorted(spellings & (declared | set(evidence.arguments or ())))
+    else:
+        fitting = [name for name in declared if re.search(knob.flags, name)]
     return next((name for name in given if re.search(knob.flags, name)), fitting[0] if len(fitting) == 1 else "")
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from .._breakdown.parts import Part, Use, total
 from .._breakdown.tree import Breakdown
-from .._measure import loader_cost
+from .._measure import loader_cost, profile
 from .._measure.evidence import Evidence
 from .._measure.loader_cost import LoaderCost
 from .._measure.profile import Sample
@@ -17,7 +17,7 @@ from .._records import places
 from .._records.finding import PASTE
 from .._records.places import Place
 from .._text import count, duration
-from . import cheaper_batches, knobs
+from . import cheaper_batches, habits, knobs
 from .words import library_that_makes
 
 ENOUGH_SAVING = 0.4  # Of the wait. Where workers save less, it takes cheaper batches.
@@ -86,6 +86,16 @@ def _in_whole_batches(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -
     return LoaderFix(fix, f"{why} A library makes the loader, at {maker}.", where=place)
 
 
+def _without_a_habit(evidence: Evidence, waits: list[Part]) -> LoaderFix | None:
+    making = [each for part in waits for each in part.samples]
+    if not (found := habits.behind(evidence, making)):
+        return None
+    habit, samples = found
+    share = profile.total(samples) / profile.total(making)
+    why = f"It spends {share:.0%} of that {habit.doing}."
+    return LoaderFix(habit.fix, why, saves=share, where=profile.hottest(samples))
+
+
 def _against_workers(loader: Loader, making: list[Sample]) -> str:
     if loader.workers:
         return ""
@@ -152,8 +162,5 @@ def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> Lo
     cost = loader_cost.of(job.evidence, waited, job.steps.seconds - waited, rank)
     if not cost:
         return _by_its_settings(job.evidence, rank)
-    # Beside a device, workers hide the whole wait, and are the smaller change.
-    by_cost = _by_its_cost(job.evidence, cost)
-    if by_cost.workers and job.evidence.has_device:
-        return by_cost
-    return _in_whole_batches(job.evidence, cost, waits) or by_cost
+    evidence = job.evidence
+    return _without_a_habit(evidence, waits) or _in_whole_batches(evidence, cost, waits) or _by_its_cost(evidence, cost)

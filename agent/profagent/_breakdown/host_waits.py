@@ -5,7 +5,7 @@ from collections.abc import Collection
 from .._measure import budget, busy, hardware, profile, totals
 from .._measure.profile import Sample
 from .._probe import frames, sampler
-from . import code, sleeps
+from . import code, inside_the_model, sleeps
 from .code import MODEL_ACTIVITIES
 from .parts import Part, Pool, Use, in_proportion, total
 from .rank_waits import is_wait_for_ranks
@@ -50,12 +50,19 @@ def _is_host_code(sample: Sample, loop: code.Loop) -> bool:
     return not (_may_be_an_operator(sample) and loop.may_be_the_loss(sample))
 
 
+def _long_gaps(usual: UsualRank) -> float:
+    return total(each for each in usual.pieces("host") if each.use == Use.HOST_CODE) * usual.stretch
+
+
+def _in_the_model(usual: UsualRank, samples: list[Sample], whole: float, outside: list[Sample]) -> list[Part]:
+    return inside_the_model.host_code(samples, whole, _long_gaps(usual) * whole - profile.total(outside))
+
+
 def _host_code(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: float) -> list[Sample]:
     """What may be the loss is other code, such as NumPy's, where it takes that to fill the long gaps in the window."""
     known = [each for each in samples if _is_host_code(each, loop)]
     outside = [each for each in samples if each.stack and each.activity not in _LAUNCHING]
-    gaps = total(each for each in usual.pieces("host") if each.use == Use.HOST_CODE) * usual.stretch * whole
-    return outside if gaps > (profile.total(known) + profile.total(outside)) / 2 else known
+    return outside if _long_gaps(usual) * whole > (profile.total(known) + profile.total(outside)) / 2 else known
 
 
 def _by_function(
@@ -109,7 +116,8 @@ def on_cpus(usual: UsualRank) -> list[Part]:
     asleep = sleeps.outside_the_model(usual)
     sleeping = set(map(id, asleep))
     awake = [each for each in _without_operators(usual, samples, loop) if id(each) not in sleeping]
-    return _by_function(usual, awake + asleep, loop, whole, sleeping if sleeps.are_for_no_thread(usual) else ())
+    parts = _by_function(usual, awake + asleep, loop, whole, sleeping if sleeps.are_for_no_thread(usual) else ())
+    return parts + _in_the_model(usual, usual.samples, whole, awake + asleep)
 
 
 def _sampled_idle(usual: UsualRank) -> list[Part]:
@@ -117,7 +125,9 @@ def _sampled_idle(usual: UsualRank) -> list[Part]:
     whole, loop = profile.total(usual.timed_samples), code.Loop(usual.samples)
     idle = [each for each in usual.timed_samples if not each.device_busy and each.activity != frames.LOADER]
     host = _host_code(usual, idle, loop, whole)
-    taken, parts = set(map(id, host)), _by_function(usual, host, loop, whole)
+    inside = _in_the_model(usual, idle, whole, host)
+    parts = _by_function(usual, host, loop, whole) + inside
+    taken = {id(each) for each in host} | {id(each) for part in inside for each in part.samples}
     launching = [each for each in idle if id(each) not in taken]
     return [*parts, Part(Use.LAUNCHES, profile.total(launching) / whole, samples=launching)]
 

@@ -12,12 +12,13 @@ from .._records.archived import RankLog
 from .._text import name_ranks
 from .code import MODEL_ACTIVITIES
 from .parts import Part, Use
-from .usual import UsualRank
+from .usual import MOST_RANKS, UsualRank
 
 LEAST_LOGGED_STEPS = 10
 ENOUGH_SAMPLED_SECONDS = 2
 LEAST_SHARE = 0.1  # With less, the whole run has contradicted the window.
 _WAITS_FOR_OTHERS = (frames.BACKWARD, frames.COMMUNICATION)
+_SHARED_WORK = (*MODEL_ACTIVITIES, frames.COMMUNICATION, frames.LOADER)
 
 
 def is_pipeline(evidence: Evidence) -> bool:
@@ -37,7 +38,19 @@ def _own_share(log: RankLog, cause: str, step_time: float) -> float | None:
     return use.running / use.steps / step_time
 
 
+def _sampled_host_shares(evidence: Evidence) -> dict[int, float]:
+    """On CPUs. A window misses a rank that is late only in some of its steps."""
+    sampled = {log.rank: evidence.profile_of([log.rank]).steps for log in evidence.logs}
+    return {
+        rank: profile.total(each for each in own if each.activity not in _SHARED_WORK) / profile.total(own)
+        for rank, own in sampled.items()
+        if profile.total(own) >= ENOUGH_SAMPLED_SECONDS
+    }
+
+
 def _shares(evidence: Evidence, cause: str, step_time: float) -> dict[int, float]:
+    if cause == "host" and not evidence.has_device and len(evidence.logs) <= MOST_RANKS:
+        return _sampled_host_shares(evidence)
     return {log.rank: own for log in evidence.logs if (own := _own_share(log, cause, step_time)) is not None}
 
 

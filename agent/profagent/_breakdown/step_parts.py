@@ -113,5 +113,7 @@ def of(evidence: Evidence, seconds: float) -> Part:
     in_model = [each for each in rest[0].samples if each.activity == frames.MODEL]
     if usual.has_device:  # The host's line inside the model says nothing of what the device runs just then.
         in_model = [replace(each, place=_call_of_the_model(each.stack) or each.place) for each in in_model]
+    elif profile.total(direct := [each for each in rest[0].samples if not each.activity]) > profile.total(in_model):
+        in_model = direct
     rest[0].where = profile.hottest(in_model) or profile.hottest(rest[0].samples)
     return steps.resize(seconds) if steps.seconds else Part(Use.STEPS, seconds)

@@ -61,6 +61,15 @@ class Breakdown:
                 seconds += part.seconds * own / profile.total(part.samples)
         return leaves, seconds
 
+    def holding_with_overhead(self, samples: list[Sample]) -> tuple[list[Part], float]:
+        """Also the system time and the collections that passed at their lines. Those parts have no samples."""
+        leaves, seconds = self.holding(samples)
+        if not seconds or self.evidence.has_device:
+            return leaves, seconds
+        overhead = self.steps.leaves(Use.SYSTEM, Use.GARBAGE)
+        sampled = self.steps.seconds * profile.total(samples) / profile.total(self.evidence.profile.steps)
+        return list(dict.fromkeys(leaves + overhead)), max(seconds, min(sampled, seconds + total(overhead)))
+
     def share_of(self, parts: Iterable[Part]) -> float:
         return total(parts) / self.steps.seconds if self.steps.seconds else 0.0
 

@@ -1,9 +1,11 @@
 """How long a batch would take with another number of workers, from what one costs to make and to hand over."""
 
 from dataclasses import dataclass
+from math import log2
 
 from .._probe.schema import Loader
 from .._records import places
+from .._records.archived import RankLog
 from .._records.places import Place
 from .evidence import Evidence
 
@@ -41,7 +43,9 @@ class LoaderCost:
         # An operator waits for its slowest thread, so a worker that takes the core of one holds all of them up.
         displaces = self.cores - self.free_cores > 1 and workers > self.free_cores
         held_up = computing / min(workers, self.cores) if displaces else 0.0
-        return max(self.rest + taking + held_up, in_a_worker / workers, (own_work + computing) / self.cores)
+        usual = max(self.rest + taking + held_up, in_a_worker / workers, (own_work + computing) / self.cores)
+        first = self.rest + taking + in_a_worker  # No worker begins an epoch before it is asked to.
+        return usual + max(0.0, first - usual) * min(1.0, self.loader.epochs / (self.loader.batches or 1))
 
     def best_workers(self) -> int:
         times = [self.with_workers(each) for each in range(min(MOST_WORKERS, max(MOST_ASLEEP, int(self.cores))) + 1)]
@@ -54,20 +58,34 @@ class LoaderCost:
         return min(1.0, (self.rest + self.wait - self.with_workers(workers)) / self.wait)
 
 
+def _for_steps(log: RankLog) -> Loader | None:
+    """The loader that gave about a batch for each step, or for each call of the model."""
+    wanted = [max(1, log.steps * calls) for calls in (1, log.facts.micro_batches or 1)]
+
+    def distance(loader: Loader) -> float:
+        return min(abs(log2(max(1, loader.batches) / each)) for each in wanted)
+
+    return min(log.log.loaders, key=distance, default=None)
+
+
+def _in_steps(log: RankLog) -> list[Loader]:
+    """One that took far longer than all of the steps waited is read in their pauses."""
+    main, waits = _for_steps(log), sum(each.loader for each in log.log.buckets)
+    return [each for each in log.log.loaders if each is main or each.waited <= 2 * waits]
+
+
 def slowest(evidence: Evidence, rank: int | None = None) -> Loader | None:
-    """The loader that a rank waited for longest."""
+    """The loader that a rank's steps waited for longest."""
     logs = [each for each in evidence.logs if rank in (None, each.rank)][:1]
-    return max((each for log in logs for each in log.log.loaders), key=lambda each: each.waited, default=None)
+    return max((each for log in logs for each in _in_steps(log)), key=lambda each: each.waited, default=None)
 
 
-def busiest(evidence: Evidence) -> Loader | None:
-    """The loader that gave the most batches."""
-    loaders = (each for log in evidence.logs[:1] for each in log.log.loaders)
-    return max(loaders, key=lambda each: each.batches, default=None)
+def for_steps(evidence: Evidence) -> Loader | None:
+    return _for_steps(evidence.logs[0]) if evidence.logs else None
 
 
 def made_at(evidence: Evidence) -> Place | None:
-    return places.of(loader.made_at) if (loader := busiest(evidence)) else None
+    return places.of(loader.made_at) if (loader := for_steps(evidence)) else None
 
 
 def of(evidence: Evidence, waited: float, other_seconds: float, rank: int | None = None) -> LoaderCost | None:
@@ -79,6 +97,6 @@ def of(evidence: Evidence, waited: float, other_seconds: float, rank: int | None
     sharing = [each for each in evidence.logs if each.host == log.host and set(log.facts.cpus) & set(each.facts.cpus)]
     cores = len({cpu for each in sharing for cpu in each.facts.cpus}) / len(sharing)
     own = min(cores, 1 if evidence.has_device else max(1, log.facts.threads))
-    batches, waits = (sum(getattr(each, name) for each in log.log.loaders) for name in ("batches", "waited"))
+    batches, waits = (sum(getattr(each, name) for each in _in_steps(log)) for name in ("batches", "waited"))
     wait = waited * loader.waited / (waits or 1) / loader.batches
     return LoaderCost(loader, other_seconds / batches, wait, cores, cores - own) if wait > 0 else None

@@ -71,6 +71,12 @@ def checksum(torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any], thinned:
     return float(first.sum(dtype=torch.float64)) if is_plain and first.numel() <= MOST_SUMMED else None
 
 
+def need_gradients(torch: Any, value: Any) -> bool:
+    """Also where they lie in a container that is not opened."""
+    needs = [each.requires_grad for _, each in _tensors(torch, value)]
+    return any(needs) or not needs
+
+
 def sums(torch: Any, value: Any) -> tuple[tuple[Any, float, bool], ...] | None:
     """Each tensor's shape, sum and need of a gradient. None where one of them cannot be read cheaply."""
     found = [each for _, each in _tensors(torch, value)]

@@ -59,6 +59,7 @@ class LoaderWaits:
         made_at, persistent = origins.made_at.get(loader, []), bool(getattr(loader, "persistent_workers", False))
         record = Loader(made_at, int(loader.num_workers), bool(loader.pin_memory), persistent)
         record.is_stream = issubclass(type(loader.dataset), self.inspection.torch.utils.data.IterableDataset)
+        record.batch_size = int(loader.batch_size or 0)
         return self._costs_like(record)
 
     def _costs_like(self, record: Loader) -> BatchCosts | None:

@@ -135,6 +135,7 @@ class Facts:
     trained_parameters: int = 0
     unlearned_parameters: int = 0  # Of all modules: those that no optimizer holds.
     needless_gradient_share: float = 0.0  # Of the weights that get a gradient, those that nothing updates.
+    needless_backward: bool = False  # Those are whole models whose inputs need no gradient either, as a teacher is.
     model_device: str = ""  # The kind of device that holds the parameters.
     cores: int = 0  # The whole ones among `cpus`, within any quota. Known only where the model is on the CPU.
     cpu_has_bf16: bool | None = None  # Known only for x86.
@@ -252,6 +253,7 @@ class Loader:
     tensors: int = 0  # In a batch. A worker hands each over by itself.
     on_device: bool = False  # One of those is.
     is_stream: bool = False  # Its dataset is iterable.
+    batch_size: int = 0
 
 
 @dataclass

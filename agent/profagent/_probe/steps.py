@@ -132,6 +132,7 @@ class StepMarkers:
         if self.inspection.active and not facts.is_in_backward(self.torch):
             if session.clock is not None and not self.inspection.calls:
                 session.clock.mark()
+            self.unlearned.model_called(module, (args[1:], kwargs))
             is_first = self.inspection.model_called(session, module, args[1:], kwargs)
             self._look_for_repeats(session, module, (*args[1:], *kwargs.values()), is_first)
         if session.marker > FORWARD and not self._optimizer_is_unused(session, module):

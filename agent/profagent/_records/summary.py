@@ -93,6 +93,14 @@ class OperatorWork(Struct, array_like=True):
     spanning_flops: float = 0.0  # Of `flops`, those of filters that span a whole side of an input with one channel.
 
 
+class ItemLoop(Struct, array_like=True):
+    """Python takes the rows of a tensor one by one."""
+
+    rows: int
+    forward: float  # Its share of the operators that the job's code calls.
+    backward: float  # Its share of the backward pass's nodes.
+
+
 class Work(Versioned):
     """What a step computes. It is a file in work/, or a part of the summary of a window that has shapes."""
 
@@ -106,6 +114,7 @@ class Work(Versioned):
     job_step: str = ""
     rank: int = 0
     step: int = 0
+    item_loops: list[ItemLoop] = []
 
 
 class Piece(Struct, array_like=True, omit_defaults=True):

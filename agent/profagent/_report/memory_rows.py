@@ -13,6 +13,7 @@ from .console import Table
 from .curves import Chart, Curve
 
 MOST_CURVES = 6
+MOST_GROWTH = 100  # So small a batch predicts no exact size.
 
 
 def as_json(evidence: Evidence) -> dict[str, Any] | None:
@@ -45,6 +46,8 @@ def brief(evidence: Evidence) -> str:
     kinds = ", ".join(f"{kind} {size(held)}" for kind, held in use.by_kind.most_common() if held >= use.tensors / 50)
     need, fits = memory_fit.need(use), memory_fit.batch_that_fits(use)
     room = f"; a batch of {fits:,} would fit, in place of {need.batch:,}" if need and fits and fits > need.batch else ""
+    if need and fits and fits > MOST_GROWTH * need.batch:
+        room = f"; a batch over {MOST_GROWTH} times as large would fit"
     return f"peak {_peak(use)} ({kinds}){room}"
 
 

@@ -29,7 +29,7 @@ _ANY_SWITCH = re.compile("|".join(f"(?P<{name}>{pattern})" for name, pattern in 
 _EXIT = re.compile(
     r"""(?:\braise SystemExit|\bsys\.exit|\bos\._exit|(?<![\w.])exit)\(\s*(?:(\d{1,3})\s*\)|f?["'])"""
 )  # With a text, the code is 1.
-_FLAG = re.compile(r"""["'](--[\w-]{0,40}(?:workers|batch)[\w-]{0,40})["']""")
+_FLAG = re.compile(r"""["'](--[\w-]{0,40}(?:workers|batch|micro|bs|jobs)[\w-]{0,40})["']""")
 _DEFINITION = re.compile(r"\s*(?:async\s+)?def\s+(\w+)")
 MOST_PER_SWITCH = 20
 

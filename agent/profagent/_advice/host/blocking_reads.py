@@ -15,6 +15,7 @@ from ..advice import Advice
 from ..words import device_word, of_step
 
 LOOP_SHARE = 0.2  # Of a step.
+_A_READ = r"\.(item|cpu|tolist|synchronize)\(\)"
 _FIXES = {
     reads.UPLOAD: "Make such small tensors once, before the loop; or use torch.full(..., device='cuda'), or copy from "
     "pinned memory with non_blocking=True.",
@@ -32,6 +33,13 @@ def _beside(work: list[Sample], reading: list[Sample]) -> Place | None:
             if (place := places.at(sample.stack, at)) and (place.path, place.function) not in around:
                 return place
     return profile.hottest(work)
+
+
+def _written_read(job: Breakdown) -> Place | None:
+    """A read that finds the device nearly done is no visible wait, so the line's text must tell."""
+    lines = [profile.place_of(line) for line in profile.by_line(job.evidence.profile.steps)]
+    job.evidence.add_texts(lines)
+    return next((each for each in lines if re.search(_A_READ, each.text)), None)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
@@ -60,5 +68,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         title=f"{verb} makes the host wait, and then the {device}",
         message=message,
         fix=fix,
-        where=read,
+        where=read or _written_read(job),
     )

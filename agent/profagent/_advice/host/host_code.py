@@ -17,10 +17,12 @@ _FIXES = {
     frames.WAITING: "It waits, as for a server or a file. Fetch that ahead of time, in a thread or in a DataLoader's "
     "workers; copy the data to a local disk first; or do it less often.",
     frames.IMPORT: "Import it once, at the top of the file.",
+    frames.MODEL: "Write it with torch's operators on whole tensors. If its result is the same in each step, compute "
+    "it once, and keep it with register_buffer.",
 }
 _CHEAPER = (
-    "Make it cheaper: use tensor or NumPy operations in place of Python loops, compute it once before the loop, or "
-    "move it into a Dataset that a DataLoader's workers run."
+    "If it only measures or reports, do it less often. If it prepares data, do that once, or in a DataLoader's "
+    "workers. Otherwise use tensor or NumPy operations in place of Python loops."
 )
 _IN_A_LIBRARY = (
     "That is a library's code. Look for an option that turns it off or runs it less often, as for metrics, callbacks "
@@ -35,8 +37,8 @@ _PREPARE_ELSEWHERE = (
 _TRANSFORM_THERE = "Move the tensors to the device before they are transformed, and not after."
 _PREPARE_ONCE = "Prepare each input once, and keep the result. With cores to spare, use a DataLoader's workers."
 _ON_THE_DEVICE = (
-    "If it computes on arrays, do that with torch on the device, before any .cpu(). Otherwise do it once, before the "
-    "loop, or in a DataLoader's workers."
+    "If it computes on arrays or tensors, keep those on the device, and use torch there. Otherwise do it once, before "
+    "the loop, or in a DataLoader's workers."
 )
 ENVIRONMENTS = 8
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
@@ -61,6 +63,8 @@ def _for_preparing(job: Breakdown, part: Part) -> str:
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     share, evidence = job.share_of([part]), job.evidence
     doing = _DOING.get(part.detail, f"in {part.name}, outside the model")
+    if part.detail == frames.MODEL:
+        doing = f"in {part.name}, which the model runs in Python or NumPy"
     message = f"{while_idle(job)} for {of_step(job, share)}, over the whole run."
     if not part.is_sure:
         message = f"That is {of_step(job, share)}, over the whole run.{UNSEEN_DEVICE}"
@@ -83,6 +87,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     return Advice(
         rule="host_code",
         least=least,
+        setting="" if is_a_library_s else str(part.where or ""),
         cause=part.detail if part.detail in (*_DOING, frames.WAITING) else "host",
         parts=[part],
         title=f"Each step spends {share:.0%} of its time {doing}",

@@ -57,6 +57,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         cause="host",
         parts=parts,
         least=LARGE_SHARE,
+        setting=batches.LOOP * bool(batches.loop_over_items(evidence)),
         is_sure=bool(evidence.logs),
         title=f"The host cannot launch work as fast as the {device} finishes it",
         message=f"The {device} has nothing queued for {of_step(job, job.share_of(parts))}.{_mean_kernel(evidence)}",

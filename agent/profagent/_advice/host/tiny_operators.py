@@ -1,21 +1,56 @@
-"""A Python loop calls thousands of operators in a step on CPUs, and starting them costs more than their work."""
+"""A Python loop calls very many operators in a step, and starting them costs more than their work."""
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Use
+from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, profile
 from ..._probe import frames
 from .. import batches
 from ..advice import LARGE_SHARE, Advice
-from ..words import hottest_in_library, library_line
+from ..words import hottest_in_library, library_line, of_step
 
 LEAST_CALLS = 2000
 OVERHEAD_SHARE = 0.7
+OWN_SHARE = 0.25  # Of the samples outside the backward pass. With less, the loop is a library's.
+_WHOLE = "the tensor's own .sum(), a mask, gather, index_put_, torch.bincount or torch.cdist in place of the loop"
+
+
+def _over_items(job: Breakdown) -> Iterator[Advice]:
+    loop, steps = batches.loop_over_items(job.evidence), job.evidence.profile.steps
+    forward = [each for each in steps if each.activity in (frames.MODEL, "") and not each.device_busy]
+    functions = profile.by_function(each for each in forward if each.library in ("", "torch/_tensor.py"))
+    if not loop or not functions or profile.total(functions[0]) < OWN_SHARE * profile.total(forward):
+        return
+    parts, seconds = job.holding_with_overhead(functions[0])
+    behind, in_backward = job.holding([each for each in steps if each.activity == frames.BACKWARD])
+    if not job.evidence.has_device and job.evidence.usable:  # Long operators stay.
+        in_backward *= min(1.0, busy.overhead_share(job.evidence.usable[0]))
+    small_kernels = job.leaves(Use.TINY_COPIES)
+    parts = list(dict.fromkeys(parts + behind + small_kernels))
+    repeated = ", and the backward pass repeats them" * (loop.backward > 0)
+    if seconds:
+        seconds += loop.backward * in_backward + total(small_kernels)
+        yield Advice(
+            rule="tiny_operators",
+            setting=batches.LOOP,
+            cause="host",
+            parts=parts,
+            saves=seconds / total(parts),
+            least=LARGE_SHARE,
+            comes_first=True,
+            title=f"A Python loop takes the {loop.rows} items of a batch one by one",
+            message=f"It makes {loop.forward:.0%} of the step's calls{repeated}. That takes "
+            f"{of_step(job, seconds / job.steps.seconds)}. A larger batch would not help.",
+            fix=f"Work on the whole batch: {_WHOLE}.",
+            where=profile.hottest(functions[0]),
+            has_a_line=False,
+        )
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, steps = job.evidence, job.evidence.profile.steps
+    yield from _over_items(job)
     if not evidence.usable or not (evidence.logs or evidence.usable[0].step_count):
         return
     rank = evidence.usable[0]
@@ -34,10 +69,11 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         saves=min(overhead, sampled / profile.total(steps) if loop else 1) / (job.share_of(parts) or 1),
         least=LARGE_SHARE,
         comes_first=True,
+        setting=batches.LOOP,
+        has_a_line=not loop,
         title=f"A Python loop calls {over}{calls:,.0f} tiny operators a step",
         message=f"Starting them, and the Python between them, is {overhead:.0%} of the recorded time.",
-        fix="Work on whole tensors: one product, torch.cdist, gather or a mask in place of a loop over elements or "
-        "pairs, and nn.LSTM or nn.GRU in place of a loop over cells.",
+        fix=f"Work on whole tensors: {_WHOLE}. For recurrent cells, use nn.LSTM or nn.GRU.",
         where=profile.hottest(loop),
     )
     if (calls := evidence.facts.micro_batches) >= batches.MANY_CALLS:

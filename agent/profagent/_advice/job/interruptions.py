@@ -4,9 +4,12 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import pauses, profile
+from ..._measure import loader_cost, pauses, profile
 from ..._probe import frames
+from ..._records import places
+from ..._records.places import Place
 from ..._text import count, duration
+from .. import habits
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import interval_line, who
 
@@ -28,10 +31,22 @@ _TITLES_AND_FIXES = {
         "They run the same code as the others. Look at their data, and at what else uses the node or its network.",
     ),
 }
+SMALLER = 4
 _FEEDING_FIXES = {
     pauses.ROLLOUTS: "Step several environments at once, as with n_envs, so that the model sees a batch.",
     pauses.ALTERNATING: "Make that line cheaper, or prepare the next round in another process while this one trains.",
 }
+
+
+def _small_batches(job: Breakdown) -> tuple[str, Place | None] | None:
+    """Of the loader that gives the most batches beside the one for training."""
+    main = loader_cost.for_steps(job.evidence)
+    others = [each for each in job.evidence.logs[0].log.loaders if each is not main] if main else []
+    loader = max(others, key=lambda each: each.batches, default=None)
+    if not main or not loader or not 0 < SMALLER * loader.batch_size <= main.batch_size:
+        return None
+    given = f"Its loader gives {count(loader.batch_size, 'item')} at a time, and training's gives {main.batch_size}."
+    return f"{given} Set batch_size={main.batch_size} there too, or evaluate less often.", places.of(loader.made_at)
 
 
 def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
@@ -40,8 +55,14 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
     at = f", at {longest.where}" if longest.where else ""
     activity = frames.MODEL if cause == pauses.EVALUATION else cause
     last = [each for each in job.leaves(Use.TAIL) if (each.detail, str(each.where)) == (activity, str(longest.where))]
+    where = None
+    if cause == pauses.EVALUATION:
+        fix, where = _small_batches(job) or (fix, None)
+    elif found := habits.behind(job.evidence, longest.samples):
+        fix = found[0].fix
     return Advice(
         rule="pauses",
+        where=where,
         cause="unknown" if cause in ("", pauses.SLOW_STEPS) else cause,
         parts=parts + last if longest.where else parts,
         comes_first=True,

@@ -16,10 +16,10 @@ from ..words import who
 _USES = {"input": (Use.LOADER, Use.LATE_RANK), "host": (Use.HOST, Use.LATE_RANK), "communication": (Use.RANKS,)}
 
 
-def _line_that_grew(evidence: Evidence, step: int) -> Place | None:
+def _line_that_grew(evidence: Evidence, found: slowdown.Slowdown) -> Place | None:
     """Samples are kept for stretches of steps. The one in which the slowdown began counts as after it."""
     samples = evidence.profile
-    split = max((each.first_step for each in samples.steps if each.first_step <= step), default=0)
+    split = max((each.first_step for each in samples.steps if each.first_step <= found.step), default=0)
     before, after = (
         samples.behind_waits([each for each in samples.steps if (each.first_step >= split) == late])
         for late in (False, True)
@@ -27,7 +27,8 @@ def _line_that_grew(evidence: Evidence, step: int) -> Place | None:
     earlier = {str(line[0].place): profile.total(line) / profile.total(before) for line in profile.by_line(before)}
 
     def growth(line: list[profile.Sample]) -> float:
-        return profile.total(line) / profile.total(after) - earlier.get(str(line[0].place), 0)
+        now = profile.total(line) / profile.total(after) * found.slow
+        return now - earlier.get(str(line[0].place), 0) * found.norm
 
     grown = max(profile.by_line(after), key=growth, default=None)
     return profile.place_of(grown) if grown else None
@@ -70,7 +71,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         message=f"A step went from {duration(worst.norm)} to {duration(worst.slow)}"
         + ("." if worst.ongoing else ", and later recovered."),
         fix="Look at what changes at that step: the data, the schedule, or another job on the node.",
-        where=_line_that_grew(evidence, worst.step),
+        where=_line_that_grew(evidence, worst),
     )
     _add_cause(evidence, worst, advice)
     grown = [each for each in advice.parts if each.where and advice.where and str(each.where) == str(advice.where)]

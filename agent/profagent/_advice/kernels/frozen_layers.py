@@ -33,7 +33,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, facts = job.evidence, job.evidence.facts
     if not (facts.trains and evidence.logs and facts.unlearned_parameters >= facts.trained_parameters > 0):
         return
-    loader = loader_cost.busiest(evidence)
+    loader = loader_cost.for_steps(evidence)
     if not loader or loader.epochs < 2 or (share := _frozen_share(evidence)) < LEAST_SHARE or _draws_anew(evidence):
         return
     yield Advice(

@@ -14,6 +14,7 @@ from .. import batches
 from ..advice import Advice
 from ..words import of_step
 
+_BY_THE_ITEM = (frames.PREPARING, frames.MODEL)  # Host code that a batch does not share.
 MOST_ITEMS = 4
 LEAST_SAVED, LEAST_IN_TRAINING = 0.2, 0.3  # In training, the user must also check the learning.
 SAVED_SHARE = 0.5  # To be worth turning training on single items into training on batches.
@@ -64,7 +65,7 @@ def _in_calls(job: Breakdown) -> list[Part]:
     if job.evidence.facts.trains and not batches.is_called_by_a_library(job.evidence):
         return list(dict.fromkeys(parts))
     calling = _calling_lines(job.evidence)
-    host = [each for each in job.leaves(Use.HOST_CODE) if each.detail != frames.PREPARING]  # That costs by the item.
+    host = [each for each in job.leaves(Use.HOST_CODE) if each.detail not in _BY_THE_ITEM]
     around = [each for each in host if each.where and each.where.inside and str(each.where) in calling]
     return list(dict.fromkeys(parts + around))
 

@@ -17,13 +17,13 @@ def _of_fixed_weights(job: Breakdown) -> Iterator[Advice]:
     evidence, share = job.evidence, job.evidence.facts.needless_gradient_share
     parts = job.without_optimizer(Use.WORK, Use.LAUNCHES, Use.SYSTEM)
     if share and parts and evidence.facts.wrapper not in ("FSDP", "DeepSpeed"):  # Their optimizers hold copies.
-        share *= busy.matrix_share(evidence.usable[0]) if evidence.usable else 1
-        yield Advice(
+        in_products = share * (busy.matrix_share(evidence.usable[0]) if evidence.usable else 1)
+        advice = Advice(
             rule="unused_gradients",
             cause="recomputation",
             parts=parts,
-            saves=share / 2,
-            usually_saves=share / 3,
+            saves=in_products / 2,
+            usually_saves=in_products / 3,
             least=LARGE_SHARE,
             title="The backward pass computes gradients for weights that nothing updates",
             message="The model is in eval mode, and no optimizer holds its weights.",
@@ -31,6 +31,10 @@ def _of_fixed_weights(job: Breakdown) -> Iterator[Advice]:
             where=places.of(evidence.logs[0].log.unlearned_made_at),
             has_a_line=False,
         )
+        if evidence.facts.needless_backward:  # Its whole backward pass goes, which is twice the forward one.
+            advice.saves, advice.usually_saves, advice.comes_first = share * 2 / 3, share / 2, True
+            advice.fix = "Unless you read those gradients, call that model under `with torch.no_grad():`."
+        yield advice
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

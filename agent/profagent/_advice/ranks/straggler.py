@@ -8,6 +8,7 @@ from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import items
 from ..._measure.evidence import Evidence
+from .. import habits
 from ..advice import Advice
 from ..loader_settings import loader_fix
 from ..words import of_step, who
@@ -16,8 +17,7 @@ LARGER_INPUT = 1.15
 
 _SLOWED_BY = {"input": "its data loader", "compute": "compute", "host": "host code", "copies": "device copies"}
 _FIXES = {
-    "host": "Look for work that only this rank does in each step, such as logging, and for too few or shared CPU "
-    "cores.",
+    "host": "Look for work that only this rank does, such as logging, and for too few or shared CPU cores.",
     "copies": "Check that this rank's process is bound to the CPU socket nearest its device, and uses pinned memory.",
 }
 
@@ -46,6 +46,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         if cause == "input":
             fix = "Find why this rank's share of the data is slower to read. "
             fix += loader_fix(job, [part], part.ranks[0]).fix
+        elif found := habits.behind(evidence, part.samples):
+            fix = f"It spends that time {found[0].doing}. {found[0].fix}"
         else:
             fix = _FIXES.get(cause) or _for_compute(evidence, part.ranks)
         yield Advice(

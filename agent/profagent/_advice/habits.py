@@ -1,0 +1,79 @@
+"""Common ways of writing something that have a far faster form. A library's frames or the line's text show them."""
+
+import re
+from itertools import takewhile
+from typing import NamedTuple
+
+from .._measure import profile
+from .._measure.evidence import Evidence
+from .._measure.profile import Sample
+from .._probe import frames, sampler
+
+
+class Habit(NamedTuple):
+    doing: str
+    fix: str
+    calls: str = ""  # A pattern for "path/in/library.py:function", below the user's line.
+    text: str = ""  # A pattern for that line. Without `calls`, the time must pass in the line itself.
+    keeps_the_gil: bool = False
+    during: tuple[str, ...] = ("", frames.LOADER, frames.MODEL, frames.PREPARING)
+
+
+# fmt: off
+_HABITS = [
+    Habit("building a model", "Build it once, before the loop, and use it again.",
+        calls=r"torch/nn/(init\.py|modules/\w+\.py:reset_parameters$)|transformers/.*:from_pretrained$"),
+    Habit("in copy.deepcopy", "Copy once, before the loop. Then refresh the copy in place, as with load_state_dict.",
+        calls=r"copy\.py:deepcopy$"),
+    Habit("computing scikit-learn's metrics", "Collect the predictions, and compute the metrics once an epoch.",
+        calls=r"sklearn/metrics/(_classification|_ranking|_regression|cluster/)", during=("",)),
+    Habit("looking up rows in pandas",
+        "Convert the columns once, with .to_numpy(), and index those arrays in place of the DataFrame.",
+        calls=r"pandas/core/(indexing\.py:__getitem__|frame\.py:iterrows)$"),
+    Habit("reading whole arrays from an .npz file",
+        "Each lookup by name reads the whole array again. Read them once: dict(np.load(path)).",
+        calls=r"numpy/lib/_?npyio\w*\.py:__getitem__$", text=r"\]\["),
+    Habit("writing data as text",
+        "Write it every few hundred steps, or append only what is new. Save tensors with torch.save.",
+        calls=r"pandas/core/generic\.py:to_(csv|json|excel)$|(json|yaml)/__init__\.py:(safe_)?dump$|numpy/.*:savetxt$"),
+    Habit("joining an array to itself",
+        "That copies all that it holds so far. Append the pieces to a list, and join them once, after the loop.",
+        text=r"^\s*([\w.]+) ?= ?\w+\.(cat|concat\w*|append|[hv]stack)\([\[(]?\1,", during=("",)),
+    Habit("turning lists into tensors",
+        "torch reads lists number by number, also where they hold arrays. Keep the data in arrays or tensors, and join "
+        "those with torch.from_numpy(np.stack(rows)) or torch.stack(rows).",
+        text=r"\btorch\.(tensor|as_tensor|[A-Za-z]*Tensor)\(", keeps_the_gil=True, during=("",)),
+    Habit("searching a list", "Build a dict from each item to its position once, and look the items up there.",
+        text=r"\w\.index\(", keeps_the_gil=True),
+]
+# fmt: on
+
+
+def _shows(habit: Habit, sample: Sample, calls: list[str]) -> bool:
+    assert sample.place
+    if sample.activity not in habit.during or not re.search(habit.text, sample.place.text):
+        return False
+    if habit.calls:
+        return any(re.match(habit.calls, each) for each in calls)
+    is_in_the_line = all(each.startswith(("numpy/", "pandas/")) for each in calls)
+    return is_in_the_line and not sample.device_busy and (sample.state == sampler.PYTHON or not habit.keeps_the_gil)
+
+
+def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]]:
+    """Costliest first. What an installed library does by itself is not the user's to rewrite."""
+    own = [each for each in samples if each.place and frames.is_users(each.place.path)]
+    evidence.add_texts(each.place for each in own)
+    found: dict[Habit, list[Sample]] = {}
+    for sample in own:
+        below = takewhile(lambda frame: not frames.is_users(frame[0]), sample.stack)
+        calls = [f"{frames.in_library(path)}:{function.rpartition('.')[2]}" for path, _, function in below]
+        runs_a_loop = any(re.search(r":(fit|train|learn|run)$", each) for each in calls)
+        if not runs_a_loop and (habit := next((each for each in _HABITS if _shows(each, sample, calls)), None)):
+            found.setdefault(habit, []).append(sample)
+    return dict(sorted(found.items(), key=lambda pair: -profile.total(pair[1])))
+
+
+def behind(evidence: Evidence, samples: list[Sample]) -> tuple[Habit, list[Sample]] | None:
+    """The one that takes most of their time."""
+    most = (pair for pair in among(evidence, samples).items() if profile.total(pair[1]) > profile.total(samples) / 2)
+    return next(most, None)

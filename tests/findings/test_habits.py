@@ -1,0 +1,71 @@
+import pytest
+from pytest import approx
+
+from profagent._probe.sampler import NATIVE, PYTHON
+from sampled import MODEL, SampledJob, library, own
+from synthetic import report_on
+
+LINE = own("<module>:50", "train:30")
+
+
+def findings(stack, text="", state=PYTHON):
+    return report_on(SampledJob().train(100, also=(0.03, stack, state)).evidence(text))["findings"]
+
+
+@pytest.mark.parametrize(
+    ("below", "text", "state", "words"),
+    [
+        (library("torch/nn/init.py", "kaiming_uniform_"), "net = resnet18()", NATIVE, "Build it once"),
+        ((("/usr/lib/python3.11/copy.py", 1, "deepcopy"),), "", PYTHON, "load_state_dict"),
+        (library("sklearn/metrics/_ranking.py", "roc_auc_score"), "", NATIVE, "once an epoch"),
+        (library("pandas/core/indexing.py", "_LocationIndexer.__getitem__"), "", PYTHON, "to_numpy"),
+        (library("pandas/core/generic.py", "NDFrame.to_csv"), "", PYTHON, "append only what is new"),
+        (library("numpy/lib/_npyio_impl.py", "NpzFile.__getitem__"), "x = data['x'][i]", NATIVE, "dict(np.load"),
+        ((), "    self.out = torch.cat([self.out, z])", NATIVE, "join them once"),
+        ((), "rows = np.append(rows, z)", NATIVE, "join them once"),
+        ((), "s = torch.FloatTensor(s).cuda()", PYTHON, "np.stack"),
+        ((), "ids = [words.index(w) for w in line]", PYTHON, "Build a dict"),
+    ],
+)
+def test_a_known_habit_gets_its_own_fix(below, text, state, words):
+    (finding,) = findings(below + LINE, text, state)
+    assert (finding["rule"], finding["where"]["line"], finding["step_share"]) == (
+        "host_code",
+        30,
+        approx(0.5, abs=0.02),
+    )
+    assert words in finding["fix"]
+
+
+@pytest.mark.parametrize(
+    ("stack", "text", "state"),
+    [
+        (own("forward:9") + MODEL[1:] + LINE, "x = torch.cat([x, skip], 1)", NATIVE),
+        (LINE, "x = torch.cat([left, right])", NATIVE),
+        (LINE, "x = torch.tensor(array)", NATIVE),
+        (library("PIL/Image.py", "resize") + LINE, "x = torch.tensor(load(path))", PYTHON),
+        (library("numpy/lib/_npyio_impl.py", "NpzFile.__getitem__") + LINE, "x = np.load(path)['x']", NATIVE),
+        (library("torch/nn/init.py", "normal_") + library("nets/search.py", "Search.fit") + LINE, "", NATIVE),
+    ],
+    ids=["a skip connection", "two pieces", "an array", "other work in the line", "a file each", "a library's loop"],
+)
+def test_code_that_only_resembles_one(stack, text, state):
+    assert not any(
+        "That is" in each["message"] and "whole run" in each["message"] for each in findings(stack, text, state)
+    )
+
+
+def test_one_habit_at_two_lines_is_one_finding():
+    job = SampledJob()
+    for _ in range(100):
+        job.spend(0.02, LINE, PYTHON).spend(0.01, own("<module>:50", "train:31"), PYTHON).train(1)
+    (finding,) = report_on(job.evidence("s = torch.tensor(s)"))["findings"]
+    assert finding["step_share"] == approx(0.5, abs=0.02) and "also happens at train.py:31" in finding["message"]
+
+
+def test_a_pause_gets_the_fix_of_its_habit():
+    job = SampledJob()
+    for _ in range(5):
+        job.train(50).spend(2.0, library("sklearn/metrics/_ranking.py", "auc") + LINE)
+    finding = job.train(20).report()["findings"][0]
+    assert finding["rule"] == "pauses" and "once an epoch" in finding["fix"]
