@@ -62,3 +62,9 @@ def test_a_preparation_counts_where_it_outlasts_the_steps_of_a_whole_job(how, st
 def test_after_a_model_s_last_call_only_more_of_its_work_counts(path, function, is_found):
     job = SampledJob(trains=False).train(5).spend(13, library(path, function) + own("<module>:7"))
     assert ("after_last_step" in [rule for rule, _, _ in job.findings()]) == is_found
+
+
+def test_a_line_that_imports_out_of_sight_says_so():
+    importing = (("<frozen importlib._bootstrap>", 1, "_find_and_load"), *library("torch/optim/adam.py", "__init__"))
+    lines = SampledJob().spend(3.0, importing + own("<module>:9")).train(100).report()["lines"]
+    assert [each["line"] for each in lines if each.get("imports")] == [9]

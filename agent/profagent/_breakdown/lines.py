@@ -5,6 +5,7 @@ from typing import Literal
 
 from .._measure import profile
 from .._measure.profile import Sample
+from .._probe import frames
 from .._records.places import Place
 from .code import MODEL_ACTIVITIES
 from .host_waits import waits_for_device
@@ -18,6 +19,7 @@ class Line(Place, kw_only=True):
     share: float  # Of the job's time.
     seconds: float
     device: Beside = ""  # Empty where the job has to wait for the line itself.
+    imports: bool = False  # Most of its time goes to importing, as in torch's first optimizer.
 
 
 def timed(part: Part) -> list[Sample]:
@@ -51,4 +53,5 @@ def hottest(job: Breakdown, most: int) -> list[Line]:
         place, seconds = profile.place_of(line), profile.total(line)
         known = place.file, place.line, place.function, place.path, place.inside
         found.append(Line(*known, share=round(seconds / whole, 4), seconds=round(seconds, 3), device=_beside(line)))
+        found[-1].imports = profile.total(each for each in line if each.activity == frames.IMPORT) > seconds / 2
     return found

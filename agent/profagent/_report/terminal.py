@@ -105,7 +105,8 @@ def _lines(job: Breakdown, most: int | None) -> None:
     hot = [each for each in data.lines(job, most or data.MOST_LINES) if each.share >= LEAST_LINE_SHARE]
     for number, each in enumerate(hot):
         label = "Hot lines" if number == 0 else ""
-        beside = f"({each.device})  " if each.device else ""
+        doing = "imports" if each.imports and "import " not in each.text else each.device
+        beside = f"({doing})  " if doing else ""
         where = f"{each.share:4.0%}  {data.describe(each, with_call=not each.text)}  {beside}"
         line(text(label.ljust(10), "dim"), where, text(each.text[: max(30, 108 - len(where))], "cyan"))
     if hot:
