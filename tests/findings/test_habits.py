@@ -24,6 +24,7 @@ def findings(stack, text="", state=PYTHON):
         ((), "    self.out = torch.cat([self.out, z])", NATIVE, "join them once"),
         ((), "rows = np.append(rows, z)", NATIVE, "join them once"),
         ((), "s = torch.FloatTensor(s).cuda()", PYTHON, "np.stack"),
+        ((), "best = sorted(enumerate(scores.tolist()))[:4]", PYTHON, "torch.topk"),
         ((), "ids = [words.index(w) for w in line]", PYTHON, "Build a dict"),
     ],
 )
@@ -69,3 +70,17 @@ def test_a_pause_gets_the_fix_of_its_habit():
         job.train(50).spend(2.0, library("sklearn/metrics/_ranking.py", "auc") + LINE)
     finding = job.train(20).report()["findings"][0]
     assert finding["rule"] == "pauses" and "once an epoch" in finding["fix"]
+
+
+@pytest.mark.parametrize(
+    ("text", "accelerator", "is_found"),
+    [
+        ("noise = torch.randn(x.shape).to(device)", "cuda", True),
+        ("noise = torch.randn(x.shape, device=device)", "cuda", False),
+        ("noise = torch.randn(x.shape).to(device)", "", False),
+    ],
+)
+def test_beside_a_device_a_tensor_that_is_filled_on_the_cpu(text, accelerator, is_found):
+    job = SampledJob().train(100, also=(0.03, LINE, NATIVE))
+    job.facts.accelerator = accelerator
+    assert any("make it there" in each["fix"] for each in report_on(job.evidence(text))["findings"]) == is_found

@@ -130,3 +130,9 @@ def test_evaluation_in_tiny_batches_points_at_its_loader(batch, line):
     ]
     finding = job.report()["findings"][0]
     assert (finding["where"]["line"], "batch_size=64" in finding["fix"]) == (line, batch == 1)
+
+
+def test_a_few_stray_samples_do_not_make_a_pause_s_numpy_work_ordinary():
+    ranking = library("numpy/_core/fromnumeric.py", "argsort") + own(*LOOP, "recall:16")
+    job = pausing((2.0, ranking), job=SampledJob().train(100, also=(0.004, ranking)))
+    assert job.findings()[0] == ("pauses", "unknown", "recall:16")

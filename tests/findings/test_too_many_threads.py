@@ -8,8 +8,8 @@ from synthetic import (
 )
 
 
-def crowded(threads, ranks=1, queued=6.0):
-    use = CpuUse(100, 10.0, 40.0 / ranks, 10 - queued, queued)
+def crowded(threads, ranks=1, queued=6.0, user=40.0):
+    use = CpuUse(100, 10.0, user / ranks, 10 - queued, queued)
     return logged(ranks=ranks, log={"cpu": use}, threads=threads, cpus=[0, 1, 2, 3])
 
 
@@ -19,7 +19,11 @@ def test_ranks_that_share_cores_are_counted_together():
 
 
 def test_neither_a_busy_machine_nor_threads_that_cost_nothing_are_blamed():
-    assert (savings(crowded(4)), savings(crowded(8, queued=0.2))) == ({"busy_machine": approx(0.6)}, {})
+    assert (savings(crowded(4, user=16)), savings(crowded(8, queued=0.2))) == ({"busy_machine": approx(0.6)}, {})
+
+
+def test_a_job_that_fills_its_cores_itself_cannot_blame_other_programs():
+    assert "OPENBLAS_NUM_THREADS=1" in first_finding(crowded(4))["fix"]
 
 
 def test_a_thread_that_mostly_sleeps_loses_no_more_than_it_waited_for_a_core():

@@ -1,6 +1,10 @@
+from functools import partial
+
 from pytest import approx
 
 from profagent._probe.schema import WorkerRestarts
+from profagent._spool import samples
+from sampled import own
 from synthetic import (
     first_finding,
     logged,
@@ -22,3 +26,11 @@ def test_restarts_are_the_root_of_the_wait_for_data():
 
 def test_a_loader_that_is_slow_in_every_batch_is_not_told_to_keep_its_workers():
     assert list(savings(waiting(0.08, WorkerRestarts(10, 1.7)))) == ["loader_starvation"]
+
+
+def test_workers_that_start_anew_lose_the_cache_that_they_filled():
+    found, filling = waiting(0.08, WorkerRestarts(9, 1.7)), own("__getitem__:14")
+    found.stack_samples[0] = partial(samples.as_record, [((samples.WORKERS, 1, 1, filling), 8.0)])
+    found.profile.mentions = [("cache", own("__getitem__:15")[0])]
+    assert savings(found)["worker_restarts"] == approx(0.72, abs=0.01)
+    assert "lose the cache that they filled, at train.py:15" in first_finding(found)["message"]

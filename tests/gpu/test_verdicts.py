@@ -88,3 +88,38 @@ def test_a_larger_batch_is_no_fix_for_a_loop_over_its_items(gpu, tmp_path, piece
     profagent("run", "--", gpu.python, script)
     rules = [each["rule"] for each in ask("report", "last")["findings"]]
     assert [each for each in rules if each in ("tiny_operators", "small_batch")] == [rule]
+
+
+UPLOADING = """
+class Net(torch.nn.Linear):
+    def forward(self, x, links):
+        return links.to(x.device) @ super().forward(x)
+net, x, links = Net(64, 64).cuda(), torch.ones(4000, 64).cuda(), torch.ones(4000, 4000)
+optimizer, end = torch.optim.SGD(net.parameters(), 0.1), time.time() + 4
+while time.time() < end:
+    net(x, links).sum().backward()
+    optimizer.step()
+"""
+HOOK_IN_A_CLOSURE = """
+net, x = torch.nn.Linear(64, 64).cuda(), torch.ones(64, 64).cuda()
+optimizer, end = torch.optim.Adam(net.parameters()), time.time() + 4
+def summarise():
+    return sum(each * each for each in range(200_000))
+def closure():
+    net(x).sum().backward()
+    summarise()
+while time.time() < end:
+    optimizer.step(closure)
+"""
+
+
+@pytest.mark.parametrize(
+    ("source", "rule", "text"),
+    [(UPLOADING, "pageable_copies", "links.to"), (HOOK_IN_A_CLOSURE, "host_code", "each * each")],
+    ids=["an upload in forward", "a hook in the optimizer's closure"],
+)
+def test_a_cost_inside_a_call_of_torch_s_is_found_at_its_own_line(gpu, tmp_path, source, rule, text):
+    (script := tmp_path / "job.py").write_text("import time, torch" + source)
+    profagent("run", "--", gpu.python, script)
+    finding = ask("report", "last")["findings"][0]
+    assert finding["rule"] == rule and text in finding["where"]["text"]

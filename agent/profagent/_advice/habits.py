@@ -15,7 +15,8 @@ class Habit(NamedTuple):
     fix: str
     calls: str = ""  # A pattern for "path/in/library.py:function", below the user's line.
     text: str = ""  # A pattern for that line. Without `calls`, the time must pass in the line itself.
-    keeps_the_gil: bool = False
+    states: tuple[int, ...] = (sampler.PYTHON, sampler.NATIVE)
+    needs_a_device: bool = False
     during: tuple[str, ...] = ("", frames.LOADER, frames.MODEL, frames.PREPARING)
 
 
@@ -42,9 +43,15 @@ _HABITS = [
     Habit("turning lists into tensors",
         "torch reads lists number by number, also where they hold arrays. Keep the data in arrays or tensors, and join "
         "those with torch.from_numpy(np.stack(rows)) or torch.stack(rows).",
-        text=r"\btorch\.(tensor|as_tensor|[A-Za-z]*Tensor)\(", keeps_the_gil=True, during=("",)),
+        text=r"\btorch\.(tensor|as_tensor|[A-Za-z]*Tensor)\(", states=(sampler.PYTHON,), during=("",)),
     Habit("searching a list", "Build a dict from each item to its position once, and look the items up there.",
-        text=r"\w\.index\(", keeps_the_gil=True),
+        text=r"\w\.index\(", states=(sampler.PYTHON,)),
+    Habit("sorting in Python", "To pick the best scores, use torch.topk on the tensor. Otherwise sort only once.",
+        text=r"\bsorted\(", states=(sampler.PYTHON,)),
+    Habit("filling a tensor on the CPU",
+        "If it then goes to the device, make it there: pass device=..., or use torch.zeros_like or torch.randn_like.",
+        text=r"^(?!.*device ?=)\s*([\w.]+ ?=|return) ?torch\.(zeros|ones|full|eye|randn?|randint|normal)\(",
+        states=(sampler.NATIVE,), needs_a_device=True, during=("", frames.MODEL)),
 ]
 # fmt: on
 
@@ -56,19 +63,20 @@ def _shows(habit: Habit, sample: Sample, calls: list[str]) -> bool:
     if habit.calls:
         return any(re.match(habit.calls, each) for each in calls)
     is_in_the_line = all(each.startswith(("numpy/", "pandas/")) for each in calls)
-    return is_in_the_line and not sample.device_busy and (sample.state == sampler.PYTHON or not habit.keeps_the_gil)
+    return is_in_the_line and not sample.device_busy and sample.state in habit.states
 
 
 def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]]:
     """Costliest first. What an installed library does by itself is not the user's to rewrite."""
     own = [each for each in samples if each.place and frames.is_users(each.place.path)]
     evidence.add_texts(each.place for each in own)
+    possible = [each for each in _HABITS if evidence.has_device or not each.needs_a_device]
     found: dict[Habit, list[Sample]] = {}
     for sample in own:
         below = takewhile(lambda frame: not frames.is_users(frame[0]), sample.stack)
         calls = [f"{frames.in_library(path)}:{function.rpartition('.')[2]}" for path, _, function in below]
         runs_a_loop = any(re.search(r":(fit|train|learn|run)$", each) for each in calls)
-        if not runs_a_loop and (habit := next((each for each in _HABITS if _shows(each, sample, calls)), None)):
+        if not runs_a_loop and (habit := next((each for each in possible if _shows(each, sample, calls)), None)):
             found.setdefault(habit, []).append(sample)
     return dict(sorted(found.items(), key=lambda pair: -profile.total(pair[1])))
 

@@ -25,6 +25,7 @@ NEARLY_ALL = 0.8
 _CONVERT = (
     "Convert the data once, before training, and slice batches from the tensors; or make each sample cheaper to load."
 )
+_KEEP_SAMPLES = "If each epoch makes the same samples, it saves more to make them once and keep them in memory."
 _DIVIDE_A_STREAM = (
     "The dataset is iterable, so first make sure that it divides its items by torch.utils.data.get_worker_info(), or "
     "each worker would give all of them. "
@@ -124,6 +125,9 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
             fix = f"{cheaper.fix} {fix}" if PASTE in fix else f"{fix} {cheaper.fix}"  # A line to paste comes last.
             lighter = replace(loader, computing=(loader.computing or 0.0) * (1 - cheaper.share))
             saves = replace(cost, loader=lighter).saving(workers)
+        elif workers and not asleep and saves < NEARLY_ALL and loader.epochs > 1:
+            why += " These cores cannot hide all of the wait."
+            fix = f"{_KEEP_SAMPLES} {fix}" if PASTE in fix else f"{fix} {_KEEP_SAMPLES}"
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
     if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(_CONVERT, f"{why} Workers would not help, since handing a batch over costs as much.")

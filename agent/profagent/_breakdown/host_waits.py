@@ -13,6 +13,7 @@ from .usual import UsualRank
 
 LEAST_KERNELS = 10  # Fewer say nothing of the cost of launching.
 LEAST_READ_SHARE = 0.1
+SAMPLING_ERROR_SECONDS = 0.3
 _LAUNCHING = (*MODEL_ACTIVITIES, frames.COMMUNICATION)
 _GENERAL = (Use.HOST_CODE, Use.LAUNCHES)
 
@@ -32,22 +33,16 @@ def loader(usual: UsualRank) -> Part:
     return part
 
 
-def _may_be_an_operator(sample: Sample) -> bool:
-    """Native code outside the model, called by torch or by a line of the user's."""
-    is_torch = not sample.library or sample.library.startswith("torch/")
-    return not sample.activity and sample.state == sampler.NATIVE and is_torch
-
-
 def waits_for_device(sample: Sample) -> bool:
     """CUDA's waits spin, so a read looks like native work outside the model."""
-    return bool(sample.device_busy) and _may_be_an_operator(sample)
+    return bool(sample.device_busy) and sample.may_be_an_operator
 
 
 def _is_host_code(sample: Sample, loop: code.Loop) -> bool:
     """At a line of the user's, native code may be an operator of the loss, which is the job's real work."""
     if sample.activity in _LAUNCHING or not sample.stack:
         return False
-    return not (_may_be_an_operator(sample) and loop.may_be_the_loss(sample))
+    return not (sample.may_be_an_operator and loop.may_be_the_loss(sample))
 
 
 def _long_gaps(usual: UsualRank) -> float:
@@ -147,6 +142,14 @@ def _sampled_reads(usual: UsualRank) -> list[Part]:
     return [Part(Use.READS, share)] if share >= LEAST_READ_SHARE else []
 
 
+def _as_sampled(usual: UsualRank, part: Part) -> Part:
+    """A trace takes all that a closure does after the backward pass, such as Lightning's hooks, for the optimizer."""
+    if part.use == Use.OPTIMIZER_WAIT and usual.timed_samples:
+        own = profile.total(each for each in usual.samples if each.activity == frames.OPTIMIZER)
+        part.seconds = min(part.seconds, (own + SAMPLING_ERROR_SECONDS) / profile.total(usual.samples))
+    return part
+
+
 def beside_a_device(usual: UsualRank, loader_share: float) -> list[Part]:
     working, pieces = busy_share(usual), _window_pieces(usual) if usual.summaries else []
     in_window = usual.wait_in_run(usual.share("host", "loader"))
@@ -168,7 +171,8 @@ def beside_a_device(usual: UsualRank, loader_share: float) -> list[Part]:
         return _without_the_clock(usual, None if working is None else 1 - working - loader_share)
     pool, samples = Pool(idle), [each for part in general for each in part.samples]
     in_run = min(idle, usual.share("host") * usual.stretch) * total(named) / (total(pieces) or 1)
-    named = [pool.take(each) for each in (in_proportion(in_run, named) if pieces else _sampled_reads(usual))]
+    named = in_proportion(in_run, named) if pieces else _sampled_reads(usual)
+    named = [pool.take(_as_sampled(usual, each)) for each in named]
     for each in named:
         each.samples = samples if each.use == Use.READS else []
     return named + pool.rest(general)

@@ -110,6 +110,8 @@ def of(evidence: Evidence, seconds: float) -> Part:
     taken = {id(sample) for part in steps.walk() for sample in part.samples}
     others = [each for each in usual.profile.steps if id(each) not in taken and each.activity != frames.LOADER]
     rest[0].samples = [each for each in others if each.device_busy is not False and not each.waits_for_helpers]
+    for part in (each for each in rest if each.use == Use.COPIES):  # The host waits for both at the same lines.
+        part.samples = rest[0].samples
     in_model = [each for each in rest[0].samples if each.activity == frames.MODEL]
     if usual.has_device:  # The host's line inside the model says nothing of what the device runs just then.
         in_model = [replace(each, place=_call_of_the_model(each.stack) or each.place) for each in in_model]

@@ -105,7 +105,7 @@ class _Pauses:
         holder = (sample.place.path, sample.place.function) if sample.place else None
         if sample.activity in _OWN_CAUSES:
             return sample.activity, holder
-        computes = sample.activity == frames.MODEL or (not sample.activity and sample.state == sampler.NATIVE)
+        computes = sample.activity == frames.MODEL or sample.may_be_an_operator
         if sample.activity in _TRAINING or ((computes or sample.device_busy) and not self._new_lines(sample.stack)):
             return SLOW_STEPS, None
         outer = frames.outside_libraries_work(sample.stack)

@@ -39,6 +39,12 @@ class Sample:
         return (frames.in_library(self.stack[0][0]) or "") if self.stack else ""
 
     @property
+    def may_be_an_operator(self) -> bool:
+        """Native code outside the model, called by torch or by a line of the user's."""
+        is_torch = not self.library or self.library.startswith("torch/")
+        return not self.activity and self.state == sampler.NATIVE and is_torch
+
+    @property
     def functions(self) -> set[tuple[str, str]]:
         return {(frame[0], frames.function_at(self.stack, at)) for at, frame in enumerate(self.stack)}
 

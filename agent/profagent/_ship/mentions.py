@@ -9,6 +9,7 @@ _SWITCHES = {
     "anomaly": r"detect_anomaly\b(?!\s*[(=]\s*False)|set_anomaly_enabled",
     "autocast": r"\bautocast\b",
     "benchmark": r"\bbenchmark\s*=(?!\s*False)",
+    "cache": r"self\.\w*(cache|memo)\w*\[[^\]]*\]\s*=[^=]",
     "checkpoint": r"\b(every_n_train_steps|every_n_epochs|save_steps|save_strategy)\s*=",
     "evaluation": r"\b(val_check_interval|check_val_every_n_epoch|eval_steps|eval(uation)?_strategy)\s*=",
     "logging": r"\b(log_every_n_steps|logging_steps)\s*=",

@@ -23,6 +23,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     cores, use = len({cpu for log in sharing for cpu in log.facts.cpus}), first.log.cpu
     threads, workers = (sum(getattr(log.facts, each) or 0 for log in sharing) for each in ("threads", "loader_workers"))
     waiting = f"The training thread waits for a core for {use.queued / (use.wall or 1):.0%} of the time."
+    left_for_others = cores * use.wall - sum(log.log.cpu.user + log.log.cpu.system for log in sharing)
     advice = Advice(
         rule="busy_machine",
         cause="machine",
@@ -53,5 +54,11 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             f"On {first.host}, {count(workers, 'worker')} and {count(threads, 'thread')} share "
             f"{count(cores, 'core')}. {waiting}"
         )
-        advice.fix = "Use fewer workers, make each sample cheaper to load, or give the job more cores."
+        fewer = " Or use fewer workers." * (job.share(Use.LOADER) < LARGE_SHARE)
+        advice.fix = f"Make each sample cheaper to load, or give the job more cores.{fewer}"
+    elif cores and left_for_others < use.queued / 2:
+        advice.rule, advice.cause = "too_many_threads", "threads"
+        advice.title = "The job's own threads take each other's cores"
+        advice.message = f"{waiting} Another library's threads, such as NumPy's, run beside torch's."
+        advice.fix = "Give that library one thread: export OPENBLAS_NUM_THREADS=1, or its own setting."
     yield advice

@@ -8,7 +8,8 @@ from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._measure.evidence import Evidence
-from ..._records.places import Place
+from ..._measure.profile import Sample
+from ..._probe import frames
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
@@ -16,12 +17,17 @@ _UPLOAD, _DOWNLOAD = r"\.(to|cuda)\(|device=", r"\.(cpu|tolist)\(|\.to\(.cpu"
 _SIDE_STREAM = "copy with non_blocking=True on a second stream, under torch.cuda.stream(side), while this one computes"
 
 
-def _copying_line(evidence: Evidence, pattern: str) -> Place | None:
+def _in_forward(sample: Sample) -> bool:
+    return bool(sample.device_busy) and sample.activity == frames.MODEL and not sample.library
+
+
+def _copying_line(evidence: Evidence, pattern: str) -> list[Sample]:
     """The one at which the host waits longest, of those that spell such a copy."""
-    waits = (each for each in evidence.profile.steps if host_waits.waits_for_device(each))
-    lines = [profile.place_of(line) for line in profile.by_line(waits)]
-    evidence.add_texts(lines)
-    return next((each for each in lines if re.search(pattern, each.text)), None)
+    waits = [each for each in evidence.profile.steps if host_waits.waits_for_device(each) or _in_forward(each)]
+    evidence.add_texts(each.place for each in waits)
+    return next(
+        (line for line in profile.by_line(waits) if line[0].place and re.search(pattern, line[0].place.text)), []
+    )
 
 
 def _between_host_and_device(job: Breakdown) -> Advice:
@@ -47,7 +53,12 @@ def _between_host_and_device(job: Breakdown) -> Advice:
         title = "Copies to the device are not hidden behind compute"
         pin = "pin it, and " if pageable > pinned else ""
         fix = f"Fetch the next batch ahead: {pin}{_SIDE_STREAM}. Or send less: convert uint8 data on the device."
-    where = _copying_line(job.evidence, _DOWNLOAD if is_down else _UPLOAD)
+    line = _copying_line(job.evidence, _DOWNLOAD if is_down else _UPLOAD)
+    if line and not is_down and (_in_forward(line[0]) or job.evidence.facts.loader_workers is None):
+        fix = (
+            f"If it is the same tensor in each step, move it once, before the loop. Otherwise {fix[0].lower()}{fix[1:]}"
+        )
+    where = profile.hottest(line)
     return Advice(rule=rule, cause="copies", parts=parts, title=title, message=message, fix=fix, where=where)
 
 

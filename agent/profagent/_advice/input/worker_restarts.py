@@ -2,21 +2,33 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Use
+from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
+from ..._measure import profile
 from ..._records import places
+from ..._spool.samples import WORKERS
 from ..._text import count, duration
 from .. import knobs
 from ..advice import Advice
 
 
+def _lost_with_a_cache(job: Breakdown) -> list[Part]:
+    """A worker fills its own copy of the dataset."""
+    evidence, cache = job.evidence, job.evidence.mention("cache")
+    if not cache or not evidence.logs or not evidence.logs[0].log.restarts.epochs:
+        return []
+    making = evidence.profile.during(WORKERS)
+    filling = profile.total(each for each in making if (cache.path, cache.function) in each.functions)
+    return job.steps.leaves(Use.LOADER, Use.NO_CORE) if filling > profile.total(making) / 2 else []
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
-    if parts := job.leaves(Use.WORKER_STARTS):
+    if parts := job.leaves(Use.WORKER_STARTS) + _lost_with_a_cache(job):
         epochs, seconds = max((log.log.restarts for log in job.evidence.logs), key=lambda each: each.seconds)
         loaders = (each for each in job.evidence.logs[0].log.loaders if each.workers and not each.persistent)
         loader = max(loaders, key=lambda each: each.epochs, default=None)
         keep = knobs.turn(job.evidence, knobs.PERSISTENT, True, False)
-        yield Advice(
+        advice = Advice(
             rule="worker_restarts",
             cause="input",
             parts=parts,
@@ -26,3 +38,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             fix=knobs.sentence(keep, "make the loader once, outside the loop over epochs"),
             where=places.of(loader.made_at) if loader else None,
         )
+        if _lost_with_a_cache(job):
+            advice.saves, advice.comes_first, advice.has_a_line = epochs / (epochs + 1), True, False
+            advice.message += f" They also lose the cache that they filled, at {job.evidence.mention('cache')}."
+        yield advice

@@ -19,7 +19,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if not evidence.logs or not (call := evidence.logs[0].log.evaluates_at):
         return
     inside = [each for each in evidence.profile.steps if call in each.stack]
-    parts, seconds = job.holding(inside)
+    parts, seconds = job.holding_with_overhead(inside)
     # A job that calls fit() at two lines differs there too.
     if seconds and all(each.activity != frames.BACKWARD for each in inside):
         at_the_call = [replace(each, place=places.of(each.stack[each.stack.index(call) :])) for each in inside]
@@ -31,7 +31,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             saves=seconds / total(parts) * (1 - 1 / RARER),
             least=LARGE_SHARE,
             comes_first=True,
-            title="Evaluation is part of the ordinary steps",
+            title="The ordinary steps seem to include an evaluation",
             message=f"The model runs on the same data again, without gradients, for "
             f"{of_step(job, seconds / job.steps.seconds)}.",
             fix=f"If that only measures progress, do it {RARER} times less often.{option}"

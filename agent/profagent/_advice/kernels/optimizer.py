@@ -44,7 +44,10 @@ def _cheaper(evidence: Evidence, name: str) -> str:
         )
     options = []
     if _has_dense_embeddings(evidence):
-        options.append("for a large embedding table, use nn.Embedding(sparse=True) with torch.optim.SparseAdam")
+        options.append(
+            "for a large embedding table, use nn.Embedding(sparse=True), and give it a torch.optim.SparseAdam of its "
+            "own, without weight_decay"
+        )
     if evidence.facts.optimizer_mode != "fused":
         options.append("pass fused=True to Adam, AdamW or SGD")
     options.append("step less often, with a larger batch or by accumulating gradients")
