@@ -80,6 +80,20 @@ def test_an_environment_and_the_library_s_work_around_it_are_one_finding():
     assert "40% of its time collecting from environments" in finding["title"] and "make_vec" in finding["fix"]
 
 
+def test_a_library_that_mostly_does_other_things_is_not_said_to_collect():
+    job, loop = SampledJob(), own("<module>:50", "train:18")
+    for _ in range(100):
+        job.spend(0.003, library("agents/envs/common.py", "step") + loop, PYTHON)
+        job.train(1, also=(0.03, library("agents/memory.py", "sample") + loop, PYTHON))
+    assert "collecting" not in job.report()["findings"][0]["title"]
+
+
+def test_beside_a_device_native_code_that_outlasts_the_backward_pass_is_no_loss():
+    job = SampledJob().train(100, 0.003, also=(0.03, own("<module>:50", "train:20", "add_noise:7")))
+    job.facts.accelerator = "cuda"
+    assert job.findings()[0] == ("host_code", "host", "add_noise:7")
+
+
 def test_a_library_s_own_hottest_line_is_named_with_what_it_calls():
     fit = library("ranker/model.py", "fit") + own("main:13")
     drawing = library("ranker/data.py", "draw") + fit

@@ -9,6 +9,7 @@ from .._records.archived import RankLog
 from .parts import Part, Use, carve
 
 LEAST_STEPS, LEAST_SECONDS = 5, 0.2
+PAUSE_STEPS = 5  # A call as long as so many steps lies in a pause, whatever the samples called that.
 
 
 def seconds_of(log: RankLog, use: Use) -> float:
@@ -34,7 +35,12 @@ def add(root: Part, evidence: Evidence, training: float) -> None:
         share = 1 - prod(1 - each for each in shares.values()) if are_in_turn(evidence, use) else shares[worst.rank]
         where = places.of(worst.log.garbage.stack) if use == Use.CALLED_GARBAGE else None
         ranks = [rank for rank, own in shares.items() if own > shares[worst.rank] / 4]
-        carve(root, _donors(root, evidence, str(where)), Part(use, share * training, where=where, ranks=ranks))
+        donors, garbage = _donors(root, evidence, str(where)), worst.log.garbage
+        usual_step = evidence.budget.step_time or 0 if evidence.budget else 0
+        if use == Use.CALLED_GARBAGE and garbage.called_seconds > PAUSE_STEPS * usual_step * garbage.calls > 0:
+            pauses = sorted(root.leaves(Use.PAUSE, Use.SLOW_STEPS), key=lambda each: each not in donors)
+            donors = list(dict.fromkeys(pauses + donors))
+        carve(root, donors, Part(use, share * training, where=where, ranks=ranks))
 
 
 def _donors(root: Part, evidence: Evidence, line: str) -> list[Part]:

@@ -57,6 +57,9 @@ def _host_code(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: 
     """What may be the loss is other code, such as NumPy's, where it takes that to fill the long gaps in the window."""
     known = [each for each in samples if _is_host_code(each, loop)]
     outside = [each for each in samples if each.stack and each.activity not in _LAUNCHING]
+    backward = profile.total(each for each in usual.samples if each.activity == frames.BACKWARD)
+    if usual.has_device and profile.total(outside) - profile.total(known) > 2 * backward > 0:
+        return outside  # A loss launches no more than its backward pass does.
     return outside if _long_gaps(usual) * whole > (profile.total(known) + profile.total(outside)) / 2 else known
 
 

@@ -54,5 +54,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None) -> list[ItemL
         forward, backward = (sum(n for n in each.values() if n / steps >= size) for each in (by_name, nodes))
         if forward:  # Otherwise it takes columns, as a loop over time does.
             share = min(1.0, (forward + taken[size]) / len(rows))
+            is_learned = len(counted("^SelectBackward")) >= size * steps or len(counted("^UnbindBackward")) > 0
+            backward = min(backward, forward + taken[size]) * is_learned
             found.append(ItemLoop(size, round(share, 3), round(backward / (nodes.total() or 1), 3)))
     return found

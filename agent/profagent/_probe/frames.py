@@ -130,7 +130,11 @@ def activity(stack: Stack) -> str:
     """One of this module's constants, or an empty text for other code."""
     # Frames outside a module's body say how it was imported, and a whole job may run in one.
     inner = below_closure(_below_users_import(stack))
-    number = min((_activity_number(path, function) for path, _, function in inner), default=99)
+    # Optimizers' methods pass through Dynamo too, only to keep it out.
+    own = (
+        frame for frame, caller in zip(inner, (*inner[1:], ("", 0, ""))) if not caller[0].endswith("torch/_compile.py")
+    )
+    number = min((_activity_number(path, function) for path, _, function in own), default=99)
     if number < len(_ACTIVITIES):
         return PREPARING if _ACTIVITIES[number][0] == MODEL and _is_a_transform(inner) else _ACTIVITIES[number][0]
     below_user = [

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..._breakdown.code import SPREAD
-from ..._breakdown.parts import Part, Use
+from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames, sampler
@@ -117,10 +117,12 @@ def _seen_in_a_window(job: Breakdown, part: Part) -> Advice:
 
 
 def _collecting(job: Breakdown) -> list[Part]:
-    """Environments, and what a library does around them at the same line."""
+    """Environments, and what a library does around them at the same line, unless that is far more."""
     parts = job.leaves(Use.HOST_CODE)
     lines = {str(each.where) for each in parts if each.detail == frames.ENVIRONMENT}
-    return [each for each in parts if str(each.where) in lines and each.detail in ("", frames.ENVIRONMENT)]
+    around = [each for each in parts if str(each.where) in lines and each.detail in ("", frames.ENVIRONMENT)]
+    own = [each for each in around if each.detail]
+    return around if total(own) >= total(around) / 4 else own
 
 
 def _in_environments(job: Breakdown, parts: list[Part]) -> Advice:
