@@ -215,3 +215,12 @@ def test_an_allocator_that_must_empty_its_cache_in_each_step_is_a_part_of_the_ti
     (finding,) = (each for each in report["findings"] if each["rule"] == "allocator_calls")
     assert report["device_memory"]["retries"] > 150 and "gave its whole cache back" in finding["message"]
     assert finding["step_share"] > 0.3
+
+
+def test_a_tiny_batch_predicts_no_exact_size(gpu, tmp_path):
+    (script := tmp_path / "job.py").write_text(
+        "import torch\nnet = torch.nn.Linear(8, 8).cuda()\noptimizer = torch.optim.SGD(net.parameters(), 0.1)\n"
+        "for _ in range(30):\n    net(torch.ones(4, 8).cuda()).relu().sum().backward()\n    optimizer.step()\n"
+    )
+    profagent("run", "--profile", "armed", "--", gpu.python, script)
+    assert "a batch over 100 times as large would fit" in " ".join(profagent("report", "last").stdout.split())
