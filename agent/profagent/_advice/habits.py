@@ -1,7 +1,6 @@
 """Common ways of writing something that have a far faster form. A library's frames or the line's text show them."""
 
 import re
-from itertools import takewhile
 from typing import NamedTuple
 
 from .._measure import profile
@@ -73,8 +72,7 @@ def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]
     possible = [each for each in _HABITS if evidence.has_device or not each.needs_a_device]
     found: dict[Habit, list[Sample]] = {}
     for sample in own:
-        below = takewhile(lambda frame: not frames.is_users(frame[0]), sample.stack)
-        calls = [f"{frames.in_library(path)}:{function.rpartition('.')[2]}" for path, _, function in below]
+        calls = sample.library_calls
         runs_a_loop = any(re.search(r":(fit|train|learn|run)$", each) for each in calls)
         if not runs_a_loop and (habit := next((each for each in possible if _shows(each, sample, calls)), None)):
             found.setdefault(habit, []).append(sample)

@@ -120,14 +120,13 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
         return LoaderFix(making_less, f"{why}{hottest} {obstacle}")
     if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
-        if cheaper and saves < NEARLY_ALL:
+        also = cheaper.fix if cheaper else _KEEP_SAMPLES * bool(workers and not asleep and loader.epochs > 1)
+        if also and saves < NEARLY_ALL:
             why += " These cores cannot hide all of the wait."
-            fix = f"{cheaper.fix} {fix}" if PASTE in fix else f"{fix} {cheaper.fix}"  # A line to paste comes last.
-            lighter = replace(loader, computing=(loader.computing or 0.0) * (1 - cheaper.share))
-            saves = replace(cost, loader=lighter).saving(workers)
-        elif workers and not asleep and saves < NEARLY_ALL and loader.epochs > 1:
-            why += " These cores cannot hide all of the wait."
-            fix = f"{_KEEP_SAMPLES} {fix}" if PASTE in fix else f"{fix} {_KEEP_SAMPLES}"
+            fix = f"{also} {fix}" if PASTE in fix else f"{fix} {also}"  # A line to paste comes last.
+            if cheaper:
+                lighter = replace(loader, computing=(loader.computing or 0.0) * (1 - cheaper.share))
+                saves = replace(cost, loader=lighter).saving(workers)
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
     if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(_CONVERT, f"{why} Workers would not help, since handing a batch over costs as much.")

@@ -1,5 +1,6 @@
 """Figures and phrases that several pieces of advice use."""
 
+import re
 from dataclasses import replace
 from itertools import takewhile
 
@@ -41,6 +42,13 @@ def interval_line(evidence: Evidence, cause: str) -> str:
     """Under a framework, the time is spent in one call of the user's, and is decided by an argument elsewhere."""
     place = evidence.mention(cause)
     return f" How often is set at {place}." if place else ""
+
+
+def line_that_spells(evidence: Evidence, samples: list[Sample], pattern: str) -> list[Sample]:
+    """The samples of the hottest line whose text has the pattern. Empty without one."""
+    lines = profile.by_line(samples)
+    evidence.add_texts(line[0].place for line in lines)
+    return next((line for line in lines if line[0].place and re.search(pattern, line[0].place.text)), [])
 
 
 UNSEEN_DEVICE = " The device may have been working meanwhile; nothing recorded shows it."

@@ -6,11 +6,11 @@ from collections import defaultdict
 from .._measure import profile
 from .._measure.profile import Sample
 from .._probe import frames, sampler
+from .code import LEAST_SHARE
 from .parts import Part, Use
 
 _ON_THE_HOST = re.compile(r"(numpy|scipy|sklearn|pandas|skimage|networkx|rdkit)/")
 ONLY_PYTHON = 0.9
-LEAST_SHARE = 0.03
 
 
 def _is_a_host_library(path: str) -> bool:

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import takewhile
 
 import msgspec
 
@@ -37,6 +38,12 @@ class Sample:
     def library(self) -> str:
         """The library's file in which the innermost frame lies. Empty for the user's own code."""
         return (frames.in_library(self.stack[0][0]) or "") if self.stack else ""
+
+    @property
+    def library_calls(self) -> list[str]:
+        """The frames below the user's own line, each as "path/in/library.py:function"."""
+        below = takewhile(lambda frame: not frames.is_users(frame[0]), self.stack)
+        return [f"{frames.in_library(path)}:{function.rpartition('.')[2]}" for path, _, function in below]
 
     @property
     def may_be_an_operator(self) -> bool:

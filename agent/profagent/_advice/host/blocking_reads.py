@@ -12,7 +12,7 @@ from ..._probe import frames
 from ..._records import places
 from ..._records.places import Place
 from ..advice import Advice
-from ..words import device_word, of_step
+from ..words import device_word, line_that_spells, of_step
 
 LOOP_SHARE = 0.2  # Of a step.
 _A_READ = r"\.(item|cpu|tolist|synchronize)\(\)"
@@ -37,9 +37,7 @@ def _beside(work: list[Sample], reading: list[Sample]) -> Place | None:
 
 def _written_read(job: Breakdown) -> Place | None:
     """A read that finds the device nearly done is no visible wait, so the line's text must tell."""
-    lines = [profile.place_of(line) for line in profile.by_line(job.evidence.profile.steps)]
-    job.evidence.add_texts(lines)
-    return next((each for each in lines if re.search(_A_READ, each.text)), None)
+    return profile.hottest(line_that_spells(job.evidence, job.evidence.profile.steps, _A_READ))
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

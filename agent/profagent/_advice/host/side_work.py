@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from itertools import takewhile
 from typing import NamedTuple
 
 from ..._breakdown.parts import total
@@ -45,9 +44,7 @@ def _is_in(row: SideWork, sample: Sample) -> bool:
     """A bar also wraps whole loops, so it counts only where it runs no known work, and none of the user's code."""
     if not row.in_the_model and sample.activity not in ("", frames.LOGGING):
         return False
-    below_user = takewhile(lambda frame: not frames.is_users(frame[0]), sample.stack)
-    texts = (f"{frames.in_library(path)}:{function.rpartition('.')[2]}" for path, _, function in below_user)
-    return any(re.match(row.pattern, each) for each in texts)
+    return any(re.match(row.pattern, each) for each in sample.library_calls)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

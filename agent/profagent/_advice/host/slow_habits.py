@@ -12,14 +12,12 @@ from ..words import of_step
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
-    steps = job.evidence.profile.steps
-    for habit, samples in habits.among(
-        job.evidence, [each for each in steps if each.activity != frames.LOADER]
-    ).items():
+    in_the_loop = [each for each in job.evidence.profile.steps if each.activity != frames.LOADER]
+    for habit, samples in habits.among(job.evidence, in_the_loop).items():
         parts, seconds = job.holding_with_overhead(samples)
         if seconds and (share := seconds / job.steps.seconds):
-            where = profile.place_of(profile.by_line(samples)[0])
-            others = sorted({str(line[0].place) for line in profile.by_line(samples)[1:3]})
+            lines = profile.by_line(samples)
+            where, others = profile.place_of(lines[0]), sorted({str(line[0].place) for line in lines[1:3]})
             yield Advice(
                 rule="host_code",
                 cause="host",

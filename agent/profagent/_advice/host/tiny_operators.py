@@ -17,14 +17,16 @@ _WHOLE = "the tensor's own .sum(), a mask, gather, index_put_, torch.bincount or
 
 
 def _over_items(job: Breakdown) -> Iterator[Advice]:
-    loop, steps = batches.loop_over_items(job.evidence), job.evidence.profile.steps
+    if not (loop := batches.loop_over_items(job.evidence)):
+        return
+    steps = job.evidence.profile.steps
     forward = [each for each in steps if each.activity in (frames.MODEL, "") and not each.device_busy]
     functions = profile.by_function(each for each in forward if each.library in ("", "torch/_tensor.py"))
-    if not loop or not functions or profile.total(functions[0]) < OWN_SHARE * profile.total(forward):
+    if not functions or profile.total(functions[0]) < OWN_SHARE * profile.total(forward):
         return
     parts, seconds = job.holding_with_overhead(functions[0])
     behind, in_backward = job.holding([each for each in steps if each.activity == frames.BACKWARD])
-    if not job.evidence.has_device and job.evidence.usable:  # Long operators stay.
+    if not job.evidence.has_device:  # Long operators stay.
         in_backward *= min(1.0, busy.overhead_share(job.evidence.usable[0]))
     small_kernels = job.leaves(Use.TINY_COPIES)
     parts = list(dict.fromkeys(parts + behind + small_kernels))

@@ -1,6 +1,5 @@
 """Copies that no kernel hides."""
 
-import re
 from collections.abc import Iterator
 
 from ..._breakdown import host_waits
@@ -11,7 +10,7 @@ from ..._measure.evidence import Evidence
 from ..._measure.profile import Sample
 from ..._probe import frames
 from ..advice import LARGE_SHARE, Advice
-from ..words import of_step
+from ..words import line_that_spells, of_step
 
 _UPLOAD, _DOWNLOAD = r"\.(to|cuda)\(|device=", r"\.(cpu|tolist)\(|\.to\(.cpu"
 _SIDE_STREAM = "copy with non_blocking=True on a second stream, under torch.cuda.stream(side), while this one computes"
@@ -24,10 +23,7 @@ def _in_forward(sample: Sample) -> bool:
 def _copying_line(evidence: Evidence, pattern: str) -> list[Sample]:
     """The one at which the host waits longest, of those that spell such a copy."""
     waits = [each for each in evidence.profile.steps if host_waits.waits_for_device(each) or _in_forward(each)]
-    evidence.add_texts(each.place for each in waits)
-    return next(
-        (line for line in profile.by_line(waits) if line[0].place and re.search(pattern, line[0].place.text)), []
-    )
+    return line_that_spells(evidence, waits, pattern)
 
 
 def _between_host_and_device(job: Breakdown) -> Advice:

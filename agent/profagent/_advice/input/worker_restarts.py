@@ -23,7 +23,8 @@ def _lost_with_a_cache(job: Breakdown) -> list[Part]:
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
-    if parts := job.leaves(Use.WORKER_STARTS) + _lost_with_a_cache(job):
+    refilling = _lost_with_a_cache(job)
+    if parts := job.leaves(Use.WORKER_STARTS) + refilling:
         epochs, seconds = max((log.log.restarts for log in job.evidence.logs), key=lambda each: each.seconds)
         loaders = (each for each in job.evidence.logs[0].log.loaders if each.workers and not each.persistent)
         loader = max(loaders, key=lambda each: each.epochs, default=None)
@@ -38,7 +39,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             fix=knobs.sentence(keep, "make the loader once, outside the loop over epochs"),
             where=places.of(loader.made_at) if loader else None,
         )
-        if _lost_with_a_cache(job):
+        if refilling:
             advice.saves, advice.comes_first, advice.has_a_line = epochs / (epochs + 1), True, False
             advice.message += f" They also lose the cache that they filled, at {job.evidence.mention('cache')}."
         yield advice

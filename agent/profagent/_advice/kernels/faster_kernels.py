@@ -238,9 +238,7 @@ def _from_settings(job: Breakdown) -> Iterator[Advice]:
     share, fp64 = job.share_of(work), next(row for row in _ROWS if row.use == Use.FP64)
     # The number format does not shorten the Python around the operators, nor their start.
     computing = min(share, busy.in_long_calls(job.evidence, busy.SHORT_CALL_MS)) if job.evidence.usable else share
-    if facts.dtype == "float64" and _factorisation(job):
-        return
-    if facts.dtype == "float64" and computing * (1 - 1 / fp64.speed_up) >= fp64.least:
+    if facts.dtype == "float64" and computing * (1 - 1 / fp64.speed_up) >= fp64.least and not _factorisation(job):
         yield Advice(
             rule=fp64.rule,
             cause=fp64.cause,
