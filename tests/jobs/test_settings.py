@@ -65,6 +65,27 @@ def test_a_larger_batch_is_more_work_where_time_comes_first(profiled, script):
     assert [ask("compare", "last", "last")[key] for key in ("unit", "a_items")] == ["tokens", 15]
 
 
+@pytest.mark.parametrize(
+    ("batches", "arranged"),
+    [("[ids.T] * 8", "x"), ("torch.utils.data.DataLoader(ids.repeat(8, 1), 3)", "x.T")],
+    ids=["time comes first", "the model transposes a loader's batch"],
+)
+def test_a_recurrent_model_s_batch_is_not_its_sequence_length(profiled, script, batches, arranged):
+    body = f"""
+        class Net(torch.nn.Sequential):
+            def forward(self, x):
+                return super().forward({arranged})[0]
+        net, ids = Net(torch.nn.Embedding(9, 4), torch.nn.GRU(4, 4)), torch.tensor([[1, 2, 3, 4, 5, 0, 0]] * 3)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for batch in {batches}:
+            net(batch).sum().backward()
+            optimizer.step()
+        """
+    folder = Path(profiled(script(body), "armed", compare=False).status["path"])
+    log = json.loads(next(folder.glob("steplogs/*")).read_text())["log"]
+    assert {tuple(each[1:]) for each in log["items"]} == {(3, 15, 6, 21, 0)}
+
+
 @pytest.mark.slow
 def test_a_job_s_settings_items_and_flops(profiled, script, monkeypatch):
     monkeypatch.setenv("NCCL_DEBUG", "WARN")

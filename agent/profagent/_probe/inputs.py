@@ -88,6 +88,14 @@ def sums(torch: Any, value: Any) -> tuple[tuple[Any, float, bool], ...] | None:
     return tuple((each.shape, float(total), each.requires_grad) for each, total in zip(found, totals))
 
 
+def _batch_axis(model: Any, shape: list[int]) -> int:
+    """Of sequences. A model may transpose its input for a layer, so the loader's batch size counts first."""
+    if loader_batch in shape[:2]:
+        return shape.index(loader_batch)
+    layers = [vars(each) for each in islice(model.modules(), MAX_MODULES)]
+    return int(any(each.get("batch_first") is False for each in layers if each is layers[0] or "hidden_size" in each))
+
+
 def _count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any], may_read: bool) -> Items | None:
     found = list(_tensors(torch, (args, kwargs)))
     named = dict(found)
@@ -97,13 +105,13 @@ def _count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     shape, elements = [int(size) for size in main.shape], int(main.numel())
     is_integer = main.dtype in (torch.int64, torch.int32)
     if len(shape) == 2 and is_integer and elements:
-        padding = _padding(torch, main, named.get("attention_mask")) if may_read else 0
-        return Items(0, shape[0], elements - padding, padding, elements)
+        axis = _batch_axis(model, shape)
+        padding = _padding(torch, main.t() if axis else main, named.get("attention_mask")) if may_read else 0
+        return Items(0, shape[axis], elements - padding, padding, elements)
     if found[0][1] is main and isinstance(args[0] if args else None, list) and len(shape) == 3:
         return Items(0, len(args[0]), 0, 0, elements)  # A detector takes a list of images.
     if len(shape) < (1 if is_integer else 2):
         return Items(0, 1, 0, 0, elements)
     if len(shape) == 3 and any("batch_first" in vars(each) for each in islice(model.modules(), MAX_MODULES)):
-        # A model may transpose its input for a layer, so only the product of the two sizes is sure.
-        return Items(0, shape[vars(model).get("batch_first") is False], shape[0] * shape[1], 0, elements)
+        return Items(0, shape[_batch_axis(model, shape)], shape[0] * shape[1], 0, elements)
     return Items(0, shape[0], 0, 0, elements)
