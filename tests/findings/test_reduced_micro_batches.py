@@ -1,6 +1,7 @@
 from pytest import approx
 
-from synthetic import GEMM, GpuTrace, savings
+from sampled import BACKWARD_PASS, FORWARD_PASS
+from synthetic import GEMM, GpuTrace, first_finding, logged, savings
 
 
 def accumulating(reduced):
@@ -19,6 +20,11 @@ def accumulating(reduced):
 
 def test_three_of_four_reductions_can_go():
     assert savings(accumulating(4)) == {"reduced_micro_batches": approx(32 / 52 * 0.75, abs=0.01)}
+
+
+def test_the_line_is_that_of_the_backward_pass():
+    finding = first_finding(logged(accumulating(4), stacks={FORWARD_PASS: 3, BACKWARD_PASS: 2}))
+    assert (finding["rule"], finding["where"]["line"]) == ("reduced_micro_batches", 21)
 
 
 def test_one_reduction_in_several_buckets_is_right():

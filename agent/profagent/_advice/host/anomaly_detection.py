@@ -5,14 +5,21 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
+from ..._probe import frames, sampler
 from ..advice import SMALL_SHARE, Advice
+
+
+def _stores_a_traceback(sample: profile.Sample) -> bool:
+    """That holds the GIL too briefly to be interrupted, so most such samples show the operator that follows."""
+    is_python_in_forward = sample.activity == frames.MODEL and sample.state == sampler.PYTHON
+    return is_python_in_forward or any(function.endswith("format_stack") for _, _, function in sample.stack)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, steps = job.evidence, job.evidence.profile.steps
     if not job.leaves(Use.NAN_CHECKS) and not evidence.facts.anomaly_detection:
         return
-    tracebacks = [each for each in steps if any(function.endswith("format_stack") for _, _, function in each.stack)]
+    tracebacks = list(filter(_stores_a_traceback, steps))
     if evidence.has_device:  # Each check waits for the device, so none of the host's time is hidden.
         parts = job.steps.leaves(Use.NAN_CHECKS, Use.LAUNCHES, Use.READS, Use.HOST_CODE)
         share = job.share_of(parts)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
+from ..._measure import profile
 from ..._measure.evidence import Evidence
+from ..._probe import frames
 from ..._text import count, size
 from ..advice import Advice
 from ..words import of_step
@@ -85,7 +87,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             "Run every micro-batch but the last under `with model.no_sync():`. It must cover the forward pass too, not "
             "only backward."
         )
-        advice.saves, advice.where = 1 - 1 / reductions, evidence.mention("no_sync")
+        backward = (each for each in evidence.profile.steps if each.activity == frames.BACKWARD)
+        advice.saves, advice.where = 1 - 1 / reductions, evidence.mention("no_sync") or profile.hottest(backward)
     elif rank and rank.collectives:
         _with_its_largest_collective(evidence, advice)
     yield advice
