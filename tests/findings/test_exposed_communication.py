@@ -4,7 +4,9 @@ from pytest import approx
 from synthetic import (
     GpuTrace,
     costs,
+    first_finding,
     healthy,
+    logged,
     with_kernel,
 )
 
@@ -12,6 +14,15 @@ from synthetic import (
 @pytest.mark.parametrize("name", ["ncclDevKernel_AllReduce", "void dpsk::ep::internode::combine<false, 8>(int4*)"])
 def test_a_collective_that_nothing_hides(name):
     assert costs(with_kernel(name).report()) == {"exposed_communication": approx(0.5, abs=0.01)}
+
+
+@pytest.mark.parametrize("calls", [1, 20])
+def test_a_reduction_for_each_parameter_is_told_of_ddp(calls):
+    trace = GpuTrace().steps(
+        lambda t: (healthy(t), [t.launch(20_000 / calls, "ncclDevKernel_AllReduce") for _ in range(calls)])
+    )
+    finding = first_finding(logged(trace, wrapper="none", trains=True))
+    assert ("DistributedDataParallel" in finding["fix"]) == (calls > 1)
 
 
 def test_a_collective_behind_compute_costs_nothing():

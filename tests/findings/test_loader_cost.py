@@ -16,9 +16,9 @@ MADE_AT = [("/ada/train.py", 7, "main")]
 TRAINER = (("/lib/site-packages/transformers/trainer.py", 1, "Trainer.train"), ("/ada/train.py", 9, "main"))
 
 
-def waiting(wait, rest, cores, workers=0, stacks=None, **costs):
+def waiting(wait, rest, cores, workers=0, stacks=None, epochs=1, **costs):
     """A hundred steps, beside a validation loader that costs nothing."""
-    loader = Loader(MADE_AT, workers, False, False, 1, 100, 100 * wait, **costs)
+    loader = Loader(MADE_AT, workers, False, False, epochs, 100, 100 * wait, **costs)
     other = Loader([("/ada/train.py", 8, "main")], 3, False, False, 1, 1, 0.0, 0.0)
     log = {"buckets": step_log([wait + rest] * 100, wait).buckets, "loaders": [other, loader]}
     return logged(walls=[wait + rest] * 100, log=log, stacks=stacks, cpus=list(range(cores)), threads=1)
@@ -115,6 +115,12 @@ def test_an_iterable_dataset_must_divide_its_items_before_it_gets_workers():
     assert fix.index("get_worker_info") < fix.index("num_workers=3")
 
 
+def test_decoding_once_saves_only_the_decoding():
+    stacks = {library("PIL/ImageFile.py", "load") + FETCHING: 3, library("warp.py", "bend") + FETCHING: 6}
+    finding = first_finding(waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1, on_device=True, epochs=3))
+    assert "Decoding is 33%" in finding["fix"] and finding["step_share"] == pytest.approx(0.033 / 0.15, abs=0.01)
+
+
 def test_batches_that_are_on_the_device_rule_out_workers():
     finding = first_finding(waiting(0.1, 0.05, 8, computing=0.1, on_device=True))
     assert "num_workers" not in finding["fix"] and "on the GPU already" in finding["message"]
@@ -126,7 +132,7 @@ def test_a_dataset_with_a_loader_of_its_own_gets_no_workers_and_its_hottest_func
     finding = first_finding(waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1))
     assert (
         "num_workers" not in finding["fix"]
-        and "100% of that is spent in bend, at scans/warp.py:1" in finding["message"]
+        and "100% of that is spent in bend, most at scans/warp.py:1" in finding["message"]
     )
 
 

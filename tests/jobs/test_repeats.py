@@ -75,3 +75,21 @@ def test_a_benchmark_that_repeats_all_of_its_work_is_left_alone(profiled, script
     body = LAYERS.partition("model, forward")[0] + "layer, forward = whole_data()\nlayer.requires_grad_(False)\n"
     profiled(script(body + "for _ in range(300): forward()"), compare=False)
     assert "repeated_work" not in [each["rule"] for each in ask("report", "last")["findings"]]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("features", "is_repeated"), [("[trunk(rows)] * 4", True), ("map(trunk, rows.chunk(4))", False)]
+)
+def test_a_kept_graph_costs_only_where_it_is_crossed_again(profiled, script, features, is_repeated):
+    body = f"""
+        trunk, rows = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(4))), torch.rand(512, 256)
+        optimizer, end = torch.optim.SGD(trunk.parameters(), 0), time.time() + 3
+        while time.time() < end:
+            for each in {features}:
+                each.mean().backward(retain_graph=True)
+            optimizer.step()
+        """
+    profiled(script(body), compare=False)
+    found = [each for each in ask("report", "last")["findings"] if "backward passes" in each["title"]]
+    assert ["retain_graph" in each["where"]["text"] for each in found] == [True] * is_repeated

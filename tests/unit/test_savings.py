@@ -99,7 +99,12 @@ def test_the_notify_command_learns_that_a_cause_has_recurred(runs, tmp_path):
 
 @pytest.mark.parametrize(
     ("rule", "settings", "is_saved"),
-    [("small_batch", "128", False), ("small_batch", "512", True), ("host_code", "128", True)],
+    [
+        ("small_batch", "128", False),
+        ("small_batch", "512", True),
+        ("page_faults", "128", False),
+        ("host_code", "128", True),
+    ],
 )
 def test_advice_on_a_setting_was_not_followed_if_none_has_changed(rule, settings, is_saved):
     before, after = (Timing("1", "1.0", ms, 0, {}, 0, 1, each) for ms, each in ((34, "128"), (30, settings)))

@@ -57,7 +57,7 @@ def hottest_function(making: list[Sample]) -> str:
     if not place or (share := profile.total(profile.by_function(inside)[0]) / profile.total(making)) < 2 * LEAST_SHARE:
         return ""
     file = frames.in_library(place.path) or place.file
-    return f" {share:.0%} of that is spent in {place.function}, at {file}:{place.line}."
+    return f" {share:.0%} of that is spent in {place.function}, most at {file}:{place.line}."
 
 
 def of(evidence: Evidence, loader: Loader, making: list[Sample]) -> Cheaper | None:

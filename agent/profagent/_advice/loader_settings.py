@@ -1,6 +1,5 @@
 """The fix for a slow data loader, fitted to what its batches cost and to the cores that the rank has."""
 
-from dataclasses import replace
 from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
@@ -115,9 +114,10 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     making = cheaper_batches.samples_of_making(evidence)
     cheaper = None if asleep else cheaper_batches.of(evidence, loader, making)
     making_less = cheaper.fix if cheaper else _CONVERT
+    by_less = cost.saving_from_less(cheaper.share) if cheaper else 1.0
     hottest = "" if cheaper else cheaper_batches.hottest_function(making)
     if obstacle := _against_workers(loader, making):
-        return LoaderFix(making_less, f"{why}{hottest} {obstacle}")
+        return LoaderFix(making_less, f"{why}{hottest} {obstacle}", saves=by_less)
     if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
         also = cheaper.fix if cheaper else _KEEP_SAMPLES * bool(workers and not asleep and loader.epochs > 1)
@@ -125,8 +125,7 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
             why += " These cores cannot hide all of the wait."
             fix = f"{also} {fix}" if PASTE in fix else f"{fix} {also}"  # A line to paste comes last.
             if cheaper:
-                lighter = replace(loader, computing=(loader.computing or 0.0) * (1 - cheaper.share))
-                saves = replace(cost, loader=lighter).saving(workers)
+                saves = cost.lighter(cheaper.share).saving(workers)
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
     if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(_CONVERT, f"{why} Workers would not help, since handing a batch over costs as much.")
@@ -138,6 +137,7 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     return LoaderFix(
         making_less + more * can_ask,
         f"{why}{hottest} More workers will not help, since no core is free for them.",
+        saves=1.0 if can_ask else by_less,
         lacks_cores=True,
     )
 

@@ -12,6 +12,8 @@ from .late_ranks import ENOUGH_SAMPLED_SECONDS, is_pipeline
 from .parts import Part, Pool, Use
 from .usual import UsualRank
 
+UNEVEN_SHARE = 0.1  # From so large an `unevenness`, the inputs explain a wait.
+
 
 def is_wait_for_ranks(sample: Sample, evidence: Evidence) -> bool:
     """On CPUs. DDP waits at the end of the backward pass."""

@@ -20,7 +20,7 @@ MOST_FIXES, MOST_HOURS = 20, 1e9
 # Another day or another node ends these, without anybody's doing.
 _OF_THE_MACHINE = ("throttling", "busy_machine", "slowdown")
 # The work stays when these go, so a run can also lose one by falling just short of its rule.
-_OF_A_SETTING = ("small_batch", "one_at_a_time", "unfused_optimizer", "channels_first", "fp32_on_cpus")
+_OF_A_SETTING = ("small_batch", "one_at_a_time", "unfused_optimizer", "channels_first", "fp32_on_cpus", "page_faults")
 _SETTINGS = ("micro_batches", "optimizer", "optimizer_mode", "channels_last", "dtype", "autocast", "compiled")
 _NOT_PER_STEP = ("ending", "hang", "before_python", "start_up", "after_last_step", "after_python")
 
@@ -66,7 +66,9 @@ class Saving(Struct):
 
 
 def _settings(evidence: Evidence) -> str:
-    return repr([batches.size_of(evidence), *(getattr(evidence.facts, name) for name in _SETTINGS)])[:1000]
+    facts = evidence.facts
+    allocator = sorted(name for name in facts.variables if name.startswith("MALLOC_"))
+    return repr([batches.size_of(evidence), *(getattr(facts, name) for name in _SETTINGS), *allocator])[:1000]
 
 
 def timing(verdict: Verdict, nodes: float) -> Timing | None:

@@ -21,7 +21,7 @@ def _first_shape(trace: Trace, detail: int) -> list[int]:
     return [size for size in shape if isinstance(size, int)]
 
 
-def _in_the_job_s_code(trace: Trace, rows: Indices) -> Indices:
+def in_the_job_s_code(trace: Trace, rows: Indices) -> Indices:
     rows = rows[trace.enclosing(rows, Kind.OPERATOR, named=BACKWARD_NODE) == NO_ROW]
     rows = rows[trace.enclosing(rows, Kind.LOADER) == NO_ROW]
     in_optimizer = kernel_owners.optimizer_spans(trace).between(trace.start[rows], trace.end[rows])
@@ -36,14 +36,14 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None) -> list[ItemL
         return rows if counts is None else rows[counts[rows]]
 
     taken: Counter[int] = Counter()
-    for detail, calls in Counter(trace.detail[_in_the_job_s_code(trace, counted("^aten::select$"))].tolist()).items():
+    for detail, calls in Counter(trace.detail[in_the_job_s_code(trace, counted("^aten::select$"))].tolist()).items():
         if shape := _first_shape(trace, detail):
             taken[shape[0]] += calls
     sizes = [size for size, calls in taken.most_common() if calls / steps >= size >= LEAST_ROWS][:MOST_LOOPS]
     if not sizes:
         return []
     rows = counted("^aten::")
-    rows = _in_the_job_s_code(trace, rows[trace.enclosing(rows, Kind.OPERATOR, named="^aten::") == NO_ROW])
+    rows = in_the_job_s_code(trace, rows[trace.enclosing(rows, Kind.OPERATOR, named="^aten::") == NO_ROW])
     kinds = Counter(zip(trace.label[rows].tolist(), trace.detail[rows].tolist(), strict=True))
     nodes, found = Counter(trace.label[counted(BACKWARD_NODE)].tolist()), []
     for size in sizes:

@@ -1,6 +1,6 @@
 """How long a batch would take with another number of workers, from what one costs to make and to hand over."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import log2
 
 from .._probe.schema import Loader
@@ -56,6 +56,15 @@ class LoaderCost:
     def saving(self, workers: int) -> float:
         """As a share of the wait."""
         return min(1.0, (self.rest + self.wait - self.with_workers(workers)) / self.wait)
+
+    def lighter(self, share: float) -> "LoaderCost":
+        """With that share of a batch's computing gone."""
+        return replace(self, loader=replace(self.loader, computing=(self.loader.computing or 0.0) * (1 - share)))
+
+    def saving_from_less(self, share: float) -> float:
+        """With today's workers."""
+        left = self.lighter(share).with_workers(self.loader.workers) / self.with_workers(self.loader.workers)
+        return min(1.0, (1 - left) * (self.rest + self.wait) / self.wait)
 
 
 def _for_steps(log: RankLog) -> Loader | None:

@@ -10,7 +10,7 @@ from .._traces import arithmetic, links
 from .._traces.links import NO_ROW
 from .._traces.names import BACKWARD_NODE
 from .._traces.table import Kind, Trace, inputs_in
-from . import item_loops, micro_batches
+from . import item_loops, micro_batches, oversized
 
 MAX_OPERATORS = 200
 ALIGNED = 8  # Tensor Cores want sizes that are multiples of this.
@@ -80,6 +80,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
         next((size for size, _ in odd.most_common(1)), 0),
     )
     work.backward_flops, work.item_loops = backward_flops, item_loops.of(trace, max(1, steps), counts)
+    work.oversized = oversized.of(trace, rows)
     work.squares = _squares(trace, squares, sum(each.bytes for each in sums.values()))
     work.operators = sorted(sums.values(), key=lambda each: (-each.flops, -each.bytes))[:MAX_OPERATORS]
     return work

@@ -101,6 +101,14 @@ class ItemLoop(Struct, array_like=True):
     backward: float  # Its share of the backward pass's nodes.
 
 
+class Oversized(Struct, array_like=True):
+    """A large tensor that the step could do without."""
+
+    cause: str
+    shape: list[int]
+    shares: dict[str, float]  # Of each operator's work, the part that makes it or uses it.
+
+
 class Work(Versioned):
     """What a step computes. It is a file in work/, or a part of the summary of a window that has shapes."""
 
@@ -115,6 +123,7 @@ class Work(Versioned):
     rank: int = 0
     step: int = 0
     item_loops: list[ItemLoop] = []
+    oversized: list[Oversized] = []
 
 
 class Piece(Struct, array_like=True, omit_defaults=True):

@@ -87,18 +87,22 @@ def is_counted(operator: str) -> bool:
     return name in _PRODUCTS or name in ("convolution", "convolution_backward") or bool(_ATTENTION.fullmatch(name))
 
 
-def _is_shape(shape: object) -> bool:
+def is_view(name: str) -> bool:
+    return name == "view" or bool(_VIEW.fullmatch(name))
+
+
+def is_shape(shape: object) -> bool:
     return isinstance(shape, list) and len(shape) <= 16 and all(type(n) is int and 0 <= n < 1 << 40 for n in shape)
 
 
 def of(operator: str, inputs: Inputs) -> Arithmetic | None:
     """None where the arguments do not tell."""
     name = operator.removeprefix("aten::")
-    shapes: list[Shape] = [each if _is_shape(each) else [] for each in inputs.shapes]
+    shapes: list[Shape] = [each if is_shape(each) else [] for each in inputs.shapes]
     tensors = [(prod(shape), kind) for shape, kind in zip(shapes, inputs.types, strict=False) if shape]
     if not operator.startswith("aten::") or not tensors or max(tensors)[0] > MOST_ELEMENTS:
         return None
-    if _PARTIAL.search(name) or _VIEW.fullmatch(name):
+    if _PARTIAL.search(name) or is_view(name):
         return None
 
     def value(at: int) -> Any:

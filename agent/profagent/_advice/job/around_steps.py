@@ -43,10 +43,14 @@ def _activity(job: Breakdown, phase: Part) -> str:
     return "" if part.detail == frames.MODEL and known and in_others > profile.total(part.samples) / 2 else part.detail
 
 
+def _named(part: Part) -> str:
+    return f"{part.name}()" if part.where and not part.detail and part.name.isidentifier() else part.name
+
+
 def _what_took_it(phase: Part) -> str:
     if not (known := _largest(phase)):
         return ""
-    first, *others = (f"{duration(each.seconds)} went to {each.name}." for each in known)
+    first, *others = (f"{duration(each.seconds)} went to {_named(each)}." for each in known)
     line = hottest_in_library(known[0].samples) if known[0].detail != frames.IMPORT else ""
     return " ".join(["", first + line, *others])
 
@@ -73,7 +77,7 @@ def _preparation(job: Breakdown, start: Part) -> Iterator[Advice]:
                 cause="start-up",
                 parts=[part],
                 title="Preparing takes longer than all of the steps",
-                message=f"{duration(part.seconds)} went to {part.name}.{hottest_in_library(part.samples)}",
+                message=f"{duration(part.seconds)} went to {_named(part)}.{hottest_in_library(part.samples)}",
                 fix=f"{_CHEAPER} Or run it once, and load its result. If this was a short trial, ignore it.",
             )
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import total
+from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
+from .. import batches
 from ..advice import LARGE_SHARE, Advice
 from ..words import module_of, of_step
 
@@ -81,7 +82,31 @@ def _functions(job: Breakdown) -> Iterator[Advice]:
             )
 
 
+def _backward_passes(job: Breakdown) -> Iterator[Advice]:
+    """One backward pass computes at most twice as much as the forward one."""
+    evidence, parts = job.evidence, job.without_optimizer(Use.WORK, Use.SYSTEM)
+    work = evidence.work_of(evidence.usable[0]) if evidence.usable else None
+    passes, where = batches.passes_in_a_step(evidence), evidence.mention("retain_graph")
+    if not (work and work.backward_flops and where) or passes < 2:
+        return
+    if (again := work.backward_flops - 2 * (work.flops - work.backward_flops)) > 0:
+        yield Advice(
+            rule="repeated_work",
+            cause="recomputation",
+            parts=parts,
+            saves=again / work.flops,
+            least=LARGE_SHARE,
+            title=f"A step runs {passes} backward passes through the same layers",
+            message=f"{again / work.flops:.0%} of its arithmetic is more than one backward pass would need.",
+            fix="If the gradients only add up, add the losses and call backward() once. If each loss trains a model of "
+            "its own, detach() what it takes from the other.",
+            where=where,
+            has_a_line=False,
+        )
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     if job.evidence.logs:
         yield from _functions(job)
         yield from _layers(job)
+        yield from _backward_passes(job)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from ..._breakdown import rank_waits
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
@@ -13,6 +14,7 @@ from ..words import of_step
 
 LEAST_REDUCTIONS = 1.5
 FABRIC_SPEED_UP = 5
+MANY_CALLS = 8
 SLOW_GB_PER_S = 5
 LARGE_MESSAGE_BYTES = 1e6  # A smaller message is slow on any fabric, since latency dominates.
 
@@ -44,11 +46,20 @@ def _over_sockets(evidence: Evidence) -> tuple[str, str] | None:
     )
 
 
-def _with_its_largest_collective(evidence: Evidence, advice: Advice) -> None:
-    ranks = evidence.usable
+def _with_its_largest_collective(job: Breakdown, advice: Advice) -> None:
+    evidence, ranks = job.evidence, job.evidence.usable
     top = ranks[0].collectives[0]
     advice.fix = _FIXES.get(evidence.facts.wrapper or _LIKELY_WRAPPERS.get(top.name, ""), _FIXES[""])
     advice.message += f" Most is {top.name[:160]}"
+    calls = top.calls // max(1, ranks[0].step_count)
+    if evidence.facts.wrapper == "none" and evidence.facts.trains and top.name == "allreduce" and calls >= MANY_CALLS:
+        advice.message += f", called {calls} times in a step"
+        advice.fix = (
+            "If these calls average gradients, wrap the model in DistributedDataParallel and remove them. It joins "
+            "them, and runs them beside the backward pass. Otherwise join the tensors, and reduce them in one call."
+        )
+        if rank_waits.unevenness(evidence) < rank_waits.UNEVEN_SHARE:  # Each call waits for the last rank anew.
+            advice.parts, advice.comes_first = job.leaves(Use.TRANSFER, Use.UNEVEN), True
     if top.bytes and top.gb_per_s:
         advice.message += f": {size(top.bytes)} in {count(top.calls, 'call')}, at {size(top.gb_per_s * 1e9)}/s"
         if evidence.on_device and top.gb_per_s < SLOW_GB_PER_S and top.bytes >= LARGE_MESSAGE_BYTES * top.calls:
@@ -90,5 +101,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         backward = (each for each in evidence.profile.steps if each.activity == frames.BACKWARD)
         advice.saves, advice.where = 1 - 1 / reductions, evidence.mention("no_sync") or profile.hottest(backward)
     elif rank and rank.collectives:
-        _with_its_largest_collective(evidence, advice)
+        _with_its_largest_collective(job, advice)
     yield advice

@@ -8,7 +8,6 @@ from ..._breakdown.tree import Breakdown
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
-UNEVEN_SHARE = 0.1
 UNEXPLAINED_SHARE = 0.25
 
 
@@ -20,7 +19,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         "Balance the batches: give every rank the same number of tokens or elements in a step, by sorting samples into "
         "buckets of like length, or by packing them."
     )
-    if inputs_differ := (uneven := rank_waits.unevenness(job.evidence)) >= UNEVEN_SHARE:
+    if inputs_differ := (uneven := rank_waits.unevenness(job.evidence)) >= rank_waits.UNEVEN_SHARE:
         message += f" The mean rank's input is {uneven:.0%} smaller than the largest."
     elif job.evidence.logs:
         message += " Their inputs are alike."
