@@ -25,6 +25,7 @@ def findings(stack, text="", state=PYTHON):
         ((), "rows = np.append(rows, z)", NATIVE, "join them once"),
         ((), "s = torch.FloatTensor(s).cuda()", PYTHON, "np.stack"),
         ((), "best = sorted(enumerate(scores.tolist()))[:4]", PYTHON, "torch.topk"),
+        ((), "keep = [i for i in rows if names[i] not in excluded]", PYTHON, "a set"),
         ((), "ids = [words.index(w) for w in line]", PYTHON, "Build a dict"),
     ],
 )

@@ -56,8 +56,8 @@ def test_a_framework_that_saves_in_every_step_is_told_where_that_is_set():
     found = logged(stacks={SAVE + library("lightning/trainer.py", "Trainer.fit") + own("main:36"): 6, FORWARD_PASS: 4})
     found.profile.mentions = [("checkpoint", *own("main:33"))]
     finding = first_finding(found)
-    assert (finding["title"], finding["where"]["line"]) == ("Each step spends 60% of its time saving checkpoints", 36)
-    assert finding["fix"].endswith("How often is set at train.py:33 in main.")
+    assert (finding["title"], finding["where"]["line"]) == ("Each step spends 60% of its time saving checkpoints", 33)
+    assert finding["message"].endswith("The time passes at train.py:36 in main.")
 
 
 def test_a_function_that_waits_in_every_step():

@@ -60,3 +60,14 @@ def test_a_test_set_beside_the_training_set_is_no_stream_of_batches(profiled, sc
         """
     profiled(script(job), compare=False)
     assert ask("report", "last")["ranks"][0]["facts"]["inputs_change"] is changes
+
+
+def test_a_loader_s_batch_size_is_known_where_a_sampler_makes_the_batches(profiled, script):
+    body = """
+        for _ in torch.utils.data.DataLoader(range(40), batch_sampler=torch.utils.data.BatchSampler(range(40), 5, False)):
+            train(1)
+        """
+    folder = Path(profiled(script(body), "armed", compare=False).status["path"])
+    assert [
+        each["batch_size"] for each in json.loads(next(folder.glob("steplogs/*")).read_text())["log"]["loaders"]
+    ] == [5]

@@ -45,6 +45,8 @@ _HABITS = [
         text=r"\btorch\.(tensor|as_tensor|[A-Za-z]*Tensor)\(", states=(sampler.PYTHON,), during=("",)),
     Habit("searching a list", "Build a dict from each item to its position once, and look the items up there.",
         text=r"\w\.index\(", states=(sampler.PYTHON,)),
+    Habit("testing for membership", "If `in` looks through a list here, make that list a set, once.",
+        text=r"\bif\b(?!.*\bfor\b).* in [\w.]+\s*([\]):]|$)", states=(sampler.PYTHON,)),
     Habit("sorting in Python", "To pick the best scores, use torch.topk on the tensor. Otherwise sort only once.",
         text=r"\bsorted\(", states=(sampler.PYTHON,)),
     Habit("filling a tensor on the CPU",

@@ -11,6 +11,7 @@ from .._text import duration
 from .advice import LARGE_SHARE, SMALL_SHARE, Advice
 
 LEAST_SECONDS = 0.5  # Of a logged job. Less may be the machine's noise, or a few samples' chance.
+NEARLY_ALL = 0.9  # A fix that saves so much removes the work. It assumes no speed-up.
 # Time that is not the job's to save, or of which nothing is known.
 _NO_LOSS = (Use.PROFILING, Use.SUSPENDED, Use.NO_REQUESTS, Use.UNEXPLAINED, Use.GAPS)
 _NO_ADVICE = "profagent has no advice for this. Look at whether the job can do without it."
@@ -58,7 +59,7 @@ def _finding(job: Breakdown, advice: Advice, taken: dict[Part, float]) -> Findin
     if finding.confidence == "high":
         # An assumed speed-up may turn out as its square root, and half of a wait may stay.
         usual = advice.usually_saves or advice.saves
-        low = 0.5 if usual >= 1 else 1 - sqrt(1 - usual)
+        low = 0.5 if usual >= NEARLY_ALL else 1 - sqrt(1 - usual)
         finding.least_lost_share = round_down(low / (min(1.0, advice.saves) or 1) * finding.lost_share)
     if in_steps > seconds / 2:
         finding.step_share, step = round_down(in_steps / job.steps.seconds), pace.of(evidence)

@@ -38,12 +38,6 @@ def while_idle(job: Breakdown) -> str:
     return f"The {device_word(job.evidence)} sits idle" if job.evidence.has_device else "The model does not run"
 
 
-def interval_line(evidence: Evidence, cause: str) -> str:
-    """Under a framework, the time is spent in one call of the user's, and is decided by an argument elsewhere."""
-    place = evidence.mention(cause)
-    return f" How often is set at {place}." if place else ""
-
-
 def line_that_spells(evidence: Evidence, samples: list[Sample], pattern: str) -> list[Sample]:
     """The samples of the hottest line whose text has the pattern. Empty without one."""
     lines = profile.by_line(samples)

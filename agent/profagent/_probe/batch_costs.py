@@ -28,7 +28,7 @@ def tensors_in(batch: Any, tensor: type) -> list[Any]:
 
 class BatchCosts:
     def __init__(self, record: Loader) -> None:
-        self.record, self.calls, self.batch_size = record, 0, 0
+        self.record, self.calls = record, 0
         # Batches, CPU time and time asleep. Forked workers share it; a sum that two of them race for loses one batch.
         self.sums = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("d")
 

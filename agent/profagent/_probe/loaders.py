@@ -59,7 +59,6 @@ class LoaderWaits:
         made_at, persistent = origins.made_at.get(loader, []), bool(getattr(loader, "persistent_workers", False))
         record = Loader(made_at, int(loader.num_workers), bool(loader.pin_memory), persistent)
         record.is_stream = issubclass(type(loader.dataset), self.inspection.torch.utils.data.IterableDataset)
-        record.batch_size = int(loader.batch_size or 0)
         return self._costs_like(record)
 
     def _costs_like(self, record: Loader) -> BatchCosts | None:
@@ -89,7 +88,7 @@ class LoaderWaits:
         self.waits.costs = costs = self.iterated.get(batches) or self.adopt(batches)
         if costs is None:
             return self._wait(original, batches)
-        record, before, inputs.loader_batch = costs.record, self.waits.seconds, costs.batch_size
+        record, before, inputs.loader_batch = costs.record, self.waits.seconds, costs.record.batch_size
         is_timed = 0 < record.batches < FIRST_BATCHES or record.batches % SPACING == 1
         cpu = time.thread_time() if is_timed else 0.0
         batch = self._wait(original, batches)
@@ -140,7 +139,9 @@ class LoaderWaits:
         session, costs = self.session(), self.waits.costs
         if costs is not None:
             self.iterated[batches] = costs
-            costs.record.epochs, costs.batch_size = costs.record.epochs + 1, int(loader.batch_size or 0)
+            # accelerate makes each loader anew, around a sampler of batches.
+            size = loader.batch_size or getattr(loader.batch_sampler, "__dict__", {}).get("batch_size")
+            costs.record.epochs, costs.record.batch_size = costs.record.epochs + 1, size if type(size) is int else 0
         if session is not None and session.steps < 2:  # Later loaders are mostly for evaluation.
             settings.note_loader(loader, session.state.facts)
             self.inspection.batches = weakref.ref(batches)

@@ -9,7 +9,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames, sampler
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
-from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, interval_line, of_step, while_idle
+from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, of_step, while_idle
 
 _FIXES = {
     frames.LOGGING: "Log every few hundred steps, and keep images and histograms for the end of an epoch.",
@@ -92,7 +92,8 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
         parts=[part],
         title=f"Each step spends {share:.0%} of its time {doing}",
         message=message,
-        fix=fix + interval_line(evidence, part.detail),
+        fix=fix,
+        where=evidence.mention(part.detail),  # Under a framework, an argument elsewhere says how often.
     )
 
 

@@ -9,9 +9,9 @@ from ..._probe import frames
 from ..._records import places
 from ..._records.places import Place
 from ..._text import count, duration
-from .. import habits
+from .. import habits, knobs
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
-from ..words import interval_line, who
+from ..words import who
 
 _TITLES_AND_FIXES = {
     frames.CHECKPOINT: (
@@ -32,6 +32,7 @@ _TITLES_AND_FIXES = {
     ),
 }
 SMALLER = 4
+_EVALUATION_BATCH = "per_device_eval_batch_size"
 _FEEDING_FIXES = {
     pauses.ROLLOUTS: "Step several environments at once, as with n_envs, so that the model sees a batch.",
     pauses.ALTERNATING: "Make that line cheaper, or prepare the next round in another process while this one trains.",
@@ -46,6 +47,11 @@ def _small_batches(job: Breakdown) -> tuple[str, Place | None] | None:
     if not main or not loader or not 0 < SMALLER * loader.batch_size <= main.batch_size:
         return None
     given = f"Its loader gives {count(loader.batch_size, 'item')} at a time, and training's gives {main.batch_size}."
+    if knobs.is_under_the_trainer(job.evidence):
+        return (
+            f"{given} {knobs.sentence(knobs.for_the_trainer(job.evidence, _EVALUATION_BATCH, main.batch_size))}",
+            None,
+        )
     return f"{given} Set batch_size={main.batch_size} there too, or evaluate less often.", places.of(loader.made_at)
 
 
@@ -62,7 +68,7 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
         fix = found[0].fix
     return Advice(
         rule="pauses",
-        where=where,
+        where=where or job.evidence.mention(cause),
         cause="unknown" if cause in ("", pauses.SLOW_STEPS) else cause,
         parts=parts + last if longest.where else parts,
         comes_first=True,
@@ -70,8 +76,10 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
         has_a_line=cause != pauses.SLOW_STEPS,
         title=title,
         message=f"{count(longest.count, 'pause')} took {duration(total(parts))} in all, in "
-        f"{who(job.evidence, longest.ranks)}{at if cause != pauses.SLOW_STEPS else ''}.",
-        fix=fix + interval_line(job.evidence, cause),
+        f"{who(job.evidence, longest.ranks)}{at if cause != pauses.SLOW_STEPS else ''}."
+        + f" It ran for another {duration(total(last))} after the last step."
+        * bool(last and longest.where),
+        fix=fix,
     )
 
 

@@ -9,7 +9,7 @@ from ..._measure import pauses, profile
 from ..._probe import frames
 from ..._records import places
 from ..advice import LARGE_SHARE, Advice
-from ..words import interval_line, of_step
+from ..words import of_step
 
 RARER = 10
 
@@ -34,8 +34,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             title="The ordinary steps seem to include an evaluation",
             message=f"The model runs on the same data again, without gradients, for "
             f"{of_step(job, seconds / job.steps.seconds)}.",
-            fix=f"If that only measures progress, do it {RARER} times less often.{option}"
-            + interval_line(evidence, pauses.EVALUATION),
-            where=profile.hottest(at_the_call),
+            fix=f"If that only measures progress, do it {RARER} times less often.{option}",
+            where=evidence.mention(pauses.EVALUATION) or profile.hottest(at_the_call),
             has_a_line=False,
         )
