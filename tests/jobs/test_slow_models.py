@@ -152,3 +152,22 @@ for _ in range(6000):
 """
     profiled(script(body), compare=False)
     assert ("small_batch" in [each["rule"] for each in ask("report", "last")["findings"]]) == wants_more
+
+
+@pytest.mark.parametrize(("part", "workers", "is_excess"), [(":1", 0, True), (":1", 1, True), (":", 0, False)])
+def test_a_dataset_that_reads_a_whole_file_for_a_row_is_told_so(profiled, script, tmp_path, part, workers, is_excess):
+    body = f"""
+        import numpy as np
+        np.save("{tmp_path}/scan.npy", np.ones((64, 1 << 16), np.float32))
+        class Slices:
+            def __len__(self): return 1 << 20
+            def __getitem__(self, at):
+                return np.load("{tmp_path}/scan.npy")[{part}].copy()
+        end = time.time() + 3
+        for _ in torch.utils.data.DataLoader(Slices(), 4, num_workers={workers}):
+            train(1)
+            if time.time() > end: break
+        """
+    profiled(script(body), "armed", compare=False)
+    found = [each for each in ask("report", "last")["findings"] if "It reads 67.1 MB" in each["message"]]
+    assert ["np.load" in each["where"]["text"] for each in found] == [True] * is_excess

@@ -19,6 +19,9 @@ _DECODING = re.compile(
     r"PIL/(\w*Image(File|Plugin)\.py|Image\.py:open$)|torchvision/(io/|datasets/folder\.py:pil_loader$)|soundfile\.py"
     r"|(imageio|decord|torchcodec|nibabel|pydicom|tifffile)/|(librosa|torchaudio)/.*:load$"
 )
+_READING = re.compile(
+    r"numpy/lib/_?npyio|torch/serialization\.py|pandas/io/|(h5py|pyarrow|zarr|scipy/io)/|soundfile\.py"
+)
 _TO_FLOATS = re.compile(r"torchvision/transforms/.*:(to_tensor|normalize|to_dtype|convert_image_dtype)\w*$")
 _STACKING = re.compile(r"torch/utils/data/_utils/collate\.py")
 
@@ -58,6 +61,10 @@ def hottest_function(making: list[Sample]) -> str:
         return ""
     file = frames.in_library(place.path) or place.file
     return f" {share:.0%} of that is spent in {place.function}, most at {file}:{place.line}."
+
+
+def samples_of_reading(making: list[Sample]) -> list[Sample]:
+    return [each for each in making if _is_in(each, _READING)]
 
 
 def of(evidence: Evidence, loader: Loader, making: list[Sample]) -> Cheaper | None:

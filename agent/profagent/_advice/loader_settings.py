@@ -15,7 +15,7 @@ from .._probe.schema import Loader
 from .._records import places
 from .._records.finding import PASTE
 from .._records.places import Place
-from .._text import count, duration
+from .._text import count, duration, size
 from . import cheaper_batches, habits, knobs
 from .words import library_that_makes
 
@@ -31,6 +31,7 @@ _DIVIDE_A_STREAM = (
 )
 QUICK_ROW_SECONDS = 50e-6  # A row that takes no longer is only looked up, and not decoded or transformed.
 LEAST_ROWS = 8
+LEAST_EXCESS = 8  # Bytes that are read for each one in a batch. Text and wide formats explain a few.
 
 
 class LoaderFix(NamedTuple):
@@ -94,6 +95,20 @@ def _without_a_habit(evidence: Evidence, waits: list[Part]) -> LoaderFix | None:
     share = profile.total(samples) / profile.total(making)
     why = f"It spends {share:.0%} of that {habit.doing}."
     return LoaderFix(habit.fix, why, saves=share, where=profile.hottest(samples))
+
+
+def _reading_less(evidence: Evidence, loader: Loader) -> LoaderFix | None:
+    """Where most of the time goes to reading far more than a batch holds. More workers would only read faster."""
+    making = cheaper_batches.samples_of_making(evidence)
+    reading = cheaper_batches.samples_of_reading(making)
+    if profile.total(reading) <= profile.total(making) / 2 or not 0 < LEAST_EXCESS * loader.size <= loader.read:
+        return None
+    fix = (
+        "Read only the part that is used, as with np.load(mmap_mode='r'), torch.load(mmap=True) or smaller chunks; or "
+        "load each file once, and keep it."
+    )
+    why = f"It reads {size(loader.read)} for a batch of {size(loader.size)}."
+    return LoaderFix(fix, why, where=profile.hottest(reading))
 
 
 def _against_workers(loader: Loader, making: list[Sample]) -> str:
@@ -166,4 +181,5 @@ def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> Lo
     if not cost:
         return _by_its_settings(job.evidence, rank)
     evidence = job.evidence
-    return _without_a_habit(evidence, waits) or _in_whole_batches(evidence, cost, waits) or _by_its_cost(evidence, cost)
+    less_work = _without_a_habit(evidence, waits) or _reading_less(evidence, cost.loader)
+    return less_work or _in_whole_batches(evidence, cost, waits) or _by_its_cost(evidence, cost)

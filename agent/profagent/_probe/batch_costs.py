@@ -8,7 +8,7 @@ from types import FunctionType, ModuleType
 from typing import Any, Callable
 
 from .inspection import seconds_without_a_core
-from .originals import time
+from .originals import open, time
 from .schema import Loader
 
 FIRST_BATCHES, SPACING = 8, 17  # After the first, only some are timed. A prime does not fall in step with the data.
@@ -26,10 +26,19 @@ def tensors_in(batch: Any, tensor: type) -> list[Any]:
     return [each for each in waiting if issubclass(type(each), tensor)]
 
 
+def _bytes_read() -> int:
+    """By this thread, from any file, also where the system has it cached."""
+    try:
+        with open("/proc/thread-self/io", "rb") as file:
+            return int(file.read().split()[1])
+    except (OSError, ValueError, IndexError):
+        return 0
+
+
 class BatchCosts:
     def __init__(self, record: Loader) -> None:
         self.record, self.calls = record, 0
-        # Batches, CPU time and time asleep. Forked workers share it; a sum that two of them race for loses one batch.
+        # Batches, CPU time, time asleep and bytes read. Forked workers share it, and a race loses only one batch.
         self.sums = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("d")
 
     def make(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
@@ -46,7 +55,7 @@ class BatchCosts:
 
         # In a worker, torch's own function puts the batch into shared memory. That is a cost of having workers.
         is_hand_over = self.record.workers and getattr(collate, "__module__", "") == "torch.utils.data._utils.collate"
-        queued, began, cpu = seconds_without_a_core(), time.perf_counter(), time.thread_time()
+        read, queued, began, cpu = _bytes_read(), seconds_without_a_core(), time.perf_counter(), time.thread_time()
         fetcher.collate_fn = timed if is_hand_over else collate
         try:
             batch = fetch(fetcher, indices)
@@ -56,6 +65,7 @@ class BatchCosts:
         self.sums[0] += 1
         self.sums[1] += cpu - stacking[0]
         self.sums[2] += max(0.0, wall - cpu - (seconds_without_a_core() - queued))
+        self.sums[3] += max(0, _bytes_read() - read)
         return batch
 
     def took(self, cpu: float) -> None:
@@ -63,6 +73,6 @@ class BatchCosts:
         record = self.record
         record.timed += 1
         record.taking += (cpu - record.taking) / record.timed
-        made, computing, sleeping = self.sums[:3]
+        made, computing, sleeping, read = self.sums[:4]
         if made:
-            record.computing, record.sleeping = computing / made, sleeping / made
+            record.computing, record.sleeping, record.read = computing / made, sleeping / made, int(read / made)

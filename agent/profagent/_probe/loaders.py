@@ -118,6 +118,7 @@ class LoaderWaits:
             tensors = tensors_in(batch, self.inspection.torch.Tensor)
             with unseen.no_modes(self.inspection.torch):
                 costs.record.tensors, costs.record.on_device = len(tensors), any(each.is_cuda for each in tensors)
+                costs.record.size = sum(int(each.numel()) * each.element_size() for each in tensors)
         session = self.session()
         if session is not None:
             session.log.loaders = [each.record for each in self.by_place.values()]

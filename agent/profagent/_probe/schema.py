@@ -254,6 +254,8 @@ class Loader:
     on_device: bool = False  # One of those is.
     is_stream: bool = False  # Its dataset is iterable.
     batch_size: int = 0
+    read: int = 0  # Bytes, from files, for a batch.
+    size: int = 0  # Bytes in a batch's tensors.
 
 
 @dataclass
