@@ -79,11 +79,18 @@ def test_a_benchmark_that_repeats_all_of_its_work_is_left_alone(profiled, script
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("features", "is_repeated"), [("[trunk(rows)] * 4", True), ("map(trunk, rows.chunk(4))", False)]
+    ("features", "is_repeated"),
+    [
+        ("[trunk(rows)] * 4", True),
+        ("map(trunk, rows.chunk(4))", False),
+        ("[slope(slope(trunk(rows.requires_grad_()).sin()))]", False),
+    ],
+    ids=["one trunk for four losses", "micro-batches", "second derivatives"],
 )
 def test_a_kept_graph_costs_only_where_it_is_crossed_again(profiled, script, features, is_repeated):
     body = f"""
         trunk, rows = torch.nn.Sequential(*(torch.nn.Linear(256, 256) for _ in range(4))), torch.rand(512, 256)
+        slope = lambda y: torch.autograd.grad(y.sum(), rows, create_graph=True)[0]
         optimizer, end = torch.optim.SGD(trunk.parameters(), 0), time.time() + 3
         while time.time() < end:
             for each in {features}:

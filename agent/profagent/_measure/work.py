@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from .._records.summary import OperatorWork, Work
 from .._traces import arithmetic, links
-from .._traces.links import NO_ROW
+from .._traces.links import NO_ROW, Indices
 from .._traces.names import BACKWARD_NODE
 from .._traces.table import Kind, Trace, inputs_in
 from . import item_loops, micro_batches, oversized
@@ -26,6 +26,14 @@ def _squares(trace: Trace, bytes_by_side: Counter[int], whole: float) -> tuple[i
     return next(others, (0, 0.0)) if sizes and whole else (0, 0.0)
 
 
+def _in_a_node_that_ran_before(trace: Trace, rows: Indices, node: Indices) -> NDArray[np.bool_]:
+    """A pass that records a graph, as for a second derivative, does not count. Its operators have sequence numbers."""
+    nodes = np.setdiff1d(node, [NO_ROW, *np.unique(node[trace.sequence[rows] >= 0])])
+    nodes = nodes[trace.sequence[nodes] >= 0]
+    nodes = nodes[np.argsort(trace.start[nodes])]
+    return np.isin(node, np.delete(nodes, np.unique(trace.sequence[nodes], return_index=True)[1]))
+
+
 def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Work | None:
     """Per step, of the rows that `counts` marks. None where the trace has no shapes."""
     rows = trace.rows(Kind.OPERATOR, named="^aten::") if len(trace.details) > 1 else np.zeros(0, np.intp)
@@ -40,7 +48,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
     source = np.where(is_backend, outer, rows)
     node = links.nearest_ancestors(trace.parent, rows, trace.mask(Kind.OPERATOR, named=BACKWARD_NODE))
     columns = trace.label[rows], trace.label[source], trace.detail[source], outer == NO_ROW, node != NO_ROW
-    keys = np.stack(columns, axis=1)
+    keys = np.stack([*columns, _in_a_node_that_ran_before(trace, rows, node)], axis=1)
     sums: dict[str, OperatorWork] = {}
     formats: dict[str, Counter[str]] = defaultdict(Counter)
     batches: dict[str, Counter[int]] = defaultdict(Counter)
@@ -52,7 +60,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
     codes = np.ravel_multi_index(tuple(keys.T), keys.max(axis=0) + 1)
     _, firsts, groups = np.unique(codes, return_index=True, return_inverse=True)
     counted_keys = zip(keys[firsts].tolist(), np.bincount(groups, weights).tolist(), strict=True)
-    for (label, counted, detail, is_outermost, is_backward), calls in counted_keys:
+    for (label, counted, detail, is_outermost, is_backward, is_again), calls in counted_keys:
         inputs, name = inputs_in(trace.details[detail]), trace.names[label]
         if found := inputs and arithmetic.of(trace.names[counted], inputs):
             own, times = sums.setdefault(name, OperatorWork(name, 0, 0, "")), calls / max(1, steps)
@@ -62,6 +70,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
             formats[name][found.format] += round((found.flops or found.bytes) * calls)
             work.flops += found.flops * times * is_outermost
             backward_flops += found.flops * times * is_outermost * is_backward
+            work.repeated_flops += found.flops * times * is_outermost * is_again
             formats[""][found.format] += round(found.flops * calls * is_outermost)
             first = inputs.shapes[0] if inputs and inputs.shapes else None
             if isinstance(first, list) and len(first) >= 3 and isinstance(first[0], int):

@@ -124,6 +124,7 @@ class Work(Versioned):
     step: int = 0
     item_loops: list[ItemLoop] = []
     oversized: list[Oversized] = []
+    repeated_flops: float = 0.0  # The part of `flops` in nodes of a graph that an earlier backward pass has crossed.
 
 
 class Piece(Struct, array_like=True, omit_defaults=True):

@@ -8,7 +8,6 @@ from ..._measure import profile
 from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
-from .. import batches
 from ..advice import LARGE_SHARE, Advice
 from ..words import module_of, of_step
 
@@ -83,21 +82,18 @@ def _functions(job: Breakdown) -> Iterator[Advice]:
 
 
 def _backward_passes(job: Breakdown) -> Iterator[Advice]:
-    """One backward pass computes at most twice as much as the forward one."""
-    evidence, parts = job.evidence, job.without_optimizer(Use.WORK, Use.SYSTEM)
+    """Only `backward` adds to the gradients. Passes with torch.autograd.grad each have a result of their own."""
+    evidence = job.evidence
     work = evidence.work_of(evidence.usable[0]) if evidence.usable else None
-    passes, where = batches.passes_in_a_step(evidence), evidence.mention("retain_graph")
-    if not (work and work.backward_flops and where) or passes < 2:
-        return
-    if (again := work.backward_flops - 2 * (work.flops - work.backward_flops)) > 0:
+    if work and work.repeated_flops and (where := evidence.mention("retain_graph")):
         yield Advice(
             rule="repeated_work",
             cause="recomputation",
-            parts=parts,
-            saves=again / work.flops,
+            parts=job.without_optimizer(Use.WORK, Use.SYSTEM),
+            saves=work.repeated_flops / work.flops,
             least=LARGE_SHARE,
-            title=f"A step runs {passes} backward passes through the same layers",
-            message=f"{again / work.flops:.0%} of its arithmetic is more than one backward pass would need.",
+            title="Several backward passes go through the same layers",
+            message=f"The later ones are {work.repeated_flops / work.flops:.0%} of a step's arithmetic.",
             fix="If the gradients only add up, add the losses and call backward() once. If each loss trains a model of "
             "its own, detach() what it takes from the other.",
             where=where,
