@@ -26,6 +26,8 @@ def findings(stack, text="", state=PYTHON):
         ((), "s = torch.FloatTensor(s).cuda()", PYTHON, "np.stack"),
         ((), "best = sorted(enumerate(scores.tolist()))[:4]", PYTHON, "torch.topk"),
         ((), "keep = [i for i in rows if names[i] not in excluded]", PYTHON, "a set"),
+        ((), "idx = np.random.choice(n, 2048, replace=False)", PYTHON, "only k numbers"),
+        ((), "idx = torch.randperm(len(data))[:64]", PYTHON, "only k numbers"),
         ((), "ids = [words.index(w) for w in line]", PYTHON, "Build a dict"),
     ],
 )

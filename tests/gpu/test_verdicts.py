@@ -79,15 +79,16 @@ while time.time() < end:
     ("pieces", "rule"),
     [
         ("[h[i, :9].mean(0) for i in range(64)]", "tiny_operators"),
+        ("[h.sum() * len([row[0, 0].item() for row in h])]", "tiny_operators"),
         ("[h[:, t].tanh() for t in range(80)]", "small_batch"),
     ],
-    ids=["over items", "over time"],
+    ids=["over items", "reads of items", "over time"],
 )
 def test_a_larger_batch_is_no_fix_for_a_loop_over_its_items(gpu, tmp_path, pieces, rule):
     (script := tmp_path / "job.py").write_text("import time, torch" + POOLING.format(pieces=pieces))
     profagent("run", "--", gpu.python, script)
-    rules = [each["rule"] for each in ask("report", "last")["findings"]]
-    assert [each for each in rules if each in ("tiny_operators", "small_batch")] == [rule]
+    found = [each for each in ask("report", "last")["findings"] if each["rule"] in ("tiny_operators", "small_batch")]
+    assert [(each["rule"], ".tolist()" in each["fix"]) for each in found] == [(rule, ".item()" in pieces)]
 
 
 UPLOADING = """
@@ -99,6 +100,12 @@ optimizer, end = torch.optim.SGD(net.parameters(), 0.1), time.time() + 4
 while time.time() < end:
     net(x, links).sum().backward()
     optimizer.step()
+"""
+OFFLOADING = """
+net, x, end = torch.nn.Linear(4096, 4096), torch.ones(64, 4096).cuda(), time.time() + 4
+while time.time() < end:
+    with torch.no_grad():
+        net.cuda()(x); net.cpu()
 """
 HOOK_IN_A_CLOSURE = """
 net, x = torch.nn.Linear(64, 64).cuda(), torch.ones(64, 64).cuda()
@@ -123,3 +130,9 @@ def test_a_cost_inside_a_call_of_torch_s_is_found_at_its_own_line(gpu, tmp_path,
     profagent("run", "--", gpu.python, script)
     finding = ask("report", "last")["findings"][0]
     assert finding["rule"] == rule and text in finding["where"]["text"]
+
+
+def test_a_model_that_moves_back_and_forth_is_told_to_stay(gpu, tmp_path):
+    (script := tmp_path / "job.py").write_text("import time, torch" + OFFLOADING)
+    profagent("run", "--", gpu.python, script)
+    assert ask("report", "last")["findings"][0]["title"].startswith("A model moves between")

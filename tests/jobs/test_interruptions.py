@@ -62,6 +62,17 @@ def test_a_test_set_beside_the_training_set_is_no_stream_of_batches(profiled, sc
     assert ask("report", "last")["ranks"][0]["facts"]["inputs_change"] is changes
 
 
+def test_two_loaders_from_one_line_are_told_apart(profiled, script):
+    body = """
+        for loader in [torch.utils.data.DataLoader(range(40), size, shuffle=size > 1) for size in (8, 1)]:
+            for _ in loader:
+                train(1)
+        """
+    folder = Path(profiled(script(body), "armed", compare=False).status["path"])
+    loaders = json.loads(next(folder.glob("steplogs/*")).read_text())["log"]["loaders"]
+    assert [(each["batch_size"], each["batches"]) for each in loaders] == [(8, 5), (1, 40)]
+
+
 def test_a_loader_s_batch_size_is_known_where_a_sampler_makes_the_batches(profiled, script):
     body = """
         for _ in torch.utils.data.DataLoader(range(40), batch_sampler=torch.utils.data.BatchSampler(range(40), 5, False)):

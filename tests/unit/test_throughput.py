@@ -10,12 +10,13 @@ from pytest import approx
 from profagent import _request
 from profagent._config import Limits
 from profagent._layout import Spool
+from profagent._measure import oversized
 from profagent._probe.schema import Items, Recorded
 from profagent._records.summary import OperatorWork, Work
 from profagent._ship import mentions
 from profagent._spool import plan
 from profagent._traces import arithmetic
-from profagent._traces.table import Inputs
+from profagent._traces.table import Inputs, Kind
 from support import ask, public
 from synthetic import GEMM, GpuTrace, logged, report_on
 
@@ -96,6 +97,21 @@ SHAPE = st.lists(st.integers(0, 9), max_size=4) | ANYTHING
 def test_any_arguments_give_a_count_or_none(name, shapes, values):
     found = arithmetic.of(f"aten::{name}", Inputs(shapes, ["float"] * len(shapes), values))
     assert found is None or (found.flops >= 0 and found.bytes >= 0)
+
+
+LARGE = st.lists(st.sampled_from([0, 1, 16, 600, 1 << 39]), max_size=3) | ANYTHING
+NAMES = ["linear", "matmul", "addmm", "sub", "mul", "sum", "select", "diag", "one_hot", "embedding", "zero_"]
+
+
+@given(st.lists(st.tuples(st.sampled_from(NAMES), st.lists(LARGE, max_size=3)), min_size=1, max_size=8))
+def test_any_calls_give_oversized_tensors_with_sane_shares(calls):
+    trace = GpuTrace()
+    for name, shapes in calls:
+        with trace.inside(f"aten::{name}", **{"Input Dims": shapes, "Input type": ["float"] * len(shapes)}):
+            trace.host += 10
+    read = trace.read()
+    found = oversized.of(read, read.rows(Kind.OPERATOR))
+    assert all(0 <= share <= 1 for each in found for share in each.shares.values())
 
 
 @pytest.mark.parametrize(("name", "moves"), [("t", 0), ("transpose", 0), ("as_strided_", 0), ("tanh", 1), ("copy_", 1)])

@@ -43,6 +43,10 @@ _HABITS = [
         "torch reads lists number by number, also where they hold arrays. Keep the data in arrays or tensors, and join "
         "those with torch.from_numpy(np.stack(rows)) or torch.stack(rows).",
         text=r"\btorch\.(tensor|as_tensor|[A-Za-z]*Tensor)\(", states=(sampler.PYTHON,), during=("",)),
+    Habit("shuffling everything to pick a few",
+        "Use np.random.default_rng().choice(n, k, replace=False), which draws only k numbers; or torch.randint, if an "
+        "item may come twice.",
+        text=r"\brandom\.choice\(.*replace ?= ?False|\b(permutation|randperm)\((?!.*device).*\)\[:"),
     Habit("searching a list", "Build a dict from each item to its position once, and look the items up there.",
         text=r"\w\.index\(", states=(sampler.PYTHON,)),
     Habit("testing for membership", "If `in` looks through a list here, make that list a set, once.",

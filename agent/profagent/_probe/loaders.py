@@ -59,10 +59,11 @@ class LoaderWaits:
         made_at, persistent = origins.made_at.get(loader, []), bool(getattr(loader, "persistent_workers", False))
         record = Loader(made_at, int(loader.num_workers), bool(loader.pin_memory), persistent)
         record.is_stream = issubclass(type(loader.dataset), self.inspection.torch.utils.data.IterableDataset)
-        return self._costs_like(record)
+        return self._costs_like(record, type(loader.sampler).__name__)
 
-    def _costs_like(self, record: Loader) -> BatchCosts | None:
-        key = *record.made_at, record.workers
+    def _costs_like(self, record: Loader, sampler: str = "") -> BatchCosts | None:
+        """One line may make the loaders for training and for validation. Only the first then shuffles."""
+        key = *record.made_at, record.workers, sampler
         if key not in self.by_place and len(self.by_place) < MOST_LOADERS:
             self.by_place[key] = BatchCosts(record)
         return self.by_place.get(key)

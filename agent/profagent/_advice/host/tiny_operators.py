@@ -8,12 +8,13 @@ from ..._measure import busy, profile
 from ..._probe import frames
 from .. import batches
 from ..advice import LARGE_SHARE, Advice
-from ..words import hottest_in_library, library_line, of_step
+from ..words import hottest_in_library, library_line, line_that_spells, of_step
 
 LEAST_CALLS = 2000
 OVERHEAD_SHARE = 0.7
 OWN_SHARE = 0.25  # Of the samples outside the backward pass. With less, the loop is a library's.
 _WHOLE = "the tensor's own .sum(), a mask, gather, index_put_, torch.bincount or torch.cdist in place of the loop"
+_READ_ONCE = "In place of each .item(), call .tolist() once, before the loop. Or work"
 
 
 def _over_items(job: Breakdown) -> Iterator[Advice]:
@@ -32,6 +33,8 @@ def _over_items(job: Breakdown) -> Iterator[Advice]:
     parts = list(dict.fromkeys(parts + behind + small_kernels))
     repeated = ", and the backward pass repeats them" * (loop.backward > 0)
     if seconds:
+        reading = line_that_spells(job.evidence, functions[0], r"\.item\(\)")
+        only_reads = profile.total(reading) > profile.total(functions[0]) / 2
         seconds += loop.backward * in_backward + total(small_kernels)
         yield Advice(
             rule="tiny_operators",
@@ -44,7 +47,7 @@ def _over_items(job: Breakdown) -> Iterator[Advice]:
             title=f"A Python loop takes the {loop.rows} items of a batch one by one",
             message=f"It makes {loop.forward:.0%} of the step's calls{repeated}. That takes "
             f"{of_step(job, seconds / job.steps.seconds)}. A larger batch would not help.",
-            fix=f"Work on the whole batch: {_WHOLE}.",
+            fix=f"{_READ_ONCE if only_reads else 'Work'} on the whole batch: {_WHOLE}.",
             where=profile.hottest(functions[0]),
             has_a_line=False,
         )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..._breakdown import host_waits
-from ..._breakdown.parts import Use
+from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._measure.evidence import Evidence
@@ -26,8 +26,7 @@ def _copying_line(evidence: Evidence, pattern: str) -> list[Sample]:
     return line_that_spells(evidence, waits, pattern)
 
 
-def _between_host_and_device(job: Breakdown) -> Advice:
-    parts = job.leaves(Use.PAGEABLE_UPLOADS, Use.UPLOADS, Use.DOWNLOADS)
+def _between_host_and_device(job: Breakdown, parts: list[Part]) -> Advice:
     pageable, pinned, down = map(job.share, (Use.PAGEABLE_UPLOADS, Use.UPLOADS, Use.DOWNLOADS))
     message = f"No kernel runs beside them for {of_step(job, job.share_of(parts))}."
     if min(down, pageable + pinned) >= 0.01:
@@ -58,9 +57,28 @@ def _between_host_and_device(job: Breakdown) -> Advice:
     return Advice(rule=rule, cause="copies", parts=parts, title=title, message=message, fix=fix, where=where)
 
 
+def _of_a_model(job: Breakdown, copies: list[Part]) -> Advice | None:
+    """Each weight is a copy of its own, for which the host waits."""
+    steps = job.evidence.profile.steps
+    moving = [each for each in steps if "torch/nn/modules/module.py:_apply" in each.library_calls]
+    if profile.total(moving) <= job.share_of(copies) * profile.total(steps) / 2:
+        return None
+    parts = copies + job.leaves(Use.READS, Use.TINY_COPIES)
+    return Advice(
+        rule="exposed_copies",
+        cause="copies",
+        parts=parts,
+        comes_first=True,
+        title="A model moves between the host and the device in each step",
+        message=f"Its copies, and the waits for them, take {of_step(job, job.share_of(parts))}.",
+        fix="If the device has room, move it there once, before the loop. Otherwise give it all batches in one turn.",
+        where=profile.hottest(moving),
+    )
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
-    if job.leaves(Use.PAGEABLE_UPLOADS, Use.UPLOADS, Use.DOWNLOADS):
-        yield _between_host_and_device(job)
+    if copies := job.leaves(Use.PAGEABLE_UPLOADS, Use.UPLOADS, Use.DOWNLOADS):
+        yield _of_a_model(job, copies) or _between_host_and_device(job, copies)
     if parts := job.leaves(Use.DEVICE_COPIES):
         yield Advice(
             rule="device_copies",

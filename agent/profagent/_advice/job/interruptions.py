@@ -31,11 +31,16 @@ _TITLES_AND_FIXES = {
         "They run the same code as the others. Look at their data, and at what else uses the node or its network.",
     ),
 }
+_UNDER_THE_TRAINER = (
+    "Evaluate less often, or on a sample. With compute_metrics, give the Trainer a preprocess_logits_for_metrics that "
+    "keeps only what the metric needs, such as the argmax."
+)
 SMALLER = 4
 _EVALUATION_BATCH = "per_device_eval_batch_size"
 _FEEDING_FIXES = {
     pauses.ROLLOUTS: "Step several environments at once, as with n_envs, so that the model sees a batch.",
-    pauses.ALTERNATING: "Make that line cheaper, or prepare the next round in another process while this one trains.",
+    pauses.ALTERNATING: "Make that line cheaper: if a loop takes a tensor's elements one by one, call .tolist() before "
+    "it. If the next round does not need the latest weights, prepare it in another process.",
 }
 
 
@@ -63,6 +68,8 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
     last = [each for each in job.leaves(Use.TAIL) if (each.detail, str(each.where)) == (activity, str(longest.where))]
     where = None
     if cause == pauses.EVALUATION:
+        if knobs.is_under_the_trainer(job.evidence):
+            fix = _UNDER_THE_TRAINER
         fix, where = _small_batches(job) or (fix, None)
     elif found := habits.behind(job.evidence, longest.samples):
         fix = found[0].fix
@@ -92,7 +99,7 @@ def _feeding(job: Breakdown, part: Part) -> Advice:
         parts=[part],
         title=f"Training takes turns with {part.name}, which is {part.seconds / job.whole:.0%} of the job",
         message=f"{count(part.count, 'round')} of {part.name} took {duration(part.seconds)}{hottest}.",
-        fix=_FEEDING_FIXES[part.detail],
+        fix=habit[0].fix if (habit := habits.behind(job.evidence, part.samples)) else _FEEDING_FIXES[part.detail],
         where=profile.place_of(lines[0]) if lines else None,
     )
 

@@ -134,7 +134,7 @@ def _for_attention_by_hand(job: Breakdown) -> str:
 def _for_chains(job: Breakdown) -> str:
     if job.evidence.facts.compiled:
         return "They lie outside the compiled graphs. Run once with TORCH_LOGS=graph_breaks to see why."
-    return "Fuse them: model = torch.compile(model)."
+    return "Fuse them: model = torch.compile(model). If the job calls only parts of the model, compile those."
 
 
 # fmt: off
