@@ -63,6 +63,16 @@ def test_an_armed_job_s_peak_is_divided_by_kind_and_the_batch_that_is_promised_f
     assert f"a batch of {fits} would fit" in " ".join(profagent("report", "last").stdout.split())
 
 
+def test_a_peak_before_the_first_step_is_no_activation_and_does_not_limit_the_batch(job):
+    steps = "for _ in range(20): step()"
+    plain, prepared = (
+        job(first + steps)[1]["device_memory"] for first in ("", "torch.empty(2 << 30, device='cuda')\n")
+    )
+    assert prepared["peak_bytes"] > 8 * GIB and held(prepared, "freed before the first step") > 7 * GIB
+    assert held(prepared, "activations") == pytest.approx(held(plain, "activations"), rel=0.05)
+    assert prepared["batch_that_fits"] == pytest.approx(plain["batch_that_fits"], rel=0.1)
+
+
 def test_a_larger_batch_that_ends_the_job_names_the_holders_and_what_would_fit(gpu, tmp_path):
     profagent("run", "--", gpu.python, MODELS, "language", "12", "6", check=False)
     report = ask("report", "last")

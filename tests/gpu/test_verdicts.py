@@ -136,3 +136,19 @@ def test_a_model_that_moves_back_and_forth_is_told_to_stay(gpu, tmp_path):
     (script := tmp_path / "job.py").write_text("import time, torch" + OFFLOADING)
     profagent("run", "--", gpu.python, script)
     assert ask("report", "last")["findings"][0]["title"].startswith("A model moves between")
+
+
+NARROW_PRODUCTS = """
+net, links = torch.nn.Linear(30000, 8).cuda(), torch.ones(30000, 30000, device="cuda")
+optimizer = torch.optim.SGD(net.parameters(), 0.1)
+for _ in range(600):
+    net(links).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_narrower_format_at_best_halves_products_that_wait_for_memory(gpu, tmp_path):
+    (script := tmp_path / "job.py").write_text("import time, torch" + NARROW_PRODUCTS)
+    profagent("run", "--", gpu.python, script)
+    finding = ask("report", "last")["findings"][0]
+    assert finding["cause"] == "precision" and finding["step_share"] < 0.7 and ".bfloat16()" in finding["fix"]

@@ -32,3 +32,19 @@ def test_it_is_priced_and_found_at_its_line(profiled, script):
     profiled(script(body), compare=False)
     (finding,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "oversized_tensor")
     assert "32 x 20 x 4,000" in finding["title"] and "[:, -1]" in finding["where"]["text"]
+
+
+@pytest.mark.parametrize(("filled", "causes"), [(0.002, ["sparse"]), (0.2, [])])
+def test_a_square_matrix_is_needless_only_if_it_is_nearly_all_zeros(profiled, script, filled, causes):
+    body = f"""
+        class Graph(torch.nn.Linear):
+            def forward(self, rows): return self.links @ super().forward(rows)
+        model, rows = Graph(32, 32), torch.randn(2000, 32)
+        model.register_buffer("links", (torch.rand(2000, 2000) < {filled}).float())
+        optimizer, end = torch.optim.SGD(model.parameters(), 0), time.time() + 3
+        while time.time() < end:
+            model(rows).sum().backward()
+            optimizer.step()
+        """
+    profiled(script(body), compare=False)
+    assert [each["cause"] for each in ask("report", "last")["findings"] if each["rule"] == "oversized_tensor"] == causes

@@ -5,7 +5,7 @@ from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._probe.schema import ACTIVATIONS, OTHER_TENSORS, Census, DeviceMemory, Facts, Holder
+from .._probe.schema import ACTIVATIONS, OTHER_TENSORS, PREPARATION, Census, DeviceMemory, Facts, Holder
 from .._records import places
 from .evidence import Evidence
 
@@ -75,7 +75,7 @@ def _at_the_peak(history: DeviceMemory, facts: Facts, followed: Census) -> Censu
     floors = [held for step, held in history.floors if step >= census.step]
     kept = min(more, max(0, floors[-1] - floors[0])) if floors else 0
     _add(census, OTHER_TENSORS, kept)
-    _add(census, ACTIVATIONS, more - kept)
+    _add(census, PREPARATION if history.early_peak >= facts.peak_device_bytes else ACTIVATIONS, more - kept)
     census.reserved = max(census.reserved, history.most_reserved, facts.peak_device_bytes)
     return census
 

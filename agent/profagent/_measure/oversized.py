@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from .._probe.inputs import LEAST_SPARSE_SIDE
 from .._records.summary import Oversized
 from .._traces import arithmetic
 from .._traces.arithmetic import Shape
@@ -101,6 +102,8 @@ def _candidates(forward: list[_Call], everywhere: list[_Call]) -> Iterator[tuple
         if all(each.name in _PRODUCTS or arithmetic.is_view(each.name) for each in users[prod(shape)])
     ]
     learned = {prod(each.shapes[0]) for each in everywhere if each.name == "zero_"}
+    # Only the probe can tell whether such a matrix is mostly zeros.
+    yield from (("sparse", each) for each in factors if len(each) == 2 and each[0] == each[1] >= LEAST_SPARSE_SIDE)
     for call in forward:
         first, size = call.shapes[0], prod(call.result)
         if call.name in ("diag", "diag_embed") and [*first, first[-1]] in factors:

@@ -124,6 +124,9 @@ class DeviceMemoryWatch:
 
     def model_called(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.is_ours and not self.has_followed and facts.has_weights(model):
+            session = self.session()
+            if session is not None:
+                session.state.memory.device.early_peak = self._statistics()["allocated_bytes"]["all"]["peak"]
             self._follow()
         if self.followed is not None and id(model) not in origins.modules:
             origins.modules.update((id(each), each) for each in model.modules())  # A copy registers no parameters.

@@ -13,6 +13,7 @@ MOST_FILLER_INSIDE = 0.05  # A text may end each of its turns with the token tha
 MOST_SUMMED = 30_000  # torch would start its threads for more.
 MOST_COPIED = 1 << 24  # Elements. A sum in another format copies them.
 THINNED_TO = 12  # Along each dimension.
+LEAST_SPARSE_SIDE, MOST_DENSITY = 1000, 0.01
 loader_batch = 0  # The batch size of the loader that was called last, if in this step.
 
 
@@ -86,6 +87,22 @@ def sums(torch: Any, value: Any) -> tuple[tuple[Any, float, bool], ...] | None:
         return None
     totals = (each.detach().sum(dtype=torch.promote_types(each.dtype, torch.float32)) for each in found)
     return tuple((each.shape, float(total), each.requires_grad) for each, total in zip(found, totals))
+
+
+def sparse_side(torch: Any, model: Any, given: Any) -> int:
+    """Of the largest square matrix that is stored in full and nearly all zeros, judged by a few of its rows."""
+    held = [(vars(each), each._buffers) for each in islice(model.modules(), MAX_MODULES)]
+    values = [given, *(value for pair in held for names in pair for value in names.values() if torch.is_tensor(value))]
+    found = [each for value in values for _, each in _tensors(torch, value) if _can_be_read(torch, each)]
+    squares = [each for each in found if _is_plain(torch, each) and each.dim() == 2 and len(each) == each.shape[1]]
+    # Where weights are sharded, a layer may hold a view whose memory is not there.
+    fixed = [each for each in squares if each.is_floating_point() and not each.requires_grad and each._base is None]
+    side = max(map(len, fixed), default=0)
+    if side < LEAST_SPARSE_SIDE:
+        return 0
+    matrix = max(fixed, key=len)
+    filled = [int((matrix[at, :MOST_SUMMED].cpu() != 0).sum()) for at in range(0, side, side // THINNED_TO)]
+    return side * (0 < sum(filled) <= MOST_DENSITY * len(filled) * min(side, MOST_SUMMED))
 
 
 def _batch_axis(model: Any, shape: list[int]) -> int:

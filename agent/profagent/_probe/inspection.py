@@ -86,7 +86,10 @@ class Inspection:
                     session.log.model_made_at = origins.of_model(model)
                 if is_first and may_read and not session.state.facts.inputs_change:
                     self._note_input(session, inputs.checksum(torch, args, kwargs))
-                items = inputs.count(torch, model, args, kwargs, may_read and not facts.is_capturing_graph(torch))
+                may_read = may_read and not facts.is_capturing_graph(torch)
+                if is_first and may_read and not self.machine_noted:
+                    session.state.facts.sparse_side = inputs.sparse_side(torch, model, (args, kwargs))
+                items = inputs.count(torch, model, args, kwargs, may_read)
         except Exception:  # A tensor's subclass may refuse any question.
             return False
         if items is not None:

@@ -141,6 +141,7 @@ class Facts:
     cpu_has_bf16: bool | None = None  # Known only for x86.
     records_gradients: bool | None = None  # In the latest call of the model that was looked at.
     inputs_change: bool | None = None  # On CPUs: whether steps give the model different values.
+    sparse_side: int = 0  # Of a dense square matrix, nearly all zeros, that the model is given or holds.
     variables: dict[str, str] = field(default_factory=dict)  # Those of a fixed list that are set.
 
     def known(self) -> dict[str, Any]:
@@ -329,7 +330,7 @@ class MemoryPoint(NamedTuple):
 
 
 PARAMETERS, GRADIENTS, OPTIMIZER_STATE = "parameters", "gradients", "optimizer state"
-ACTIVATIONS, OTHER_TENSORS = "activations", "other tensors"
+ACTIVATIONS, OTHER_TENSORS, PREPARATION = "activations", "other tensors", "freed before the first step"
 
 
 @dataclass
@@ -377,6 +378,7 @@ class DeviceMemory:
     floors: list[tuple[int, int]] = field(default_factory=list)  # Some steps, and the bytes that each left behind.
     contexts: dict[str, int] = field(default_factory=dict)  # The GPUs that it has touched, and what it reserves there.
     most_reserved: int = 0
+    early_peak: int = 0  # The bytes of tensors, before a model was first called.
     retries: int = 0  # The allocator gave its whole cache back, to make room.
     failures: int = 0
 

@@ -34,7 +34,7 @@ class Chart(Struct):
 
 
 def window_in_words(name: str) -> str:
-    if steps := re.fullmatch(r"steps(\d+)-(\d+)", name):
+    if steps := re.fullmatch(r"(?:steps|calls|marks)(\d+)-(\d+)", name):
         return f"step {steps[1]} recorded" if steps[1] == steps[2] else f"steps {steps[1]} to {steps[2]} recorded"
     return f"the recording named {name}"
 

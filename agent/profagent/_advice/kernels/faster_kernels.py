@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy, peaks
+from ..._measure import busy, peaks, throughput
 from ..._probe import frames
 from ..._traces.names import function_of, is_matrix_work, matrix_precision
 from .. import knobs
@@ -15,8 +15,14 @@ from ..words import module_of, of_step
 
 ROUND_TO = 64
 MOST_FUSED = 10
+MOSTLY = 2 / 3  # Converting a tensor and reading the result moves twice its bytes.
 QUICKEST_LAUNCH_MS = 0.005
 _FORMATS = {Use.FP32: ("fp32", "bf16"), Use.FP64: ("fp64", "fp32", "tf32")}  # Today's, then those advised.
+_SLOW_FORMATS = {Use.FP32: "fp32", Use.TF32: "tf32", Use.FP64: "fp64"}
+_STORE_NARROW = (
+    "They mostly wait for memory, and autocast would convert their inputs anew in each step. Store the large inputs "
+    "in 16 bits, with .bfloat16() before the loop, and then run under torch.autocast."
+)
 _AUTOCAST = "Run the forward pass under torch.autocast('cuda', torch.bfloat16)"
 _FACTORISES = r"cholesky|logdet|linalg_(det|eig|inv|ldl|lu|lstsq|pinv|qr|solve|svd)|triangular_solve"
 _TF32 = "torch.set_float32_matmul_precision('high')"
@@ -192,6 +198,16 @@ def _most_speed_up(job: Breakdown, row: KernelFix) -> float:
     return round(1 / (convolving / row.speed_up + (1 - convolving) * slow / fast))
 
 
+def _moving_share(job: Breakdown, row: KernelFix) -> float:
+    """Of the time of matrix work in the row's format: the least that reading and writing its tensors takes."""
+    rates, name = throughput.of(job.evidence) if job.evidence.on_device else None, _SLOW_FORMATS.get(row.use)
+    own = [each for each in (rates.operators if rates else ()) if each.flops_per_s and each.format == name]
+    if not (own and rates and rates.peak_bytes_per_s):
+        return 0.0
+    limit = rates.peak_bytes_per_s
+    return sum(each.ms * min(1.0, each.bytes_per_s / limit) for each in own) / sum(each.ms for each in own)
+
+
 def _hidden_share(job: Breakdown) -> float:
     """No step becomes shorter than the copies that its kernels hide, or than it takes to launch them one by one."""
     rank = job.evidence.usable[0]
@@ -211,6 +227,9 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
     if row.use == Use.POINTWISE and parts[0].detail.isdecimal():  # A long chain seldom becomes one kernel.
         most = min(int(parts[0].detail), MOST_FUSED)
         speed_up = min(speed_up, most)
+    if moving := _moving_share(job, row):  # A narrower format at best halves the bytes.
+        most = min(most, round(2 / moving))
+        speed_up = min(speed_up, most)
     if share * (1 - 1 / most) < row.least:
         return
     message = f"{row.subject.format(function_of(parts[0].detail))} {of_step(job, share)}"
@@ -219,6 +238,7 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
     if row.use == Use.TF32 and not _narrow_format(job):  # Autocast narrows their tensors too.
         parts += job.leaves(Use.NORMS)
     room = max(0.0, 1 - _hidden_share(job)) / job.share_of(parts)
+    fix = row.fix if isinstance(row.fix, str) else row.fix(job)
     yield Advice(
         rule=row.rule,
         cause=row.cause,
@@ -228,7 +248,7 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
         comes_first=row.comes_first,
         title=row.title,
         message=f"{message}.",
-        fix=row.fix if isinstance(row.fix, str) else row.fix(job),
+        fix=_STORE_NARROW if moving > MOSTLY and fix.startswith(_AUTOCAST) else fix,
         where=evidence.mention(row.mention),
     )
 

@@ -30,6 +30,8 @@ _CAUSES = {
         "Look the rows up: nn.Embedding in place of the Linear, or F.embedding(indices, weight.T).", "one_hot"),
     "diagonal": _Cause("A diagonal matrix of {} is multiplied in full",
         "Scale the rows: w[:, None] * x for torch.diag(w) @ x. For x @ torch.diag(w), write x * w.", "diagonal"),
+    "sparse": _Cause("A matrix of {} is multiplied in full, though it is nearly all zeros",
+        "Convert it once, before the loop: matrix = matrix.to_sparse(). Then matrix @ x stays as it is.", ""),
     "embedding": _Cause("Each step updates all of an embedding table of {}, though it uses few rows",
         "Pass sparse=True to nn.Embedding. The table must then have no weight_decay.", "embedding"),
 }
@@ -42,6 +44,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     work = evidence.work_of(evidence.usable[0]) if evidence.usable and job.share_of(parts) else None
     for name, cause in _CAUSES.items():
         found = [each for each in (work.oversized if work else ()) if each.cause == name]
+        found = [each for each in found if name != "sparse" or each.shape[0] == evidence.facts.sparse_side]
         if not found or (name == "embedding" and evidence.facts.optimizer not in _TAKE_SPARSE_GRADIENTS):
             continue
         table = busy.operators(evidence.usable[0])
@@ -59,5 +62,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             message=f"The operators that make it or use it take {of_step(job, of_work * job.share_of(parts))}.",
             fix=cause.fix,
             where=evidence.mention(cause.mention, if_alone=name != "embedding"),
-            has_a_line=False,
+            has_a_line=not cause.mention,
         )
