@@ -76,3 +76,21 @@ def test_frozen_layers_that_see_the_same_inputs_in_each_epoch(profiled, script, 
     profiled(script(LAYERS + EPOCHS.format(setup=setup, collate=collate)), compare=False)
     found = finding("frozen_layers")
     assert "each of 5 epochs" in found["title"] if is_found else found is None
+
+
+@pytest.mark.parametrize("cut", ["", ".detach()"])
+def test_a_generator_s_gradients_from_the_discriminator_s_loss_are_needless(profiled, script, cut):
+    body = f"""
+        maker, judge, end = torch.nn.Linear(512, 512), torch.nn.Linear(512, 128), time.time() + 2
+        for_maker, for_judge = (torch.optim.SGD(each.parameters(), 0) for each in (maker, judge))
+        while time.time() < end:
+            for_judge.zero_grad()
+            judge(maker(torch.ones(256, 512)){cut}).mean().backward()  # first
+            for_judge.step()
+            for_maker.zero_grad()
+            judge(maker(torch.ones(256, 512))).mean().backward()
+            for_maker.step()
+        """
+    profiled(script(body), compare=False)
+    found = [each for each in ask("report", "last")["findings"] if each["rule"] == "unused_gradients"]
+    assert ["# first" in each["where"]["text"] for each in found] == [True] * (not cut)

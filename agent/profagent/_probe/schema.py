@@ -136,6 +136,7 @@ class Facts:
     unlearned_parameters: int = 0  # Of all modules: those that no optimizer holds.
     needless_gradient_share: float = 0.0  # Of the weights that get a gradient, those that nothing updates.
     needless_backward: bool = False  # Those are whole models whose inputs need no gradient either, as a teacher is.
+    cleared_gradient_share: float = 0.0  # Of the weights that learn: a model's whose gradients are cleared unused.
     model_device: str = ""  # The kind of device that holds the parameters.
     cores: int = 0  # The whole ones among `cpus`, within any quota. Known only where the model is on the CPU.
     cpu_has_bf16: bool | None = None  # Known only for x86.
@@ -310,6 +311,7 @@ class Log:
     optimizer_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     model_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     unlearned_made_at: list[tuple[str, int, str]] = field(default_factory=list)  # The model with needless gradients.
+    cleared_pass_at: list[tuple[str, int, str]] = field(default_factory=list)  # Some of its gradients go unused.
     evaluates_at: tuple[str, int, str] | None = None  # Where it runs the model on the same data, without gradients.
     # Calls that get the same tensors in each step, and record no gradient: the function's frame, and its caller's.
     repeated: list[list[tuple[str, int, str]]] = field(default_factory=list)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from types import FrameType
 from typing import Any, Callable
 
 from . import after_import, facts, origins, settings, unseen
@@ -234,6 +235,7 @@ class StepMarkers:
         session = self.session()
         if session is None:
             return
+        self.unlearned.optimizer_stepped(optimizer)
         if session.marker != OPTIMIZER or not self.has_trained:
             self._training_begins(session)
         if facts.is_in_backward(self.torch):  # No window can open there, so the step ends with that pass.
@@ -252,7 +254,7 @@ class StepMarkers:
             self._step_ended(session)
 
     def _backward(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        self.backward_begins()
+        self.backward_begins(sys._getframe())
         try:
             self.in_backward.active = True
             result = original(*args, **kwargs)
@@ -261,13 +263,13 @@ class StepMarkers:
         self.backward_ended()
         return result
 
-    def _backward_begins(self) -> None:
+    def _backward_begins(self, frame: FrameType) -> None:
         session = self.session()
         if session is not None:
             session.windows.before_backward()
             if self.inspection.active:
                 session.state.facts.anomaly_detection = bool(self.torch.is_anomaly_enabled())
-                self.unlearned.backward_begins(session)
+                self.unlearned.backward_begins(session, frame)
 
     def _backward_ended(self) -> None:
         session = self.session()
@@ -275,7 +277,7 @@ class StepMarkers:
             return
         session.passes += 1
         self.memory.backward_ended()
-        if self.unlearned.watched:
+        if self.unlearned.watched or self.unlearned.before:
             self.unlearned.backward_ended(session)
         if self.inspection.active and session.marker == FORWARD:
             self.inspection.backward_ended(session)

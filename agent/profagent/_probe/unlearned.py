@@ -1,11 +1,13 @@
-"""Finds the weights that no optimizer holds, and those of them whose gradients a backward pass computes even so."""
+"""Finds gradients that are computed in vain: no optimizer holds their weights, or they are cleared before it steps."""
 
 from __future__ import annotations
 
 import weakref
+from types import FrameType
 from typing import Any
 
 from . import inputs, origins, unseen
+from .frames import Frame
 from .session import Session
 
 MOST_LOOKS, MOST_MODELS = 4, 64
@@ -16,6 +18,11 @@ def _states(module: Any) -> list[int]:
     return [-1 if each.grad is None else each.grad._version for each in module.parameters(False)]
 
 
+def _state_of(model: Any) -> tuple[int, int] | None:
+    """Of its first gradient. It changes when a pass adds to that, and when it is cleared."""
+    return next(((id(each.grad), each.grad._version) for each in model.parameters() if each.grad is not None), None)
+
+
 class Unlearned:
     def __init__(self, torch: Any) -> None:
         self.torch, self.looks, self.learned = torch, 0, 0
@@ -23,6 +30,10 @@ class Unlearned:
         self.called: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.passing: set[int] = set()  # Of those models, the ones with an input that needs its gradient.
         self.dead_ends: set[int] = set()  # The modules of models through which no useful gradient flows.
+        self.before: dict[int, tuple[int, int] | None] = {}  # The states of those models, as this pass began.
+        self.fed: dict[int, tuple[int, int] | None] = {}  # After the last pass, of those that it reached.
+        self.stepped: set[int] = set()  # The weights that were updated since.
+        self.pass_at: list[Frame] = []
 
     def model_called(self, model: Any, arguments: Any) -> None:
         if self.looks < MOST_LOOKS and len(self.called) < MOST_MODELS and self.torch.is_grad_enabled():
@@ -34,8 +45,9 @@ class Unlearned:
     def _size(self, weights: Any) -> int:
         return sum(each.numel() for each in weights if "Uninitialized" not in type(each).__name__ and not each.is_meta)
 
-    def backward_begins(self, session: Session) -> None:
+    def backward_begins(self, session: Session, frame: FrameType) -> None:
         if self.looks >= MOST_LOOKS:
+            self.fed = {}
             return
         self.looks += 1
         groups = (group for made in list(origins.made_at) for group in vars(made).get("param_groups", ()))
@@ -48,12 +60,32 @@ class Unlearned:
             # In training mode, the job may update them by hand.
             self.watched = {id(each): _states(each) for each in others if not each.training}
             ends = [each for key, each in list(self.called.items()) if key not in self.passing]
+            self._note_cleared(
+                session, [each for each in ends if not held.keys().isdisjoint(map(id, each.parameters()))]
+            )
             ends = [each for each in ends if held.keys().isdisjoint(map(id, each.parameters()))]
             self.dead_ends = {id(module) for each in ends for module in each.modules()}
+        self.pass_at = origins.users_line(frame)
+
+    def _note_cleared(self, session: Session, models: list[Any]) -> None:
+        """Another optimizer must have stepped. Where none did, a GradScaler may have skipped the step."""
+        self.before = {id(each): _state_of(each) for each in models}
+        for each in models if self.stepped else ():
+            is_cleared = self.fed.get(id(each)) not in (None, self.before[id(each)])
+            if is_cleared and self.stepped.isdisjoint(map(id, each.parameters())):
+                session.state.facts.cleared_gradient_share = round(self._size(each.parameters()) / self.learned, 3)
+                session.log.cleared_pass_at = self.pass_at
+        self.fed, self.stepped = {}, set()
+
+    def optimizer_stepped(self, optimizer: Any) -> None:
+        if self.fed:
+            self.stepped.update(id(weight) for group in optimizer.param_groups for weight in group["params"])
 
     def backward_ended(self, session: Session) -> None:
-        watched, self.watched = self.watched, {}
+        (watched, self.watched), (before, self.before) = (self.watched, {}), (self.before, {})
         with unseen.no_modes(self.torch):
+            after = {key: _state_of(model) for key, model in list(self.called.items()) if key in before}
+            self.fed = {key: state for key, state in after.items() if state != before[key]}
             changed = [each for each in list(origins.modules.values()) if id(each) in watched]
             changed = [each for each in changed if _states(each) != watched[id(each)]]
             size = sum(self._size(each.parameters(False)) for each in changed)

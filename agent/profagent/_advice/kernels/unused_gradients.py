@@ -37,8 +37,26 @@ def _of_fixed_weights(job: Breakdown) -> Iterator[Advice]:
         yield advice
 
 
+def _cleared(job: Breakdown) -> Iterator[Advice]:
+    """That model has two backward passes, and each costs twice its forward pass."""
+    if (share := job.evidence.facts.cleared_gradient_share) and job.evidence.logs:
+        yield Advice(
+            rule="unused_gradients",
+            cause="recomputation",
+            parts=job.without_optimizer(Use.WORK, Use.LAUNCHES, Use.SYSTEM),
+            saves=share * 2 / 5,
+            is_sure=False,
+            title="A backward pass goes on through a model that does not learn from it",
+            message="That model's gradients are cleared before its optimizer steps.",
+            fix="In this loss, detach() what that model made, as in discriminator(fake.detach()).",
+            where=places.of(job.evidence.logs[0].log.cleared_pass_at),
+            has_a_line=False,
+        )
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     yield from _of_fixed_weights(job)
+    yield from _cleared(job)
     evidence, parts = job.evidence, job.leaves(Use.LAUNCHES if job.evidence.has_device else Use.WORK, Use.SYSTEM)
     if evidence.facts.trains is not False or not evidence.facts.records_gradients or not parts:
         return
