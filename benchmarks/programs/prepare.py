@@ -24,6 +24,7 @@ from transformers import AutoModel, AutoTokenizer, pipeline
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "text-generation",
     "distilbert/distilgpt2": "text-generation",
+    "gpt2": "text-generation",  # TransformerLens asks for it by this name.
     "google-bert/bert-base-cased": "fill-mask",
     "distilbert/distilbert-base-uncased-finetuned-sst-2-english": "sentiment-analysis",
     "openai/whisper-tiny": "automatic-speech-recognition",
