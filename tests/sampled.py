@@ -42,7 +42,7 @@ class SampledJob:
 
     def spend(self, seconds, stack, state=sampler.NATIVE):
         self.seconds += seconds
-        self.samples.add((stack, state), seconds)
+        self.samples.add((stack, state), seconds, held_up=seconds)
         return self
 
     def train(self, steps, seconds=0.03, also=None):

@@ -97,7 +97,7 @@ def test_a_short_wait_is_no_evaluation_although_its_step_also_ran_the_model():
 def test_a_sample_after_a_long_rest_belongs_to_the_step_in_which_it_was_taken():
     job = SampledJob().train(60)
     job.seconds += 0.2
-    job.samples.add((MODEL + own(*LOOP, "estimate:7"), sampler.NATIVE), 0.9, rested=0.9)
+    job.samples.add((MODEL + own(*LOOP, "estimate:7"), sampler.NATIVE), 0.9)
     job.train(30)
     phases = {phase for phase, _, table in job.samples.tables() for stack, _ in table if stack[2][2] == "estimate"}
     assert phases == {"pauses"}

@@ -62,3 +62,21 @@ def test_on_cuda_11_no_first_window_opens_after_a_graph_s_capture(simulated_gpu)
         """
     (rank,) = run(simulated_gpu, body)[1]["ranks"]
     assert (rank["state"], rank["steps"]) == ("missing", 10) and "CUDA 11" in rank["reason"]
+
+
+@pytest.mark.parametrize("kind", ["torch.cuda.CUDAGraph", "torch._C._CUDAGraph"], ids=["torch's", "another library's"])
+def test_cupti_is_never_torn_down_under_a_graph(simulated_gpu, kind):
+    """On an H100 with CUDA 13, the next replay failed with "unspecified launch failure"."""
+    body = f"""
+        graph, rows = {kind}(), torch.ones(8, device="cuda")
+        with torch.cuda.stream(torch.cuda.Stream()):
+            graph.capture_begin(torch.cuda.graph_pool_handle(), "global")
+            rows + 1
+            graph.capture_end()
+        for _ in range(20):
+            graph.replay()
+            train(1)
+        print(driver.clockwork_teardowns())
+        """
+    done, status = run(simulated_gpu, body, "skip=4")
+    assert (done.stdout.split(), status["ranks"][0]["windows"]) == (["0"], ["steps5-9"])

@@ -148,7 +148,9 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
         if not (evidence.logs[0].log.loaders or facts.batch_size):
             fix += f" If the number of steps is fixed, divide it by {batch // now}."
             fix += " Skip this if a step uses all of your data already." * (not facts.inputs_change)
-        batches = min(facts.micro_batches, passes_in_a_step(evidence))
+        log = evidence.logs[0]
+        loaded = max((round(each.batches / log.steps) for each in log.log.loaders), default=facts.micro_batches)
+        batches = min(facts.micro_batches, passes_in_a_step(evidence), loaded)
         accumulates = f" Accumulate fewer than {batches} batches in a step." * (batches > 1)
         return fix + (accumulates or " Check that the model still learns as well.")
     is_uneven = lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths)

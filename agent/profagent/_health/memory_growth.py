@@ -25,6 +25,8 @@ WITHOUT_STEPS_SECONDS = 600  # A shorter job without steps may just be loading i
 _FIXES = {
     "host": "Look for a list, dict or cache that gains an entry in each step. Keep loss.item() or tensor.detach(), "
     "since a tensor with gradients holds its whole graph.",
+    "results": "If the job collects results, keep copies, made with .clone() or .copy(): a slice keeps all of its "
+    "tensor alive. Write them to disk in parts, or into one array that is made beforehand.",
     "device": "Look for a list or a running total that keeps tensors from each step. Keep loss.item() or "
     "tensor.detach().cpu() instead, and evaluate under torch.no_grad().",
     "workers": "Look for a list or cache in the dataset that gains an entry with each item. Workers "
@@ -108,6 +110,10 @@ def _seconds_left(evidence: Evidence, kind: str, growths: list[Growth]) -> float
     return max(0.0, min(left)) if left else None
 
 
+def _records_no_gradients(evidence: Evidence) -> bool:
+    return evidence.facts.trains is False and not evidence.facts.records_gradients
+
+
 def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
     worst = max(growths, key=lambda each: each.per_second)
     ranks = [each.rank for each in growths if each.rank is not None]
@@ -134,7 +140,7 @@ def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
         cause="memory",
         title=title,
         message=message,
-        fix=_FIXES[kind],
+        fix=_FIXES["results" if kind == "host" and _records_no_gradients(evidence) else kind],
         where=suspects[0] if suspects else None,
         ranks=ranks,
         hosts=sorted({each.host for each in growths}),
@@ -156,6 +162,10 @@ def check(evidence: Evidence, whole: float) -> list[Finding]:
         nodes = list(filter(None, (_of_node(samples, evidence) for samples in evidence.samples)))
         found["workers" if all(_is_outside_ranks(each, evidence) for each in nodes) else "host"] = nodes
     return [_finding(evidence, kind, growths) for kind, growths in found.items() if growths]
+
+
+def is_of_results(growth: Finding) -> bool:
+    return growth.fix == _FIXES["results"]
 
 
 def is_on_the_host(growth: Finding) -> bool:

@@ -87,13 +87,18 @@ def attention_by_hand(window: Window) -> Indices:
     operators = operators[np.lexsort((trace.start[operators], trace.lane[operators]))]
     product_at, softmax_at = (np.flatnonzero(np.isin(operators, each)) for each in (products, softmaxes))
     following = np.searchsorted(product_at, softmax_at)
-    following = following[(following > 0) & (following < len(product_at))]
-    pairs = zip(product_at[following - 1].tolist(), product_at[following].tolist(), strict=True)
-    layers = trace.mask(Kind.OPERATOR, named=r"^aten::(linear|addmm|mm|convolution)$")[operators]
+    is_between = (following > 0) & (following < len(product_at))
+    following, softmax_at = following[is_between], softmax_at[is_between]
+    found = zip(product_at[following - 1].tolist(), softmax_at.tolist(), product_at[following].tolist(), strict=True)
+    layers = trace.mask(Kind.OPERATOR, named=r"^aten::(addmm|mm|convolution)$")[operators]
+    is_own = ~layers & ~_inside(trace, operators, trace.mask(Kind.OPERATOR, named="^aten::(linear|conv)"))
     parts = [
-        operators[first : last + 1]
-        for first, last in pairs
-        if last - first <= MOST_OPERATORS_IN_ATTENTION and not layers[first:last].any()
+        operators[first : last + 1][is_own[first : last + 1]]
+        for first, softmax, last in found
+        # The values' own layer may be called last.
+        if last - first <= MOST_OPERATORS_IN_ATTENTION
+        and not layers[first:softmax].any()
+        and layers[softmax:last].sum() <= 1
     ]
     return work_of(window, np.concatenate([operators[:0], *parts]))
 

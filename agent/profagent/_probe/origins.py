@@ -49,6 +49,12 @@ def of_model(model: Any) -> list[frames.Frame]:
     return list(islice((_module_made_at[each] for each in known if each in _module_made_at), 1))
 
 
+def learned_weights() -> dict[int, Any]:
+    """Those that an optimizer holds, by their ids."""
+    groups = (group for made in list(made_at) for group in vars(made).get("param_groups", ()))
+    return {id(weight): weight for group in groups for weight in group["params"]}
+
+
 def note_loader(loader: Any, frame: FrameType) -> None:
     """A framework often makes the user's loader anew, around the same dataset. The user's line still decides."""
     same = [stack for each, stack in made_at.items() if vars(each).get("dataset") is loader.dataset]

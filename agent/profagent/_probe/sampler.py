@@ -125,13 +125,14 @@ class Sampler:
         self.path = f"{spool}/samples/{time.time_ns()}-{os.getpid()}"
         self.task, self.parent, self.folder = os.environ["PROFAGENT_TASK"], os.getppid(), os.getcwd()
         self.thread = thread
-        self.started = self.written_at = self.sampled_at = self.due = time.monotonic()
+        self.started = self.written_at = self.sampled_at = self.counted_to = time.monotonic()
         self.cpu, self.jitter = time.process_time(), os.getpid()
         self.costs = 0.0, 0.0  # Of the last two samples. One that was dear by chance must not blind us for a second.
-        self.write_seconds = WRITE_SECONDS
+        self.write_seconds, self.due = WRITE_SECONDS, self.started + self._rest()
         self.usage, self.remapping = getrusage(RUSAGE_SELF), 0.0  # Seconds that no sample was marked for yet.
         self.main: Table = {}
         self.others: Table = {}
+        self.kept: dict[int, Any] = {}  # Stacks for the sample that is due.
         self.others_are_parked = False
         self.brief_waits = 0.0  # The share of recent wake-ups that waited until the job let go of the GIL.
         # In a process that counts steps, this takes the training thread's samples and gives their tables back.
@@ -142,31 +143,41 @@ class Sampler:
         if self.sampled_at == self.started:
             self.write()  # The file tells the collector that this process needs no sampling from outside.
         while True:
-            if self.due <= self.sampled_at:
-                self.due = time.monotonic() + self._rest()
             own_cpu = time.thread_time()
             gil_was_busy = self._sleep(stop_requested, max(self.due - time.monotonic(), BRIEF_WAIT))
             if gil_was_busy is None:
                 return
             # Asking the device lets go of the GIL, and the job could then leave the call that has held us up.
-            stacks = atomic.all_stacks() if time.monotonic() - self.due > HELD_UP else None
+            self.keep_stacks_if_held_up()
             if self.steps:
                 self.steps.ask_device()
             now, woken_cpu, cpu_before, self.cpu = time.monotonic(), time.thread_time(), self.cpu, time.process_time()
-            seconds, rested = now - self.sampled_at, self.due - self.sampled_at
-            self.sampled_at = self.due = now
+            elapsed, held_up, self.sampled_at = now - self.sampled_at, max(0.0, now - self.due), now
+            seconds = self._keep_the_beat(held_up)
             # A thread that waits for the GIL wakes every 5 ms. In a stopped process, no thread runs at all.
-            if seconds > 2 and woken_cpu - own_cpu < seconds * 2e-4:
+            if elapsed > 2 and woken_cpu - own_cpu < elapsed * 2e-4:
                 state = SUSPENDED
             elif gil_was_busy:
                 state = PYTHON
             else:
-                state = IDLE if self.cpu - cpu_before < 0.1 * seconds else NATIVE
-            stacks = stacks or atomic.all_stacks()
-            self._sample(stacks, seconds, rested, state, self._was_remapping(seconds, self.cpu - cpu_before))
+                state = IDLE if self.cpu - cpu_before < 0.1 * elapsed else NATIVE
+            stacks, self.kept = self.kept or atomic.all_stacks(), {}
+            self._sample(stacks, seconds, held_up, state, self._was_remapping(elapsed, self.cpu - cpu_before))
             self.costs = self.costs[1], time.thread_time() - woken_cpu
             if now - self.written_at > self.write_seconds:
                 self.write()
+
+    def _keep_the_beat(self, held_up: float) -> float:
+        """Gives the time that this sample stands for. A beat begun anew after a hold-up would skip what follows."""
+        rest, before = self._rest(), self.counted_to
+        self.counted_to = self.due + held_up // rest * rest
+        self.due = self.counted_to + rest
+        return self.counted_to - before
+
+    def keep_stacks_if_held_up(self) -> None:
+        """For whichever of our threads first gets the GIL after a call that kept it. The job is still in that call."""
+        if not self.kept and self.due < time.monotonic() - HELD_UP:
+            self.kept = atomic.all_stacks()
 
     def _was_remapping(self, seconds: float, cpu: float) -> bool:
         """Samples are marked whole, as often as adds up to the time."""
@@ -208,14 +219,14 @@ class Sampler:
         """A thread waits once to sleep, and again if it then finds the GIL in use."""
         return getrusage(RUSAGE_THREAD).ru_nvcsw
 
-    def _sample(self, stacks: dict[int, Any], seconds: float, rested: float, state: int, remapped: bool) -> None:
-        """Each stands for the time since the last. Counting them would miss native code that keeps the GIL for long."""
+    def _sample(self, stacks: dict[int, Any], seconds: float, held_up: float, state: int, remapped: bool) -> None:
+        """Each stands for a time. Counting them would miss native code that keeps the GIL for long."""
         steps = self.steps
         main = described(stacks.pop(steps.thread if steps else self.thread, ()))
         others = [described(stacks.popitem()[1]) for _ in range(min(len(stacks), MAX_THREADS))]
         self.others_are_parked = all(stack is None or stack[0][0].endswith(_PARKED) for stack in others)
         if main and steps:
-            steps.add((main, state | REMAPPING * remapped), seconds, rested)
+            steps.add((main, state | REMAPPING * remapped), seconds, held_up)
         elif main:
             add(self.main, (main, state | REMAPPING * remapped), seconds)
         for stack in others:

@@ -125,6 +125,7 @@ class Facts:
     wrapper: str = ""  # "none", "DDP", "FSDP", "DataParallel", "DeepSpeed" or "pipeline".
     ranks_to_a_batch: int = 0  # Those that work on the same items, as under tensor parallelism.
     micro_batches: int = 0  # Calls of the model in one step.
+    single_calls: int = 0  # Likewise, of a fixed model beside it that is given only a few items each time.
     gpu_at_hand: bool | None = None  # Outside Slurm: whether the machine has a GPU that this torch could use.
     fabric: str = ""  # Under NCCL, the node's InfiniBand or Slingshot is "used" or "unused", or there is "none".
     channels_last: bool | None = None  # Of the convolutions' weights. None without any.
@@ -312,6 +313,7 @@ class Log:
     model_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     unlearned_made_at: list[tuple[str, int, str]] = field(default_factory=list)  # The model with needless gradients.
     cleared_pass_at: list[tuple[str, int, str]] = field(default_factory=list)  # Some of its gradients go unused.
+    single_calls_at: list[tuple[str, int, str]] = field(default_factory=list)
     evaluates_at: tuple[str, int, str] | None = None  # Where it runs the model on the same data, without gradients.
     # Calls that get the same tensors in each step, and record no gradient: the function's frame, and its caller's.
     repeated: list[list[tuple[str, int, str]]] = field(default_factory=list)

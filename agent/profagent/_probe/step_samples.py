@@ -62,9 +62,9 @@ class StepSamples:
         """Before the stacks are read: that holds up the host for long enough to let a short queue run dry."""
         self.device_state = _DEVICE_STATES[self.device_has_work()]
 
-    def add(self, key: tuple[Stack, int], seconds: float, rested: float = 0.0) -> None:
-        """Of the seconds since the last sample, the sampler `rested` by choice."""
-        now, held_up = self.now(), seconds - rested
+    def add(self, key: tuple[Stack, int], seconds: float, held_up: float = 0.0) -> None:
+        """The sample was `held_up` for so long after it was due."""
+        now = self.now()
         at, step = now - (held_up / 2 if held_up > LATE_SECONDS else 0), self.current_step()
         key = key[0], key[1] | self.device_state
         with self.lock:
@@ -77,7 +77,7 @@ class StepSamples:
         _, _, (stack, state), seconds, (due, taken) = self.unsorted.popleft()
         table = self.by_step.setdefault(step, {})
         if state & DEVICE_IDLE and taken - due > sampler.HELD_UP:
-            idle = self.device_idle_during([(due, taken)])
+            idle = min(seconds, self.device_idle_during([(due, taken)]))
             if idle < taken - due:
                 sampler.add(table, (stack, state & THREAD_STATE | DEVICE_BUSY), seconds - idle)
                 seconds = idle

@@ -74,6 +74,7 @@ class StepLog:
         self.model_made_at: list[tuple[str, int, str]] = []
         self.unlearned_made_at: list[tuple[str, int, str]] = []
         self.cleared_pass_at: list[tuple[str, int, str]] = []
+        self.single_calls_at: list[tuple[str, int, str]] = []
         self.evaluates_at: tuple[str, int, str] | None = None
         self.repeated: list[list[tuple[str, int, str]]] = []
         self.repeated_layers: list[RepeatedLayer] = []
@@ -205,6 +206,7 @@ class StepLog:
             model_made_at=end.model_made_at,
             unlearned_made_at=end.unlearned_made_at,
             cleared_pass_at=end.cleared_pass_at,
+            single_calls_at=end.single_calls_at,
             evaluates_at=end.evaluates_at,
             repeated=list(self.repeated),
             repeated_layers=end.repeated_layers,

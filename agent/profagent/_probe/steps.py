@@ -19,6 +19,7 @@ from .patches import GRAPH, Bypass, Patcher
 from .repeated_layers import RepeatedLayers
 from .repeats import Repeats
 from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
+from .single_calls import SingleCalls
 from .unlearned import Unlearned
 
 # So many calls of a model without gradients, before an optimizer's first step, show a job that does not train.
@@ -42,6 +43,7 @@ class StepMarkers:
         self.graphs = GraphSteps()
         self.inspection = Inspection(torch)
         self.unlearned = Unlearned(torch)
+        self.single_calls = SingleCalls(torch)
         self.repeats = Repeats(torch, self.autograd_clock)
         self.layers = RepeatedLayers(torch, patcher)
         self.note_origin = patcher.shield(origins.note)
@@ -111,7 +113,7 @@ class StepMarkers:
             self.memory.has_cast = True
 
     def _module_call(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        counts = self.call_begins(args, kwargs)
+        counts = self.call_begins(args, kwargs, sys._getframe())
         try:
             self.in_call.active = counts or self.has_weights(args[0]) is not False
             result = original(*args, **kwargs)
@@ -125,7 +127,7 @@ class StepMarkers:
             self.tick(FORWARD)
         return result
 
-    def _call_begins(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
+    def _call_begins(self, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> bool:
         session, module = self.session(), args[0]
         if session is None or self.torch.jit.is_tracing():
             return False
@@ -134,6 +136,8 @@ class StepMarkers:
             if session.clock is not None and not self.inspection.calls:
                 session.clock.mark()
             self.unlearned.model_called(module, (args[1:], kwargs))
+            if self.has_trained:
+                self.single_calls.model_called(session, module, args[1:], kwargs, frame)
             is_first = self.inspection.model_called(session, module, args[1:], kwargs)
             self._look_for_repeats(session, module, (*args[1:], *kwargs.values()), is_first)
         if session.marker > FORWARD and not self._optimizer_is_unused(session, module):

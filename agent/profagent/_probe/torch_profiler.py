@@ -7,7 +7,7 @@ import sys
 from typing import Any, Iterator
 
 from . import dormant_driver, facts, kineto_thread, unseen
-from .originals import os, thread, time
+from .originals import open, os, thread, time
 from .recorders import Recorder, Unavailable
 from .schema import SHAPES, PlannedWindow
 
@@ -38,6 +38,13 @@ def _restoring(*names: str) -> Iterator[None]:
 
 def _thread_ids() -> set[str]:
     return set(os.listdir("/proc/self/task"))
+
+
+def _launches_graphs(trace: str) -> bool:
+    """Libraries such as Warp and TensorRT make their CUDA graphs without torch."""
+    with open(trace, "rb") as file:
+        blocks = iter(lambda: file.read(1 << 18) + file.readline(), b"")
+        return any(b"GraphLaunch" in block for block in blocks)
 
 
 class Kineto(Recorder):
@@ -139,6 +146,7 @@ class Kineto(Recorder):
             if path:
                 os.stat(os.path.dirname(path))  # Kineto would complain of a missing folder on the job's stderr.
                 profile.export_chrome_trace(path)  # Plain JSON: compressing here would stall the job 15 times as long.
+                self.uses_graphs = self.uses_graphs or (self.cupti and _launches_graphs(path))
         finally:
             self._force_off()
             profile.profiler = None  # `profile` is in a reference cycle, which would keep all events alive.
@@ -147,8 +155,8 @@ class Kineto(Recorder):
     def detach(self) -> None:
         """Kineto tears CUPTI down only at the end of a capture, so this makes an empty one."""
         self.slows_the_job = False
-        if not self._has_graphs_before(12, 6):
-            self.start(PlannedWindow("empty", 0, 0, 0), "", 0)
+        if not self.uses_graphs:
+            self.start(PlannedWindow(SHAPES, 0, 0, 0), "", 0)
             self.stop(None, synchronise=True, detach=True)
 
     def finish_detaching(self) -> None:
@@ -181,7 +189,9 @@ class Kineto(Recorder):
 
     @contextlib.contextmanager
     def _teardown_choice(self, detach: bool) -> Iterator[None]:
-        """Without a teardown, CUPTI keeps slowing the job by 10 to 20% after the window.
+        """Without a teardown, CUPTI keeps slowing the job by 10 to 30% after the window.
+
+        A job with CUDA graphs bears that: after a teardown, its next replay has failed, even under CUDA 13.
 
         The teardown is a thread that waits for the next CUDA call, and then reads the variable again.
         Up to torch 2.1 only the variable's presence counts, so to refuse it we remove it.
@@ -189,7 +199,7 @@ class Kineto(Recorder):
         if not self.cupti:
             yield
             return
-        possible = not (self.teardown_refused or self._has_graphs_before(12, 6))
+        possible = not (self.teardown_refused or self.uses_graphs)
         wanted, self.slows_the_job = possible and detach, possible and not detach
         job_value, threads = os.environ.get(TEARDOWN), _thread_ids()
         _set_variable(TEARDOWN, "1" if wanted else None)

@@ -50,8 +50,7 @@ class Unlearned:
             self.fed = {}
             return
         self.looks += 1
-        groups = (group for made in list(origins.made_at) for group in vars(made).get("param_groups", ()))
-        held = {id(weight): weight for group in groups for weight in group["params"]}
+        held = origins.learned_weights()
         with unseen.no_modes(self.torch):
             modules = list(origins.modules.values())
             others = [each for each in modules if held.keys().isdisjoint(map(id, each.parameters(False)))]

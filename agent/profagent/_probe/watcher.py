@@ -9,6 +9,7 @@ from .memory_log import MemoryLogger
 from .originals import json, open, os, time
 from .own_threads import OwnThread
 from .python_calls import PythonCalls
+from .sampling_thread import sampling
 from .schema import PlannedWindow
 from .session import OPTIMIZER, Session
 from .shield import Shield
@@ -57,6 +58,9 @@ class Watcher:
                 sleep(QUIET_BEAT if self._is_quiet() else BEAT)
             if self.thread.stopping:
                 return
+            sampler = sampling().sampler
+            if sampler is not None:
+                sampler.keep_stacks_if_held_up()
             self.bound_window()
             # While Python code keeps the GIL, each system call of a beat would delay the next look by 5 ms.
             if time.monotonic() - self.beat_at >= (SAVE_SECONDS if calls is not None and calls.gil_was_busy else BEAT):

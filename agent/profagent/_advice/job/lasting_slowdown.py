@@ -38,16 +38,15 @@ def _add_cause(evidence: Evidence, worst: slowdown.Slowdown, advice: Advice) -> 
     windows = [ranks for ranks in evidence.windows.values() if ranks[0].steps]
     before = [ranks for ranks in windows if ranks[0].steps[-1].number < worst.step]
     after = [ranks for ranks in windows if ranks[0].steps[0].number > worst.step and ranks[0].kind == "slowdown"]
+    growth = dict.fromkeys(PARTS, 0.0)
+    for part in PARTS if before and after else ():
+        slow, usual = (fmean(getattr(each.split, part) for each in ranks) for ranks in (after[0], before[-1]))
+        growth[part] = slow - usual
+    part = max(growth, key=growth.__getitem__)
     if after and (late := stragglers.late_ranks(after[0])):
         advice.ranks, advice.cause = late.ranks, late.cause
         advice.message += f" Since then the others wait for {who(evidence, late.ranks)} ({late.cause})."
-    elif before and after:
-        growth = {
-            part: fmean(getattr(each.split, part) for each in after[0])
-            - fmean(getattr(each.split, part) for each in before[-1])
-            for part in PARTS
-        }
-        part = max(growth, key=growth.__getitem__)
+    elif growth[part] / 1000 > (worst.slow - worst.norm) / 4:  # Otherwise the window came too late.
         advice.cause = "input" if part == "loader" else part
         advice.message += f" A window recorded then shows {duration(growth[part] / 1000)} more {part} time per step."
     elif worst.loader_growth > (worst.slow - worst.norm) / 2:

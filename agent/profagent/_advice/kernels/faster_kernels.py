@@ -208,10 +208,12 @@ def _moving_share(job: Breakdown, row: KernelFix) -> float:
     return sum(each.ms * min(1.0, each.bytes_per_s / limit) for each in own) / sum(each.ms for each in own)
 
 
-def _hidden_share(job: Breakdown) -> float:
+def _hidden_share(job: Breakdown, row: KernelFix) -> float:
     """No step becomes shorter than the copies that its kernels hide, or than it takes to launch them one by one."""
     rank = job.evidence.usable[0]
     copying = rank.signs.copying_ms / rank.split.total - job.share(Use.COPIES)
+    if row.use not in _SLOW_FORMATS:  # The other fixes leave fewer kernels.
+        return max(0.0, copying)
     launches = min(rank.counts.get(kind, 0) for kind in ("kernel", "runtime")) / max(1, rank.step_count)
     return max(0.0, copying, launches * QUICKEST_LAUNCH_MS / rank.split.total - job.share(Use.HOST))
 
@@ -237,7 +239,7 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
         message += f"; the saving assumes a form that is up to {most} times as fast"
     if row.use == Use.TF32 and not _narrow_format(job):  # Autocast narrows their tensors too.
         parts += job.leaves(Use.NORMS)
-    room = max(0.0, 1 - _hidden_share(job)) / job.share_of(parts)
+    room = max(0.0, 1 - _hidden_share(job, row)) / job.share_of(parts)
     fix = row.fix if isinstance(row.fix, str) else row.fix(job)
     yield Advice(
         rule=row.rule,

@@ -1,14 +1,15 @@
 """The model is called with one item, or a few, so each call reads all of its weights for next to no work."""
 
-import re
 from collections.abc import Iterator
 from statistics import median
 
-from ..._breakdown.parts import Part, Use
+from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy, loader_cost, profile, throughput
+from ..._measure import busy, fixed_costs, loader_cost, profile
 from ..._measure.evidence import Evidence
 from ..._probe import frames
+from ..._records import places
+from ..._records.archived import RankLog
 from ..._text import count
 from .. import batches
 from ..advice import Advice
@@ -22,34 +23,9 @@ LEAST_CALLS = 30
 BATCH = 32
 MANY_STEPS, MANY_SECONDS = 500, 5  # A job with neither is too brief to retune.
 LEAST_LINE_SHARE = 0.25
-LARGE_CALL_BYTES, LARGE_CALL_MS = 1e6, 0.25  # A smaller call's time goes mostly to starting it.
 SMALL_INPUT = 8192  # Elements. Without shapes, only so small an input shows that a call has little to do.
 FEW_TOKENS = 32
 LARGEST_INPUT_ON_CPUS = 1e6  # Elements. The activations of a larger batch outgrow the caches, and it is slower.
-# From here on, a device's product is bound by compute. A CPU first packs the weights, which here takes half its time.
-FLOPS_PER_BYTE = {"cpu": 16.0, "device": 150.0}
-
-
-def _needed_share(evidence: Evidence, rates: throughput.Throughput) -> float:
-    """Of a step: what the operators would take even in a large batch."""
-    work = evidence.work_of(evidence.usable[0])
-    # A batch shares a convolution's filters, but most of its bytes may be activations.
-    per_filter_byte = {e.name: e.flops / e.filter_bytes for e in (work.operators if work else ()) if e.filter_bytes}
-
-    def needed(rate: throughput.OperatorRate) -> float:
-        if rate.flops_per_s and not re.search("bmm|attention", rate.name):  # Only these read weights.
-            if evidence.on_device:
-                return min(1.0, rate.flops_per_byte / FLOPS_PER_BYTE["device"])
-            intensity = per_filter_byte.get(rate.name, rate.flops_per_byte)
-            return intensity / (intensity + FLOPS_PER_BYTE["cpu"])
-        return min(1.0, rate.bytes_per_call / LARGE_CALL_BYTES)
-
-    rank, rated = evidence.usable[0], {each.name for each in rates.operators}
-    # Shapes do not say how much an operator such as scatter moves. On CPUs, the length of its calls does.
-    others = [each for each in rank.operators if each.name.startswith("aten::") and each.name not in rated]
-    unrated = sum(each.ms * min(1.0, each.ms / (each.calls or 1) / LARGE_CALL_MS) for each in others if not rank.device)
-    ms = sum(each.ms * needed(each) for each in rates.operators) + unrated / max(1, rank.step_count)
-    return min(1.0, ms / rank.split.total)
 
 
 def _calling_lines(evidence: Evidence) -> set[str]:
@@ -145,15 +121,38 @@ def _called_many_times(job: Breakdown, needed: float | None) -> Iterator[Advice]
     )
 
 
+def _of_a_fixed_model(job: Breakdown, log: RankLog) -> Iterator[Advice]:
+    """All that its line does is paid for each item, also the making of the input and the reading of the result."""
+    evidence, calls, line = job.evidence, log.facts.single_calls, log.log.single_calls_at[0]
+    parts, seconds = job.holding([each for each in evidence.profile.steps if line in each.stack])
+    if seconds:
+        yield Advice(
+            rule="one_at_a_time",
+            cause="batch",
+            parts=parts,
+            saves=seconds / total(parts) * (1 - 1 / calls),
+            usually_saves=seconds / total(parts) * (1 - 1 / batches.GROWTH_IN_TRAINING),
+            least=LEAST_SAVED,
+            comes_first=True,
+            title=f"A loop calls a model {calls} times in each step, for one item or a few",
+            message=f"That model does not learn. The line takes {of_step(job, seconds / job.steps.seconds)}.",
+            fix="Stack the inputs of those calls, with torch.stack or np.stack, and call that model once for all.",
+            where=places.of([line]),
+            has_a_line=False,
+        )
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, calls = job.evidence, job.evidence.facts.micro_batches
     log = evidence.logs[0] if evidence.logs else None
+    if log and log.log.single_calls_at:
+        yield from _of_a_fixed_model(job, log)
     if not log or not log.log.items or log.steps * calls < LEAST_CALLS or log.facts.wrapper == "pipeline":
         return
     items, elements, tokens = (
         median(getattr(each, name) for each in log.log.items) / calls for name in ("samples", "elements", "tokens")
     )
-    measured = _needed_share(evidence, rates) if (rates := throughput.of(evidence)) else None
+    measured = fixed_costs.needed_share(evidence)
     needed = 0.15 if measured is None and elements <= SMALL_INPUT and tokens <= FEW_TOKENS else measured
     if log.facts.trains and not log.log.loaders and (items > MOST_ITEMS or batches.is_called_by_a_library(evidence)):
         if calls >= batches.MANY_CALLS:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import items
+from ..._measure import fixed_costs, items
 from ..advice import LARGE_SHARE, Advice
 
 LEAST_LENGTH = 16
@@ -16,14 +16,16 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         if items.grows_by_a_token(log) and (seen := items.of_rank(log)):
             lengths.append(seen.elements / seen.samples)
     if (length := max(lengths, default=0)) >= LEAST_LENGTH:
+        # A call for one token still reads all weights, and starts as many operators.
+        needed, working = fixed_costs.needed_share(job.evidence), job.share(Use.WORK)
         yield Advice(
             rule="recomputed_prefix",
             cause="cache",
             parts=job.leaves(Use.WORK),
-            saves=1 - 1 / length,
+            saves=(1 - 1 / length) * (min(1.0, needed / working) if needed and working else 1),
             least=LARGE_SHARE,
             comes_first=True,
-            is_sure=False,  # A call for one token still reads all weights, and starts as many operators.
+            is_sure=False,
             title="Each new token is computed from the whole sequence again",
             message=f"The model's input grows by one token with each call, and has {length:,.0f} on average.",
             fix="Keep the attention's keys and values between calls, and pass only the last token. With transformers, "
