@@ -12,6 +12,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <set>
 #include <thread>
 #include <vector>
@@ -82,6 +83,7 @@ struct Stream {
     Ns free_at = 0;
     std::deque<Launch> held;  // Launches whose times are not known yet.
     End last;
+    std::optional<End> before_staging;  // While the host copies pageable memory: the work that was queued before.
     Graph *capture = nullptr;
 };
 

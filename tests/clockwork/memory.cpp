@@ -147,8 +147,11 @@ cudaError_t cudaMemcpyAsync(void *to, const void *from, size_t bytes, cudaMemcpy
     return runtime_call(RUNTIME_ID(cudaMemcpyAsync_v3020), [&](Call &call) {
         Work work = copy_work(to, from, bytes);
         bool waits = work.target == PAGEABLE || (work.source == PAGEABLE && bytes > REAL_BYTES);
-        End end = call.launch(call.stream(stream), std::move(work));
+        Stream &queue = call.stream(stream);
+        if (waits && bytes > REAL_BYTES) queue.before_staging = queue.last;
+        End end = call.launch(queue, std::move(work));
         if (waits) call.wait_for(end);
+        queue.before_staging.reset();
     });
 }
 

@@ -196,7 +196,9 @@ cudaError_t cudaEventSynchronize(cudaEvent_t handle) {
 CUresult cuStreamQuery(CUstream handle) {
     return driver_call([&](Call &call) {
         if (!handle || handle == CU_STREAM_LEGACY || handle == CU_STREAM_PER_THREAD) require_context();
-        call.result = readiness(stream_for_the_host(call, handle).last);
+        // An H100 said that it had no work in five of six queries during a copy from pageable memory.
+        const Stream &stream = stream_for_the_host(call, handle);
+        call.result = readiness(stream.before_staging.value_or(stream.last));
     });
 }
 

@@ -19,7 +19,7 @@ def test_the_odd_size_is_named_where_shapes_are_known():
             trace.launch(20_000, "cutlass::Kernel2<cutlass_75_tensorop_bf16_s1688gemm_bf16_256x128_tn_align1>")
 
     finding = first_finding(GpuTrace().steps(step))
-    assert (finding["step_share"], finding["fix"]) == (approx(1 / 3, abs=0.01), "Pad the size 50257 to 50304.")
+    assert (finding["step_share"], finding["fix"]) == (approx(7 / 16, abs=0.01), "Pad the size 50257 to 50304.")
 
 
 @pytest.mark.parametrize(

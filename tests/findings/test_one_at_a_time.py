@@ -151,13 +151,13 @@ def test_a_modest_gain_is_advised_only_where_the_results_stay_the_same(trains, i
     assert ("small_batch" in savings(run)) == is_found
 
 
-@pytest.mark.parametrize("passes", [1, 4])
-def test_calls_for_one_backward_pass_are_no_accumulation(passes):
+@pytest.mark.parametrize(("passes", "loaded"), [(1, 4), (4, 4), (4, 1)])
+def test_calls_for_one_backward_pass_or_for_one_batch_are_no_accumulation(passes, loaded):
     run = tiny_model(trains=True, batch_size=32)
     log, run.logs[0].facts.micro_batches = run.logs[0].log, 4
-    log.items = [Items(1, 4 * 32, 0, 0, 1000, 32)]
+    log.items, log.loaders[0].batches = [Items(1, 4 * 32, 0, 0, 1000, 32)], 1000 * loaded
     log.buckets = [each._replace(passes=passes * each.steps) for each in log.buckets]
-    assert ("Accumulate fewer than 4" in first_finding(run)["fix"]) == (passes == 4)
+    assert ("Accumulate fewer than 4" in first_finding(run)["fix"]) == (passes == loaded)
 
 
 def test_rows_of_one_length_need_no_padding_whatever_their_last_values():

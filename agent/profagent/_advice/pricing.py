@@ -61,11 +61,12 @@ def _finding(job: Breakdown, advice: Advice, taken: dict[Part, float]) -> Findin
         usual = advice.usually_saves or advice.saves
         low = 0.5 if usual >= NEARLY_ALL else 1 - sqrt(1 - usual)
         finding.least_lost_share = round_down(low / (min(1.0, advice.saves) or 1) * finding.lost_share)
+    alone = f"{advice.seconds / job.whole:.0%}"
     if in_steps > seconds / 2:
         finding.step_share, step = round_down(in_steps / job.steps.seconds), pace.of(evidence)
-        finding.expected_step_ms = round(step.ms * (1 - finding.step_share), 4) if step else None
+        share = round_down(job.share_of(each for each in job.steps.leaves() if each in taken) * min(1.0, advice.saves))
+        finding.expected_step_ms, alone = round(step.ms * (1 - share), 4) if step else None, f"{share:.0%} of a step"
     if seconds < 0.9 * advice.seconds:
-        alone = f"{advice.seconds / job.whole:.0%}"
         finding.message += f" Its cost is what the other fixes leave; alone, it could save {alone}."
     return finding
 

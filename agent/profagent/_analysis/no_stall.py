@@ -67,9 +67,12 @@ def missing_evidence(job: Breakdown) -> tuple[Kind, str] | None:
             "when its work was launched, which would show why."
         )
     if evidence.has_blanks:
+        why = "Kernels seem to be unrecorded, as happens inside CUDA graphs; profile:nsys sees those."
+        if ranks[0].signs.sees_every_kernel:
+            why = f"Another process seems to use this {device} too. Run the job on one of its own."
         return "cannot tell", (
             f"Cannot tell: for {of_step(job, evidence.blank_share)} the {device} had work queued, yet the trace shows "
-            "none running. Kernels seem to be unrecorded, as happens inside CUDA graphs; profile:nsys sees those."
+            f"none running. {why}"
         )
     if not job.steps.seconds:
         return "cannot tell", "Cannot tell: the job made too few steps."

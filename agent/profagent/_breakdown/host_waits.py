@@ -27,7 +27,7 @@ def loader(usual: UsualRank) -> Part:
     if not usual.step_time:
         part.seconds = sum(in_window)
         return part
-    part.seconds = sorted(map(budget.loader_wait, evidence.logs))[len(evidence.logs) // 4] / usual.step_time
+    part.seconds = sorted(budget.loader_share(log, usual.step_time) for log in evidence.logs)[len(evidence.logs) // 4]
     if usual.has_device and not usual.logs[0].log.by_device:  # The device may have had work meanwhile.
         part.seconds, part.is_sure = min([part.seconds, *in_window]), bool(in_window)
     return part
@@ -153,6 +153,15 @@ def _as_sampled(usual: UsualRank, part: Part) -> Part:
     return part
 
 
+def _without_staging(usual: UsualRank, host: list[Part], in_window: float) -> None:
+    """While the driver copies pageable memory piece by piece, it mostly says that the device has no work."""
+    copies = total(each for each in usual.pieces("copies") if each.detail == "pageable") * usual.stretch
+    pool = Pool(min(copies, total(host) - in_window))
+    for part in sorted(host, key=lambda each: -each.seconds):
+        native = profile.total(each for each in part.samples if each.state == sampler.NATIVE)
+        part.seconds -= pool.take(Part(Use.COPIES, part.seconds * native / (profile.total(part.samples) or 1))).seconds
+
+
 def beside_a_device(usual: UsualRank, loader_share: float) -> list[Part]:
     working, pieces = busy_share(usual), _window_pieces(usual) if usual.summaries else []
     in_window = usual.wait_in_run(usual.share("host", "loader"))
@@ -161,6 +170,7 @@ def beside_a_device(usual: UsualRank, loader_share: float) -> list[Part]:
     general = [each for each in pieces if each not in named]
     if usual.timed_samples:
         general = _sampled_idle(usual)
+        _without_staging(usual, general[:-1], in_window)
         idle, outside_model = total(general), total(general[:-1])
         # A sample holds up the host, so between quick launches it finds the device idle too often.
         idle = idle if working is None else min(idle, max(outside_model, in_window, 1 - working - loader_share))

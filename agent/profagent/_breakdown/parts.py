@@ -59,6 +59,7 @@ class Use(Enum):
     LAUNCHES = "launching kernels"
     READS = "after reading a result"
     ALLOCATOR = "allocator calls"
+    PLANS = "cuDNN's plans"
     OPTIMIZER_WAIT = "the optimizer's host code"
     BETWEEN_STEPS = "between marked steps"
     COMPILING = "compiling"

@@ -76,6 +76,13 @@ def _benchmark(window: Window) -> Found | None:
     return Found(calls[calls != NO_ROW]) if in_steps.sum() >= max(2, len(in_steps) / 2) else None
 
 
+def _plans(window: Window) -> Found:
+    """cuDNN compiles an attention kernel for each new shape, which takes an H100's host 45 ms."""
+    trace = window.trace
+    calls = trace.rows(Kind.OPERATOR, named=r"^aten::_(cudnn_attention|scaled_dot_product_cudnn_attention)")
+    return Found(calls[trace.end[calls] - trace.start[calls] > LONG_WAIT_US])
+
+
 def _nan_checks(window: Window) -> Found | None:
     trace = window.trace
     checks = trace.rows(Kind.OPERATOR, named=r"^aten::isnan$")
@@ -178,6 +185,7 @@ _TABLE: list[tuple[Use, tuple[str, ...], Callable[[Window], Found | None]]] = [
         lambda window: Found(window.trace.rows(Kind.OPERATOR, Kind.ANNOTATION, named=names.COMPILING)),
     ),
     (Use.ALLOCATOR, ("host",), _allocator),
+    (Use.PLANS, ("host",), _plans),
     (Use.BETWEEN_STEPS, ("host",), _between_steps),
     (Use.READS, ("host",), _reads),
     (Use.OPTIMIZER_WAIT, ("host",), _optimizer_wait),

@@ -63,6 +63,8 @@ def of(usual: UsualRank, late_share: float) -> list[Part]:
     else:
         waits = usual.wait_in_run(in_window)
     pool = Pool(waits - late_share)
+    if usual.has_device and profile.total(samples) < pool.left * profile.total(usual.samples) / 2:
+        samples = []  # The device waits in collectives while the host is elsewhere.
     if is_pipeline(evidence):
         return [Part(Use.BUBBLE, pool.left, samples=samples)]
     if evidence.usable:

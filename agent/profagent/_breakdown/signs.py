@@ -25,6 +25,7 @@ def of(window: Window) -> Signs:
     )
     if window.has_device:
         signs.launches_block = _launches_block(window)
+        signs.sees_every_kernel = not (window.lost.share or len(trace.rows(Kind.RUNTIME, named="GraphLaunch")))
         signs.copying_ms = max(
             window.per_step(lambda each: each.spans(Kind.COPY, named=way))  # noqa: B023
             for way in (TO_DEVICE, TO_HOST)

@@ -22,6 +22,8 @@ def command(user: str | None, submit: bool, gpu: bool, python: str, bundle: IO[b
     from .._node.doctor.gpu import examine as examine_gpu
     from .._report.console import hanging, text
 
+    if gpu or bundle:
+        click.echo("Running nine small jobs on the GPU. That takes a few minutes.", err=True)
     checks = examine_gpu(python, bundle) if gpu or bundle else examine(user, submit)
     if as_json:
         common.print_json({"schema": 1, "checks": checks})

@@ -43,6 +43,13 @@ def loader_wait(log: RankLog) -> float:
     return max(0.0, sum(each.loader - each.hidden for each in steps) / number) if number else 0.0
 
 
+def loader_share(log: RankLog, step_time: float) -> float:
+    """Of a step with that wait. The recorded steps may have waited far longer than those that set `step_time`."""
+    buckets, wait = steady(log), loader_wait(log)
+    usual = sum(each.loader - each.hidden for each in buckets) / (sum(each.steps for each in buckets) or 1)
+    return wait / (step_time + max(0.0, wait - usual))
+
+
 def _usual_length(step: Recorded, buckets: list[Bucket]) -> float:
     """What a recorded step would have taken, by other steps' time for each backward pass, and its own loader wait."""
     passes = sum(max(bucket.passes, bucket.steps) for bucket in buckets)

@@ -108,4 +108,7 @@ def of(evidence: Evidence, waited: float, other_seconds: float, rank: int | None
     own = min(cores, 1 if evidence.has_device else max(1, log.facts.threads))
     batches, waits = (sum(getattr(each, name) for each in _in_steps(log)) for name in ("batches", "waited"))
     wait = waited * loader.waited / (waits or 1) / loader.batches
-    return LoaderCost(loader, other_seconds / batches, wait, cores, cores - own) if wait > 0 else None
+    cost = LoaderCost(loader, other_seconds / batches, wait, cores, cores - own)
+    if not loader.workers and cost.making > (mean := loader.waited / loader.batches):  # Mostly early ones are timed.
+        cost = cost.lighter(min(1.0, (cost.making - mean) / (loader.computing or cost.making)))
+    return cost if wait > 0 else None

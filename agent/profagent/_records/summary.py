@@ -144,6 +144,7 @@ class Signs(Struct, omit_defaults=True):
     between_stages: bool = False  # Most of its communication is sends and receives.
     reductions: float = 0.0  # Backward passes that reduce, for each step of an optimizer.
     growing_input: int = 0  # The mean length of an input that grows by one token with each call.
+    sees_every_kernel: bool = False  # Each launch has its kernel, and none is of a CUDA graph.
     launches_block: bool = False
     copying_ms: float = 0.0  # In the busier direction, whether kernels hide it or not.
     python_calls: float = 0.0  # On CPUs: operators in a step that no other operator calls.

@@ -66,7 +66,7 @@ def element_bytes(dtype: str) -> int:
 def function_of(kernel: str) -> str:
     """Template arguments and parameters can name anything, so only the function's own name says what it does."""
     without_result = re.sub(r"^(void|std::enable_if<.*?>::type) ", "", kernel)
-    return re.split(r"[<(]", without_result.replace("(anonymous namespace)", ""), maxsplit=1)[0]
+    return re.split(r"[<(]", without_result.replace("(anonymous namespace)::", ""), maxsplit=1)[0]
 
 
 def is_light_work(kernel: str) -> bool:

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 
+from ..._breakdown import host_waits
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
+from ..._measure import profile
 from ..._text import count
 from ..advice import Advice
 from ..words import of_step
@@ -12,8 +14,12 @@ from ..words import of_step
 def advise(job: Breakdown) -> Iterator[Advice]:
     if not (parts := job.leaves(Use.ALLOCATOR)):
         return
+    waiting = [each for each in job.evidence.profile.steps if host_waits.waits_for_device(each)]
+    # cudaFree waits for the device. The host thereby loses the lead that would hide its launches.
+    if job.share(Use.LAUNCHES) * profile.total(job.evidence.profile.steps) < profile.total(waiting):
+        parts += job.leaves(Use.LAUNCHES)
     where, fix = job.evidence.mention("empty_cache"), "Take torch.cuda.empty_cache() out of the loop."
-    message = f"The GPU waits for cudaFree and cudaMalloc for {of_step(job, job.share_of(parts))}."
+    message = f"Because of cudaFree and cudaMalloc, the GPU waits for {of_step(job, job.share_of(parts))}."
     if "PYTORCH_NO_CUDA_MEMORY_CACHING" in job.evidence.facts.variables:
         fix = "Unset PYTORCH_NO_CUDA_MEMORY_CACHING."
     elif retries := max((each.memory.device.retries for each in job.evidence.logs), default=0):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from ..._breakdown import host_waits, reads
+from ..._breakdown.code import MODEL_ACTIVITIES
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
@@ -35,25 +36,26 @@ def _beside(work: list[Sample], reading: list[Sample]) -> Place | None:
     return profile.hottest(work)
 
 
-def _written_read(job: Breakdown) -> Place | None:
-    """A read that finds the device nearly done is no visible wait, so the line's text must tell."""
-    return profile.hottest(line_that_spells(job.evidence, job.evidence.profile.steps, _A_READ))
-
-
 def advise(job: Breakdown) -> Iterator[Advice]:
     if not (parts := job.leaves(Use.READS)):
         return
     call, device = parts[0].detail or "a read", device_word(job.evidence)
     reading = [each for each in job.evidence.profile.steps if host_waits.waits_for_device(each)]
-    read, meanwhile = profile.hottest(reading), _beside(parts[0].samples, reading)
+    # A read that finds the device nearly done is no visible wait, so the line's text must tell.
+    steps = job.evidence.profile.steps
+    written = line_that_spells(job.evidence, [each for each in steps if not each.activity], _A_READ)
+    reading = max(reading, written, key=profile.total)
+    others = [each for each in parts[0].samples if each.activity not in MODEL_ACTIVITIES]
+    read, meanwhile = profile.hottest(reading), _beside(others, reading)
     # Without the reads the host would run ahead, and its launches would hide behind the device's work.
     launches = job.leaves(Use.LAUNCHES)
-    host_works = 1 - profile.total(reading) / (profile.total(job.evidence.profile.steps) or 1)
+    at_reads = profile.total(reading) / (profile.total(steps) or 1)
     # Where reads are most of the wait, they are in a loop, whose launches go when one operator takes its place.
     is_a_loop = job.share_of(parts) > max(LOOP_SHARE, job.share_of(launches))
-    if is_a_loop or (reading and job.share_of(parts + launches) <= 1 - host_works):
-        parts = parts + launches
-    message = f"Because the host waits in {call}, the {device} has no work for {of_step(job, job.share_of(parts))}."
+    both = job.share_of(parts + launches)
+    share = both if is_a_loop else max(job.share_of(parts), min(both, at_reads))
+    parts += launches * (share > job.share_of(parts)) + job.leaves(Use.TINY_COPIES)
+    message = f"Because the host waits in {call}, the {device} has no work for {of_step(job, share)}."
     fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, call.replace("is_nonzero", "")))
     if meanwhile and read and str(meanwhile) != str(read):
         message += f" Meanwhile the host runs {meanwhile}."
@@ -62,9 +64,12 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     yield Advice(
         rule="blocking_reads",
         cause="sync",
-        parts=parts + job.leaves(Use.TINY_COPIES),
+        parts=parts,
+        saves=(share + job.share(Use.TINY_COPIES)) / job.share_of(parts),
+        comes_first=True,
         title=f"{verb} makes the host wait, and then the {device}",
         message=message,
         fix=fix,
-        where=read or _written_read(job),
+        where=read,
+        has_a_line=read is None,
     )

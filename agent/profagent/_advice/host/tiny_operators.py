@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy, profile
+from ..._measure import busy, pace, profile
 from ..._probe import frames
 from .. import batches
 from ..advice import LARGE_SHARE, Advice
@@ -12,9 +12,17 @@ from ..words import hottest_in_library, library_line, line_that_spells, of_step
 
 LEAST_CALLS = 2000
 OVERHEAD_SHARE = 0.7
+SHORTEST_KERNEL_MS = 0.002
 OWN_SHARE = 0.25  # Of the samples outside the backward pass. With less, the loop is a library's.
 _WHOLE = "the tensor's own .sum(), a mask, gather, index_put_, torch.bincount or torch.cdist in place of the loop"
 _READ_ONCE = "In place of each .item(), call .tolist() once, before the loop. Or work"
+
+
+def _share_of_shortest_kernels(job: Breakdown) -> float:
+    """Of a step: what its kernels would take if none had anything to do."""
+    rank, step = job.evidence.usable[0], pace.of(job.evidence)
+    kernels = rank.counts.get("kernel", 0) / max(1, rank.step_count)
+    return kernels * SHORTEST_KERNEL_MS / step.ms if step else 0.0
 
 
 def _over_items(job: Breakdown) -> Iterator[Advice]:
@@ -35,7 +43,10 @@ def _over_items(job: Breakdown) -> Iterator[Advice]:
     if seconds:
         reading = line_that_spells(job.evidence, functions[0], r"\.item\(\)")
         only_reads = profile.total(reading) > profile.total(functions[0]) / 2
+        light = job.leaves(Use.POINTWISE, Use.OTHER_WORK) if job.evidence.on_device else []
+        parts = list(dict.fromkeys(parts + light))
         seconds += loop.backward * in_backward + total(small_kernels)
+        seconds += min(total(light), loop.forward * _share_of_shortest_kernels(job) * job.steps.seconds)
         yield Advice(
             rule="tiny_operators",
             setting=batches.LOOP,

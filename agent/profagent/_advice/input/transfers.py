@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown import host_waits
-from ..._breakdown.parts import Part, Use
+from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._measure.evidence import Evidence
@@ -13,6 +12,7 @@ from ..advice import LARGE_SHARE, Advice
 from ..words import line_that_spells, of_step
 
 _UPLOAD, _DOWNLOAD = r"\.(to|cuda)\(|device=", r"\.(cpu|tolist)\(|\.to\(.cpu"
+_ONLY_AN_UPLOAD = r"^[\w\s,]+=(,? ?[\w.]+\.(cuda|to)\([^()]*\))+\s*(#|$)"
 _SIDE_STREAM = "copy with non_blocking=True on a second stream, under torch.cuda.stream(side), while this one computes"
 
 
@@ -22,7 +22,7 @@ def _in_forward(sample: Sample) -> bool:
 
 def _copying_line(evidence: Evidence, pattern: str) -> list[Sample]:
     """The one at which the host waits longest, of those that spell such a copy."""
-    waits = [each for each in evidence.profile.steps if host_waits.waits_for_device(each) or _in_forward(each)]
+    waits = [each for each in evidence.profile.steps if each.may_be_an_operator or _in_forward(each)]
     return line_that_spells(evidence, waits, pattern)
 
 
@@ -76,7 +76,28 @@ def _of_a_model(job: Breakdown, copies: list[Part]) -> Advice | None:
     )
 
 
+def _without_a_trace(job: Breakdown) -> Iterator[Advice]:
+    """The device seems idle during a copy from pageable memory, so only the line's text shows one."""
+    idle = [each for each in job.evidence.profile.steps if each.may_be_an_operator and each.device_busy is False]
+    parts, seconds = job.holding(line := line_that_spells(job.evidence, idle, _ONLY_AN_UPLOAD))
+    if seconds:
+        yield Advice(
+            rule="pageable_copies",
+            cause="copies",
+            parts=parts,
+            saves=seconds / total(parts),
+            comes_first=True,
+            title="Copies to the device come from pageable memory",
+            message=f"The GPU waits for them for {of_step(job, seconds / job.steps.seconds)}.",
+            fix="If it is the same tensor in each step, move it once, before the loop. Otherwise pin its memory, as "
+            "with pin_memory=True in a DataLoader, and copy with .to(device, non_blocking=True).",
+            where=profile.hottest(line),
+        )
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
+    if not job.evidence.on_device:
+        yield from _without_a_trace(job)
     if copies := job.leaves(Use.PAGEABLE_UPLOADS, Use.UPLOADS, Use.DOWNLOADS):
         yield _of_a_model(job, copies) or _between_host_and_device(job, copies)
     if parts := job.leaves(Use.DEVICE_COPIES):

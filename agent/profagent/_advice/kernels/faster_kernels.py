@@ -152,7 +152,8 @@ _ROWS = [
     KernelFix("double_precision", "precision", Use.FP64, 2,
         "The model computes in fp64", "Kernels on doubles take", _for_doubles, "double"),
     KernelFix("awkward_dimensions", "dimensions", Use.UNALIGNED, 3,
-        "Matrix products have sizes that are no multiples of 8", "Their unaligned kernels take", _for_sizes),
+        "Matrix products have sizes that are no multiples of 8", "Their unaligned kernels take", _for_sizes,
+        most=8),
     KernelFix("math_attention", "attention", Use.MATH_ATTENTION, 4,
         "Attention falls back to the math backend", "It takes", _for_math_attention, "attention", 20, 2),
     KernelFix("attention_by_hand", "attention", Use.ATTENTION_BY_HAND, 4,
@@ -167,6 +168,10 @@ _ROWS = [
         "Convolutions convert the layout of their tensors", "Converting between NCHW and NHWC takes",
         "Call .to(memory_format=torch.channels_last) on the model, and on each batch."),
 ]
+# torch's own batch norm, which bf16 falls to, is far slower with the channels first.
+_NCHW_NORM = r"batch_norm_(backward|collect_statistics|transform_input)_kernel"
+_WITH_NORMS = _ROWS[-1]._replace(speed_up=2, most=4,
+    subject="Converting between NCHW and NHWC, and the normalisations and activations in NCHW, take")
 # By the name of the kernel or the operator.
 _FALLBACKS = {
     "magma_sgemmEx": KernelFix("slow_fallback", "precision", Use.FALLBACK, 8,
@@ -224,6 +229,9 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
         parts += job.leaves(Use.NORM_BY_HAND)
     if not (share := job.share_of(parts)):
         return
+    if row.use == Use.LAYOUT and any(re.search(_NCHW_NORM, each.name) for each in evidence.usable[0].kernels):
+        row, parts = _WITH_NORMS, parts + job.leaves(Use.NORMS)
+        share = job.share_of(parts)
     speed_up = row.on_cpus if row.on_cpus and not evidence.on_device else row.speed_up
     most = max(speed_up, _most_speed_up(job, row))
     if row.use == Use.POINTWISE and parts[0].detail.isdecimal():  # A long chain seldom becomes one kernel.
