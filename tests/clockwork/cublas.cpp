@@ -37,8 +37,10 @@ MatrixKernel kernel_for(cudaDataType type, bool tf32) {
     return {"sm80_xmma_gemm_f32f32_f32f32_f32_tn_n_tilesize128x128x8_stage3_ffma_aligna4_cublas", 50};
 }
 
-cublasStatus_t multiply(double multiplications, cudaDataType type, bool tf32, cudaStream_t stream) {
-    MatrixKernel kernel = kernel_for(type, tf32);
+// What an H100 ran for rows of 50,257 numbers.
+constexpr MatrixKernel UNALIGNED{"cutlass_75_tensorop_bf16_s1688gemm_bf16_256x128_nn_align1", 125};
+
+cublasStatus_t multiply(double multiplications, MatrixKernel kernel, cudaStream_t stream) {
     Ns length = Ns(2 * multiplications / kernel.tflops / 1000);
     bool failed = launch_library_kernel(kernel.name, length, Work::MATRIX, stream);
     return failed ? CUBLAS_STATUS_EXECUTION_FAILED : CUBLAS_STATUS_SUCCESS;
@@ -48,7 +50,7 @@ cublasStatus_t gemm(cublasHandle_t handle, double m, double n, double k, double 
                     cublasComputeType_t compute = CUBLAS_COMPUTE_32F) {
     int math = handle->math & ~CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION;
     bool tf32 = math == CUBLAS_TF32_TENSOR_OP_MATH || compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    return multiply(m * n * k * batch, type, tf32, handle->stream);
+    return multiply(m * n * k * batch, kernel_for(type, tf32), handle->stream);
 }
 
 Layout &layout_of(cublasLtMatrixLayout_t handle) { return *reinterpret_cast<Layout *>(handle); }
@@ -102,8 +104,11 @@ cublasStatus_t cublasDgemmStridedBatched(cublasHandle_t handle, cublasOperation_
 }
 
 cublasStatus_t cublasGemmEx(cublasHandle_t handle, cublasOperation_t, cublasOperation_t, int m, int n, int k,
-                            const void *, const void *, cudaDataType type, int, const void *, cudaDataType, int,
-                            const void *, void *, cudaDataType, int, cublasComputeType_t compute, cublasGemmAlgo_t) {
+                            const void *, const void *, cudaDataType type, int lda, const void *, cudaDataType,
+                            int ldb, const void *, void *, cudaDataType, int ldc, cublasComputeType_t compute,
+                            cublasGemmAlgo_t) {
+    if ((type == CUDA_R_16BF || type == CUDA_R_16F) && (lda | ldb | ldc) % 2)
+        return multiply(1.0 * m * n * k, UNALIGNED, handle->stream);
     return gemm(handle, m, n, k, 1, type, compute);
 }
 
@@ -167,7 +172,7 @@ cublasStatus_t cublasLtMatmul(cublasLtHandle_t, cublasLtMatmulDesc_t description
     const Product &product = product_of(description);
     double k = product.transposed ? left.rows : left.columns;
     bool tf32 = product.compute == CUBLAS_COMPUTE_32F_FAST_TF32;
-    return multiply(result.rows * result.columns * k * result.batch, left.type, tf32, stream);
+    return multiply(result.rows * result.columns * k * result.batch, kernel_for(left.type, tf32), stream);
 }
 
 }  // extern "C"

@@ -19,6 +19,11 @@ def test_two_products_around_a_softmax():
     assert savings(model("bmm", "masked_fill", "_softmax", "bmm")) == {"attention_by_hand": approx(0.475, abs=0.01)}
 
 
+def test_the_values_own_layer_may_come_after_the_softmax_and_is_not_counted():
+    found = savings(model("bmm", "masked_fill", "_softmax", "addmm", "bmm"))
+    assert found == {"attention_by_hand": approx(0.475 * 40 / 45, abs=0.01)}
+
+
 def test_a_classifier_s_softmax_between_other_layers_is_no_attention():
     assert savings(model("bmm", "addmm", "_softmax", "addmm", "bmm")) == {}
 

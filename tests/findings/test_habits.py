@@ -87,3 +87,12 @@ def test_beside_a_device_a_tensor_that_is_filled_on_the_cpu(text, accelerator, i
     job = SampledJob().train(100, also=(0.03, LINE, NATIVE))
     job.facts.accelerator = accelerator
     assert any("make it there" in each["fix"] for each in report_on(job.evidence(text))["findings"]) == is_found
+
+
+@pytest.mark.parametrize(("in_pandas", "expected"), [(0.015, 0.5), (0.002, None)])
+def test_samples_that_got_the_gil_only_at_torch_s_next_call_go_to_the_habit_before(in_pandas, expected):
+    job, drop = SampledJob(), library("pandas/core/series.py", "Series.drop")
+    for _ in range(100):
+        job.spend(in_pandas, drop + LINE, PYTHON).train(1, also=(0.03 - in_pandas, LINE, PYTHON))
+    found = report_on(job.evidence("x = torch.tensor(row.drop('y').values)"))["findings"]
+    assert next((each["step_share"] for each in found if "to_numpy" in each["fix"]), None) == approx(expected, abs=0.02)

@@ -114,6 +114,14 @@ def test_a_job_that_leaked_until_it_was_killed_is_not_told_to_ask_for_more(tmp_p
     assert first.rule == "ending" and ("--mem" not in first.fix) == ("put off the end" in first.fix) == leaks
 
 
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_job_that_does_not_train_is_not_told_of_its_loss(tmp_path, trains):
+    found = logged(tmp_path, host=lambda step: 10 * MB * step)
+    for facts in (each.facts for each in found.logs + found.ranks):
+        facts.trains = trains
+    assert ("loss.item()" in growths(found)[0].fix) == trains
+
+
 @pytest.mark.parametrize(("cause", "findings"), [(WARM_UP, 0), ("", 1)])
 def test_what_a_node_gains_while_the_job_warms_up_is_no_growth(tmp_path, cause, findings):
     found = logged(tmp_path)

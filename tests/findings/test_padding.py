@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe.schema import Items
-from sampled import FORWARD_PASS
+from sampled import FORWARD_PASS, MODEL, library, own
 from synthetic import first_finding, logged, savings
 
 
@@ -17,3 +17,9 @@ def test_inference_on_cpus_can_do_with_fewer_long_rows(length, trains, shrinks):
     items = [Items(1, 32, 16 * size, 16 * size, 32 * size) for size in (length - 1, length + 1)]
     fix = first_finding(logged(log={"items": items}, stacks={FORWARD_PASS: 10}, trains=trains))["fix"]
     assert ("lower the batch size to 8" in fix) == shrinks and "like length" in fix
+
+
+def test_under_the_trainer_the_collator_is_to_pad():
+    stack = MODEL + library("transformers/trainer.py", "Trainer.train") + own("main:9")
+    items = [Items(step, 8, 300, 700, 1000) for step in range(5)]
+    assert "DataCollatorWithPadding" in first_finding(logged(log={"items": items}, stacks={stack: 10}))["fix"]

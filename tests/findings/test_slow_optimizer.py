@@ -1,6 +1,8 @@
 from pytest import approx
 
-from sampled import FORWARD_PASS, library, own
+from profagent._probe.sampler import NATIVE, REMAPPING
+from profagent._probe.schema import CpuUse
+from sampled import FORWARD_PASS, SampledJob, library, own
 from synthetic import GpuTrace, first_finding, logged, savings, with_host_work
 
 
@@ -36,3 +38,11 @@ def test_passes_that_run_inside_its_closure_are_not_its_own_work():
     under_lightning = library("lightning/closure.py", "Closure.closure") + library("torch/optim/adam.py", "step")
     assert savings(GpuTrace().steps(step)) == {"unfused_optimizer": approx(0.06, abs=0.01)}
     assert "slow_optimizer" not in savings(logged(stacks={own("training_step:9") + under_lightning: 10}))
+
+
+def test_the_page_faults_of_its_temporaries_are_its_cost_too():
+    stepping = library("torch/optim/adam.py", "step") + own("train:30")
+    job = SampledJob().train(200, 0.02, also=(0.02, stepping, NATIVE | REMAPPING)).evidence()
+    job.logs[0].facts.optimizer = "Adam"
+    job.logs[0].log.cpu = CpuUse(200, wall=8.0, running=8.0, system=2.4)
+    assert savings(job)["unfused_optimizer"] == approx(0.3 + 0.35 * 2 / 3, abs=0.02)

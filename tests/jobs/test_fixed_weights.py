@@ -49,10 +49,12 @@ def finding(rule):
     ("setup", "is_found"),
     [
         ("front.eval()", True),
+        ("", True),
+        ("optimizer = torch.optim.SGD([x], 1e-6); optimizer.zero_grad = front.zero_grad", False),
         ("front.eval().requires_grad_(False)", False),
         ("optimizer = torch.optim.SGD(front.eval().parameters(), 1e-6)", False),
     ],
-    ids=["nothing updates them", "frozen", "trained in eval mode"],
+    ids=["in eval mode", "nothing clears them", "perhaps updated by hand", "frozen", "trained in eval mode"],
 )
 def test_gradients_of_weights_that_nothing_updates(profiled, script, setup, is_found):
     profiled(script(LAYERS + ATTACK.format(setup=setup)), compare=False)
@@ -94,3 +96,19 @@ def test_a_generator_s_gradients_from_the_discriminator_s_loss_are_needless(prof
     profiled(script(body), compare=False)
     found = [each for each in ask("report", "last")["findings"] if each["rule"] == "unused_gradients"]
     assert ["# first" in each["where"]["text"] for each in found] == [True] * (not cut)
+
+
+@pytest.mark.parametrize("rows", [1, 64])
+def test_a_fixed_model_that_a_step_calls_for_one_item_after_another(profiled, script, rows):
+    body = f"""
+        learner, target, end = torch.nn.Linear(64, 4), torch.nn.Linear(64, 4), time.time() + 3
+        optimizer, x = torch.optim.SGD(learner.parameters(), 0), torch.ones(64, {rows}, 64)
+        while time.time() < end:
+            with torch.no_grad():
+                wanted = [target(each).max() for each in x]
+            (learner(x[:, 0]).sum() - sum(wanted)).backward()
+            optimizer.step()
+        """
+    profiled(script(body), compare=False)
+    found = [each for each in ask("report", "last")["findings"] if "64 times" in each["title"]]
+    assert ["target(each)" in each["where"]["text"] for each in found] == [True] * (rows == 1)

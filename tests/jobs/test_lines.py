@@ -220,3 +220,17 @@ def test_a_slow_start_up_is_not_taken_for_another_program(profiled, script):
     profiled(script(BUSY + source), "armed", compare=False)
     report = ask("report", "last")
     assert report["lines"][0]["function"] == "busy" and not any("Other Python" in each for each in report["notes"])
+
+
+@pytest.mark.quiet
+def test_a_call_that_keeps_the_gil_is_not_charged_to_the_line_after_it(profiled, script):
+    command = script("""
+        optimizer, numbers = train(1), [1] * 20_000_000
+        for _ in range(50):
+            sum(numbers)
+            time.sleep(0.002)
+            train(1, optimizer)
+        """)
+    profiled(command, compare=False)
+    shares = {each["line"]: each["share"] for each in ask("report", "last")["lines"]}
+    assert shares[line_of(command, "sum(numbers)")] > 4 * shares.get(line_of(command, "sleep(0.002)"), 0)

@@ -96,7 +96,8 @@ def test_an_opening_gap_and_a_wait_for_a_busy_gpu_are_no_stall():
 
 
 def test_the_mi300_s_all_reduce_is_exposed_and_the_profiler_s_sync_is_not_charged():
-    (finding,) = report("mi300-allreduce")["findings"]
+    finding, layout = report("mi300-allreduce")["findings"]
+    assert layout["rule"] == "layout_conversions"  # It runs torch's own batch norm, with the channels first.
     assert (finding["rule"], finding["lost_share"]) == ("exposed_communication", pytest.approx(0.64, abs=0.025))
     assert report("mi300-allreduce")["ranks"][0]["collectives"][0]["gb_per_s"] == pytest.approx(2, abs=0.3)
 

@@ -25,11 +25,14 @@ _HABITS = [
         calls=r"torch/nn/(init\.py|modules/\w+\.py:reset_parameters$)|transformers/.*:from_pretrained$"),
     Habit("in copy.deepcopy", "Copy once, before the loop. Then refresh the copy in place, as with load_state_dict.",
         calls=r"copy\.py:deepcopy$"),
-    Habit("computing scikit-learn's metrics", "Collect the predictions, and compute the metrics once an epoch.",
+    Habit("computing scikit-learn's metrics",
+        "Collect the predictions, and compute the metrics once an epoch. With a label for each pixel, add up a "
+        "confusion matrix instead: torch.bincount(classes * label + guess, minlength=classes**2).",
         calls=r"sklearn/metrics/(_classification|_ranking|_regression|cluster/)", during=("",)),
     Habit("looking up rows in pandas",
         "Convert the columns once, with .to_numpy(), and index those arrays in place of the DataFrame.",
-        calls=r"pandas/core/(indexing\.py:__getitem__|frame\.py:iterrows)$"),
+        calls=r"pandas/core/(indexing|frame|series|generic|base)\.py:"
+        r"(__getitem__|__getattr__|iterrows|drop|values|to_numpy|astype)$"),
     Habit("reading whole arrays from an .npz file",
         "Each lookup by name reads the whole array again. Read them once: dict(np.load(path)).",
         calls=r"numpy/lib/_?npyio\w*\.py:__getitem__$", text=r"\]\["),
@@ -71,6 +74,21 @@ def _shows(habit: Habit, sample: Sample, calls: list[str]) -> bool:
     return is_in_the_line and not sample.device_busy and sample.state in habit.states
 
 
+def _add_what_was_seen_late(found: dict[Habit, list[Sample]], own: list[Sample]) -> None:
+    """A sample waits for the GIL, and often gets it only at the next call of torch. Python ran before, not there."""
+    for function in profile.by_function(own):
+        inside = {id(each) for each in function if each.library_calls and each.state == sampler.PYTHON}
+        late = [each for each in function if each.state == sampler.PYTHON and not each.library_calls]
+        late = [each for each in late if each.place and "torch." in each.place.text]
+        for habit, samples in found.items():
+            seen = profile.total(each for each in samples if id(each) in inside)
+            if habit.calls and seen > max(profile.total(function) / 4, profile.total(late) / 2):
+                for others in found.values():
+                    others[:] = [each for each in others if each not in late]
+                samples += late
+                break
+
+
 def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]]:
     """Costliest first. What an installed library does by itself is not the user's to rewrite."""
     own = [each for each in samples if each.place and frames.is_users(each.place.path)]
@@ -82,7 +100,8 @@ def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]
         runs_a_loop = any(re.search(r":(fit|train|learn|run)$", each) for each in calls)
         if not runs_a_loop and (habit := next((each for each in possible if _shows(each, sample, calls)), None)):
             found.setdefault(habit, []).append(sample)
-    return dict(sorted(found.items(), key=lambda pair: -profile.total(pair[1])))
+    _add_what_was_seen_late(found, own)
+    return dict(sorted(((habit, own) for habit, own in found.items() if own), key=lambda pair: -profile.total(pair[1])))
 
 
 def behind(evidence: Evidence, samples: list[Sample]) -> tuple[Habit, list[Sample]] | None:

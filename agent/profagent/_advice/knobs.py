@@ -32,6 +32,10 @@ def is_under_the_trainer(evidence: Evidence) -> bool:
     return is_under(evidence, "transformers/trainer.py")
 
 
+def is_under_lightning(evidence: Evidence) -> bool:
+    return is_under(evidence, "lightning/pytorch/trainer/trainer.py", "pytorch_lightning/trainer/trainer.py")
+
+
 def is_an_installed_program(evidence: Evidence) -> bool:
     """It runs no file of the user's, so they can change only its options."""
     steps = evidence.profile.steps
@@ -43,7 +47,7 @@ def mixed_precision(evidence: Evidence, number_format: str) -> str:
     if is_under_the_trainer(evidence):
         keys = [number_format] if evidence.has_device else [number_format, "use_cpu"]
         return sentence(*(for_the_trainer(evidence, key, True) for key in keys))
-    if is_under(evidence, "lightning/pytorch/trainer/trainer.py", "pytorch_lightning/trainer/trainer.py"):
+    if is_under_lightning(evidence):
         value = f"{number_format.removeprefix('fp')}-mixed"
         return (
             f"Give Lightning's Trainer precision='{value}'. If a library makes it without that argument, "

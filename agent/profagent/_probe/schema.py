@@ -137,6 +137,7 @@ class Facts:
     unlearned_parameters: int = 0  # Of all modules: those that no optimizer holds.
     needless_gradient_share: float = 0.0  # Of the weights that get a gradient, those that nothing updates.
     needless_backward: bool = False  # Those are whole models whose inputs need no gradient either, as a teacher is.
+    inputs_need_gradients: bool = True  # Of some model. Known only where there are needless gradients.
     cleared_gradient_share: float = 0.0  # Of the weights that learn: a model's whose gradients are cleared unused.
     model_device: str = ""  # The kind of device that holds the parameters.
     cores: int = 0  # The whole ones among `cpus`, within any quota. Known only where the model is on the CPU.

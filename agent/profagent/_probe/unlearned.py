@@ -27,6 +27,9 @@ class Unlearned:
     def __init__(self, torch: Any) -> None:
         self.torch, self.looks, self.learned = torch, 0, 0
         self.watched: dict[int, list[int]] = {}  # By the module's id, so that none is kept alive.
+        self.fixed: set[int] = set()  # Those of them that the job does not update by hand either.
+        self.left: dict[int, list[int]] = {}  # Their states after the last pass.
+        self.left_at = 0
         self.called: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         self.passing: set[int] = set()  # Of those models, the ones with an input that needs its gradient.
         self.dead_ends: set[int] = set()  # The modules of models through which no useful gradient flows.
@@ -56,8 +59,10 @@ class Unlearned:
             others = [each for each in modules if held.keys().isdisjoint(map(id, each.parameters(False)))]
             self.learned = self._size(held.values())
             session.state.facts.unlearned_parameters = sum(self._size(each.parameters(False)) for each in others)
-            # In training mode, the job may update them by hand.
-            self.watched = {id(each): _states(each) for each in others if not each.training}
+            self.watched = {id(each): _states(each) for each in others}
+            # A job that updates them by hand has them in training mode, and clears their gradients in each step.
+            left = self.left if session.steps > self.left_at else {}
+            self.fixed = {id(e) for e in others if not e.training or left.get(id(e)) == self.watched[id(e)]}
             ends = [each for key, each in list(self.called.items()) if key not in self.passing]
             self._note_cleared(
                 session, [each for each in ends if not held.keys().isdisjoint(map(id, each.parameters()))]
@@ -85,10 +90,12 @@ class Unlearned:
         with unseen.no_modes(self.torch):
             after = {key: _state_of(model) for key, model in list(self.called.items()) if key in before}
             self.fed = {key: state for key, state in after.items() if state != before[key]}
-            changed = [each for each in list(origins.modules.values()) if id(each) in watched]
-            changed = [each for each in changed if _states(each) != watched[id(each)]]
+            modules = [each for each in list(origins.modules.values()) if id(each) in watched]
+            self.left, self.left_at = {id(each): _states(each) for each in modules}, session.steps
+            changed = [each for each in modules if id(each) in self.fixed and self.left[id(each)] != watched[id(each)]]
             size = sum(self._size(each.parameters(False)) for each in changed)
         if size:
             session.state.facts.needless_gradient_share = round(size / (size + self.learned), 3)
             session.state.facts.needless_backward = self.learned > 0 and self.dead_ends.issuperset(map(id, changed))
+            session.state.facts.inputs_need_gradients = bool(self.passing)
             session.log.unlearned_made_at = origins.of_model(changed[0])

@@ -26,7 +26,8 @@ class SideWork(NamedTuple):
 _ROWS = [
     SideWork("progress_bar", "logging", r"(tqdm/|rich/|[^:]*progress)[^:]*:(?!__iter__)", False,
         "A progress bar is updated in each step",
-        "Turn it off, with an option such as enable_progress_bar=False or verbose=0, or update it less often."),
+        "Update it less often: with tqdm, pass refresh=False to set_postfix and set_description. Or turn it off, with "
+        "an option such as disable=True, enable_progress_bar=False or verbose=0."),
     SideWork("argument_checks", "host",
         r"torch/distributions/(constraints\.py:check|distribution\.py:(__init__|_validate_sample))$", True,
         "torch.distributions checks its arguments in each step",

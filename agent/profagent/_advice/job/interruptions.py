@@ -35,6 +35,10 @@ _UNDER_THE_TRAINER = (
     "Evaluate less often, or on a sample. With compute_metrics, give the Trainer a preprocess_logits_for_metrics that "
     "keeps only what the metric needs, such as the argmax."
 )
+_UNDER_LIGHTNING = (
+    "Evaluate less often, with a larger val_check_interval or check_val_every_n_epoch in Lightning's Trainer; or on a "
+    "sample, with limit_val_batches."
+)
 SMALLER = 4
 _EVALUATION_BATCH = "per_device_eval_batch_size"
 _FEEDING_FIXES = {
@@ -70,6 +74,8 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
     if cause == pauses.EVALUATION:
         if knobs.is_under_the_trainer(job.evidence):
             fix = _UNDER_THE_TRAINER
+        elif knobs.is_under_lightning(job.evidence):
+            fix = _UNDER_LIGHTNING
         fix, where = _small_batches(job) or (fix, None)
     elif found := habits.behind(job.evidence, longest.samples):
         fix = found[0].fix

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy
+from ..._measure import busy, profile
 from ..._measure.evidence import Evidence
+from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
 from .. import knobs
@@ -54,6 +55,13 @@ def _cheaper(evidence: Evidence, name: str) -> str:
     return "Make it cheaper: " + "; or ".join(options) + "."
 
 
+def _remapping_share(job: Breakdown) -> float:
+    """Of a step: the system time that passes in the optimizer."""
+    samples = [each for each in job.evidence.profile.steps if each.is_remapping]
+    own = profile.total(each for each in samples if each.activity == frames.OPTIMIZER)
+    return job.share(Use.SYSTEM) * own / profile.total(samples) if own else 0.0
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, parts = job.evidence, job.leaves(Use.OPTIMIZER, Use.UNFUSED_OPTIMIZER, Use.OPTIMIZER_WAIT)
     if not parts:
@@ -74,19 +82,24 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         where=made_at,
     )
     is_fused = evidence.facts.optimizer_mode == "fused"
-    unfused = job.leaves(Use.UNFUSED_OPTIMIZER)
+    unfused, remapping = job.leaves(Use.UNFUSED_OPTIMIZER), 0.0
     if not evidence.has_device and name in ("Adam", "AdamW") and not is_fused:
         advice.least = SMALL_SHARE  # It is one argument, and changes no result.
+        if remapping := _remapping_share(job):  # Its temporaries are as large as the weights. Fused, it has none.
+            advice.parts, share = parts + job.leaves(Use.SYSTEM), share + remapping
+            advice.title = f"{subject} takes {share:.0%} of a step"
         if share >= MOST_OF_A_STEP and _has_dense_embeddings(evidence):  # Sparse gradients can save nearly all.
-            advice.saves, advice.usually_saves = 1.0, 1 - 1 / SPEED_UP
+            advice.saves = share / job.share_of(advice.parts)
+            advice.usually_saves = advice.saves * (1 - 1 / SPEED_UP)
         else:
             unfused = parts
-    if unfused and not is_fused and (job.share_of(unfused) * (1 - 1 / SPEED_UP) + job.share_of(waits)) >= advice.least:
-        advice.rule, advice.parts, advice.title = "unfused_optimizer", unfused + waits, f"{subject} is not fused"
-        advice.saves = 1 - job.share_of(unfused) / SPEED_UP / job.share_of(advice.parts)
+    takes = job.share_of(unfused + waits) + remapping
+    if unfused and not is_fused and (saved := takes - job.share_of(unfused) / SPEED_UP) >= advice.least:
+        advice.rule, advice.title = "unfused_optimizer", f"{subject} is not fused"
+        advice.parts = unfused + waits + job.leaves(Use.SYSTEM) * bool(remapping)
+        advice.saves = saved / job.share_of(advice.parts)
         advice.message = (
-            f"It takes {of_step(job, job.share_of(advice.parts))}; the saving assumes that its kernels become "
-            f"{SPEED_UP} times as fast."
+            f"It takes {of_step(job, takes)}; the saving assumes that its kernels become {SPEED_UP} times as fast."
         )
         advice.fix = _fusing(evidence, name)
     elif waits and (share < MOST_OF_A_STEP or job.share_of(waits) > share / 2):

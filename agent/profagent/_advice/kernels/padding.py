@@ -14,6 +14,8 @@ ENOUGH_TOKENS = 1024  # On CPUs, a batch of so many is as quick for each token a
 
 def _fix(evidence: Evidence, seen: items.ItemsPerStep) -> str:
     fix = batches.grouping(evidence)
+    if knobs.is_under_the_trainer(evidence):  # Dataset.map pads a thousand rows alike, whatever `padding` says.
+        return f"Tokenize without padding=, and let a collator such as DataCollatorWithPadding pad each batch. {fix}"
     if len(batches.row_sizes(evidence)) == 1:
         return f"Pad each batch only to its longest row, as a tokenizer does with padding='longest'. {fix}"
     now, enough = batches.size_of(evidence), ENOUGH_TOKENS * seen.samples / (seen.tokens + seen.padding)

@@ -26,13 +26,16 @@ def _of_fixed_weights(job: Breakdown) -> Iterator[Advice]:
             usually_saves=in_products / 3,
             least=LARGE_SHARE,
             title="The backward pass computes gradients for weights that nothing updates",
-            message="The model is in eval mode, and no optimizer holds its weights.",
-            fix="Unless you read those gradients, call .requires_grad_(False) on it. Its inputs still get theirs.",
+            message=f"No optimizer holds {share:.0%} of the weights that get gradients.",
+            fix="Unless you read those gradients, call .requires_grad_(False) on those layers. Their inputs still get "
+            "theirs. If they are meant to learn, give them to the optimizer.",
             where=places.of(evidence.logs[0].log.unlearned_made_at),
             has_a_line=False,
         )
-        if evidence.facts.needless_backward:  # Its whole backward pass goes, which is twice the forward one.
-            advice.saves, advice.usually_saves, advice.comes_first = share * 2 / 3, share / 2, True
+        if evidence.facts.needless_backward or not evidence.facts.inputs_need_gradients:
+            advice.saves, advice.comes_first = share * 2 / 3, True  # Their backward pass is twice the forward one.
+        if evidence.facts.needless_backward:
+            advice.usually_saves = share / 2
             advice.fix = "Unless you read those gradients, call that model under `with torch.no_grad():`."
         yield advice
 
