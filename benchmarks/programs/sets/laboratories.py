@@ -71,6 +71,10 @@ NO_VALIDATION = {
     '"loss", sum(history[-20:]) / 20, ': "",
 }
 
+QUANTIZED_CHANNELS_LAST = {
+    "model = QuantLeNet()": "model = QuantLeNet().to(memory_format=torch.channels_last)",
+    "model(inputs)": "model(inputs.to(memory_format=torch.channels_last))",
+}
 # Last loss 1.175 -> 1.263.
 JIT = {"BREVITAS_JIT": "1"}
 # The same percentile, counted from the top. Ties can break differently: last loss 1.175 -> 1.177.
@@ -145,6 +149,7 @@ PROGRAMS = [
         "python relax_crystals.py",
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
+            "one-blas-thread": Variant(environment={"OPENBLAS_NUM_THREADS": "1"}, rules=("too_many_threads",)),
             "lbfgs": Variant(edits=LBFGS),
             "one-backward": Variant(edits=ONE_BACKWARD),
             "lbfgs-one-backward-keep-memory": Variant(edits=LBFGS | ONE_BACKWARD, environment=KEEP_MEMORY),
@@ -167,8 +172,8 @@ PROGRAMS = [
         "pennylane",
         "python quantum_layer.py",
         {
-            "one-thread": Variant(environment=ONE_THREAD),
-            "batch-20": Variant(edits=QUBIT_BATCH),
+            "one-thread": Variant(environment=ONE_THREAD, rules=("spinning_threads",)),
+            "batch-20": Variant(edits=QUBIT_BATCH, rules=("small_batch",)),
             "matrices": Variant(edits=MATRICES),
             "matrices-batch-20": Variant(edits=MATRICES | QUBIT_BATCH),
         },
@@ -180,7 +185,7 @@ PROGRAMS = [
         "python class_maps.py",
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
-            "channels-last": Variant(edits=CHANNELS_LAST),
+            "channels-last": Variant(edits=CHANNELS_LAST, rules=("channels_first",)),
             "freeze": Variant(edits=FREEZE),
             "freeze-channels-last-keep-memory": Variant(edits=FREEZE | CHANNELS_LAST, environment=KEEP_MEMORY),
         },
@@ -190,10 +195,12 @@ PROGRAMS = [
         "pfhedge",
         "python deep_hedging.py",
         {
-            "one-thread": Variant(environment=ONE_THREAD),
+            "one-thread": Variant(environment=ONE_THREAD, rules=("spinning_threads",)),
             "keep-memory": Variant(environment=KEEP_MEMORY),
-            "no-validation": Variant(edits=NO_VALIDATION),
-            "no-validation-one-thread": Variant(edits=NO_VALIDATION, environment=ONE_THREAD),
+            "no-validation": Variant(edits=NO_VALIDATION, rules=("pauses",)),
+            "no-validation-one-thread": Variant(
+                edits=NO_VALIDATION, environment=ONE_THREAD, rules=("pauses+spinning_threads",)
+            ),
         },
         imports=DYNAMO,
         held_out=True,
@@ -202,6 +209,8 @@ PROGRAMS = [
         "brevitas",
         "python quantized_training.py",
         {
+            "batch-400": Variant(edits={"batch_size=100": "batch_size=400"}, rules=("small_batch",)),
+            "channels-last": Variant(edits=QUANTIZED_CHANNELS_LAST, rules=("channels_first",)),
             "jit": Variant(environment=JIT),
             "keep-memory": Variant(environment=KEEP_MEMORY),
             "top-k": Variant(edits=TOP_K),
@@ -226,7 +235,7 @@ PROGRAMS = [
         "seisbench",
         "python pick_phases.py",
         {
-            "cache": Variant(edits=CACHE),
+            "cache": Variant(edits=CACHE, rules=("too_few_cpus",)),
             "two-persistent-workers": Variant(edits=PERSISTENT),
             "keep-memory": Variant(environment=KEEP_MEMORY),
             "cache-persistent-keep-memory": Variant(edits=CACHE | PERSISTENT, environment=KEEP_MEMORY),
