@@ -185,3 +185,9 @@ def test_a_library_that_calls_the_user_s_function_is_a_solver_unless_it_runs_the
     run.logs[0].facts.micro_batches, run.logs[0].log.items = 64, [Items(1, 64 * 256, 0, 0, 64 * 256)]
     finding = first_finding(run)
     assert finding["title"].startswith(f"{caller} calls the model 64 times") and finding["where"]["line"] == line
+
+
+def test_a_first_dimension_that_always_changes_is_no_batch():
+    run = tiny_model(trains=False)
+    run.logs[0].log.items = [Items(step, 2800 - step, 0, 0, 8400) for step in range(10)]
+    assert savings(run) == {}

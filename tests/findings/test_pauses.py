@@ -136,3 +136,13 @@ def test_a_few_stray_samples_do_not_make_a_pause_s_numpy_work_ordinary():
     ranking = library("numpy/_core/fromnumeric.py", "argsort") + own(*LOOP, "recall:16")
     job = pausing((2.0, ranking), job=SampledJob().train(100, also=(0.004, ranking)))
     assert job.findings()[0] == ("pauses", "unknown", "recall:16")
+
+
+@pytest.mark.parametrize(("layers", "pauses"), [(8, 1), (1, 0)], ids=["an evaluation", "a wait for another's export"])
+def test_the_step_after_a_window_can_hold_a_pause_before_ordinary_steps_are_known(layers, pauses):
+    job = SampledJob()
+    job.log.profiled_ranges = [(5, 9)]
+    job.train(9, 0.02)
+    for layer in range(layers):
+        job.spend(4 / layers, own(f"forward:{layer}") + MODEL + own(*LOOP))
+    assert sum(each.count for each in job.train(9, 0.02).log.settled().pauses) == pauses

@@ -80,6 +80,12 @@ def test_frozen_layers_that_see_the_same_inputs_in_each_epoch(profiled, script, 
     assert "each of 5 epochs" in found["title"] if is_found else found is None
 
 
+def test_a_job_that_only_reads_gradients_must_keep_some(profiled, script):
+    body = "front.eval()\nfor _ in range(30): front(torch.ones(1024, 512)).sum().backward()"
+    profiled(script(LAYERS + body), compare=False)
+    assert ".requires_grad_(True)" in finding("unused_gradients")["fix"]
+
+
 @pytest.mark.parametrize("cut", ["", ".detach()"])
 def test_a_generator_s_gradients_from_the_discriminator_s_loss_are_needless(profiled, script, cut):
     body = f"""

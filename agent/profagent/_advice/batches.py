@@ -24,9 +24,11 @@ USUAL_PADDING = 0.1  # What is left of it where batches are grouped by length.
 
 
 def size_of(evidence: Evidence) -> int | None:
-    """The commonest, since the last of an epoch is smaller."""
+    """The commonest, since the last of an epoch is smaller. One that always changes counts a graph's edges, say."""
     calls = max(1, evidence.facts.micro_batches)
     seen = [each.batch or round(each.samples / calls) for each in reversed(items.latest(evidence.logs[0]))]
+    if len(seen) > 2 and seen.count(mode(seen)) < len(seen) / 2:
+        return evidence.facts.batch_size
     return mode(seen) if seen else evidence.facts.batch_size
 
 

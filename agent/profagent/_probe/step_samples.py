@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import deque
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 from . import frames, sampler
@@ -135,6 +135,12 @@ class StepSamples:
             found = [(START_UP, 0, dict(self.start_up)), (PAUSES, 0, dict(self.pauses))]
             found += [(STEPS, first, dict(table)) for first, table in self.ordinary.items()]
             return found + [(phases.get(step, STEPS), step, table) for step, table in self._with_unsorted().items()]
+
+    def seconds_beside_the_heaviest_stack(self, step: int) -> float:
+        by_stack: dict[Stack, float] = defaultdict(float)
+        for (stack, _), seconds in self._with_unsorted().get(step, {}).items():
+            by_stack[stack] += seconds
+        return sum(by_stack.values()) - max(by_stack.values(), default=0)
 
     def seconds_unlike_a_step(self, step: int) -> float:
         """At lines that ordinary steps never run. Under the profiler, only that tells a pause from a slow step."""

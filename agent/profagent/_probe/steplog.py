@@ -129,9 +129,16 @@ class StepLog:
         """The step after a window counts too: it waits for the slowest rank's export."""
         return any(first <= high and low <= last + 1 for first, last in self.profiled_ranges)
 
+    def _seconds_not_from_profiling(self, number: int) -> float:
+        """After a window, a wait for another rank's export stays at one line."""
+        unlike = self.samples.seconds_unlike_a_step(number)
+        if any(first <= number <= last for first, last in self.profiled_ranges):
+            return unlike
+        return max(unlike, self.samples.seconds_beside_the_heaviest_stack(number))
+
     def _add(self, number: int, step: EndedStep, excess: float) -> None:
         disturbed = self.is_disturbed(number, number)
-        if excess and disturbed and self.samples.seconds_unlike_a_step(number) < excess / 2:
+        if excess and disturbed and self._seconds_not_from_profiling(number) < excess / 2:
             excess = 0.0
         if excess:
             self._pause(number, excess)

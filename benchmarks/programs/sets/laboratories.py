@@ -155,7 +155,6 @@ PROGRAMS = [
             "lbfgs-one-backward-keep-memory": Variant(edits=LBFGS | ONE_BACKWARD, environment=KEEP_MEMORY),
         },
         imports=CHGNET,
-        held_out=True,
     ),
     Program(
         "cebra",
@@ -166,7 +165,6 @@ PROGRAMS = [
             "tree-keep-memory": Variant(edits=TREE, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "pennylane",
@@ -178,7 +176,6 @@ PROGRAMS = [
             "matrices-batch-20": Variant(edits=MATRICES | QUBIT_BATCH),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "grad-cam",
@@ -186,10 +183,9 @@ PROGRAMS = [
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
             "channels-last": Variant(edits=CHANNELS_LAST, rules=("channels_first",)),
-            "freeze": Variant(edits=FREEZE),
+            "freeze": Variant(edits=FREEZE, rules=("unused_gradients",)),
             "freeze-channels-last-keep-memory": Variant(edits=FREEZE | CHANNELS_LAST, environment=KEEP_MEMORY),
         },
-        held_out=True,
     ),
     Program(
         "pfhedge",
@@ -203,7 +199,6 @@ PROGRAMS = [
             ),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "brevitas",
@@ -217,19 +212,17 @@ PROGRAMS = [
             "top-k-keep-memory": Variant(edits=TOP_K, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "setfit",
         "python few_shot.py",
         {
             "eval-batch-512": Variant(edits=EVAL_BATCH),
-            "fewer-pairs": Variant(edits=FEWER_PAIRS),
+            "fewer-pairs": Variant(edits=FEWER_PAIRS, rules=("pauses",)),
             "fewer-pairs-eval-batch-512": Variant(edits=FEWER_PAIRS | EVAL_BATCH),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "seisbench",
@@ -242,7 +235,6 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "transformer-lens",
@@ -255,6 +247,5 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

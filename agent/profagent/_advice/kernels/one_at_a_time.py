@@ -160,8 +160,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         elif items > MOST_ITEMS:  # A library's one item may be all of the data.
             yield from _small_on_cpus(job, round(items), measured)
         return
-    if items > MOST_ITEMS:
-        yield from _small_on_cpus(job, batches.size_of(evidence) or round(items), measured)
+    if items > MOST_ITEMS and (size := batches.size_of(evidence)):
+        yield from _small_on_cpus(job, size, measured)
     if not 0 < items <= MOST_ITEMS or needed is None:
         return
     parts = _in_calls(job)

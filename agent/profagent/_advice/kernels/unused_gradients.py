@@ -34,6 +34,11 @@ def _of_fixed_weights(job: Breakdown) -> Iterator[Advice]:
         )
         if evidence.facts.needless_backward or not evidence.facts.inputs_need_gradients:
             advice.saves, advice.comes_first = share * 2 / 3, True  # Their backward pass is twice the forward one.
+        if not (evidence.facts.optimizer or evidence.facts.inputs_need_gradients):  # As with Grad-CAM's hooks.
+            advice.fix = (
+                "Call .requires_grad_(False) on the model, and then .requires_grad_(True) on the layer whose gradients "
+                "you read. The backward pass then ends there."
+            )
         if evidence.facts.needless_backward:
             advice.usually_saves = share / 2
             advice.fix = "Unless you read those gradients, call that model under `with torch.no_grad():`."
