@@ -122,3 +122,12 @@ def test_a_kill_during_a_hang_comes_second_and_one_before_it_first(tmp_path, hun
     found.stacks = [Stacks(taken=0, stalled=True, ranks=ranks)]
     judged = verdict.judge(found)
     assert judged.findings[0].rule == first and "SIGKILL" in judged.headline and "stopped making" in judged.headline
+
+
+@pytest.mark.parametrize(
+    ("error", "is_late"), [("unspecified launch failure", True), ("invalid device ordinal", False)]
+)
+def test_an_error_in_a_kernel_is_not_to_be_mended_where_it_surfaced(tmp_path, error, is_late):
+    found = ended(tmp_path, exit_code=1, deaths=[RAISED])
+    found.ending.exception = f"AcceleratorError: CUDA error: {error}"
+    assert ("CUDA_LAUNCH_BLOCKING=1" in verdict.judge(found).findings[0].fix) == is_late

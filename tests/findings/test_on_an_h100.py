@@ -96,3 +96,8 @@ def test_a_gpu_that_another_process_used_is_not_said_to_hide_kernels(judge):
 def test_collectives_that_the_host_does_not_wait_for_get_no_line(judge):
     late, exposed = in_steps(judge("ddp_slow_rank"))
     assert (late.ranks, "sleep" in late.where.text, exposed.where) == ([1], True, None)
+
+
+def test_a_start_that_waits_for_a_lock_has_no_data_to_prepare(judge):
+    start = judge("odd_vocabulary").findings[0]
+    assert "flock" in start.where.text and start.fix.startswith("That line waits")

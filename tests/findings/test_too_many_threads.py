@@ -1,6 +1,7 @@
 from pytest import approx
 
 from profagent._probe.schema import CpuUse
+from sampled import FORWARD_PASS
 from synthetic import (
     first_finding,
     logged,
@@ -24,6 +25,11 @@ def test_neither_a_busy_machine_nor_threads_that_cost_nothing_are_blamed():
 
 def test_a_job_that_fills_its_cores_itself_cannot_blame_other_programs():
     assert "OPENBLAS_NUM_THREADS=1" in first_finding(crowded(4))["fix"]
+
+
+def test_another_library_s_threads_hold_up_each_of_torch_s():
+    found = logged(log={"cpu": CpuUse(100, 10.0, 20, 8.5, 1.5)}, stacks={FORWARD_PASS: 10}, threads=2, cpus=[0, 1])
+    assert savings(found) == {"too_many_threads": approx(0.3, abs=0.01)}
 
 
 def test_a_thread_that_mostly_sleeps_loses_no_more_than_it_waited_for_a_core():

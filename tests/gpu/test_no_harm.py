@@ -80,3 +80,19 @@ def test_cupti_is_never_torn_down_under_a_graph(simulated_gpu, kind):
         """
     done, status = run(simulated_gpu, body, "skip=4")
     assert (done.stdout.split(), status["ranks"][0]["windows"]) == (["0"], ["steps5-9"])
+
+
+@pytest.mark.quiet
+@pytest.mark.parametrize(("cycles", "are_kept"), [(0, False), (30_000_000, True)], ids=["host-bound", "device-bound"])
+def test_allocations_keep_their_stacks_only_where_the_device_hides_the_cost(simulated_gpu, cycles, are_kept):
+    body = f"""
+        rows = torch.ones(8, device="cuda")
+        for _ in range(60):
+            torch.cuda._sleep({cycles})
+            [rows + 1 for _ in range(500)]
+            train(1)
+        kept = torch.ones(1 << 24, device="cuda")
+        (segment,) = [each for each in torch.cuda.memory_snapshot() if each["address"] == kept.data_ptr()]
+        print(bool(segment["blocks"][0].get("frames")))
+        """
+    assert run(simulated_gpu, body)[0].stdout.split() == [str(are_kept)]

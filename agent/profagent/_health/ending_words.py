@@ -1,5 +1,6 @@
 """The words and the finding for a job that died, or was stopped, before its work was done."""
 
+import re
 import signal
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -66,6 +67,13 @@ _WORDS = {
         "See the end of the job's output: no Python of the job reported an exception.",
     ),
 }
+
+
+_IN_A_KERNEL = r"CUDA error: .*(illegal|launch failure|device-side assert|misaligned)"
+_REPORTED_LATE = (
+    "A GPU reports such an error late, so its cause may be an earlier line. Run the job again with "
+    "CUDA_LAUNCH_BLOCKING=1, which stops at the right one."
+)
 
 
 def _signal_name(number: int | None) -> str:
@@ -170,6 +178,8 @@ def check(evidence: "Evidence", whole: float) -> list[Finding]:
         title += f": {unsaved}"
     parts += [f"{unsaved[0].upper()}{unsaved[1:]}."] if unsaved else []
     where, fix = ending.where, _WORDS[ending.cause][1]
+    if ending.cause == "exception" and re.search(_IN_A_KERNEL, ending.exception or ""):
+        fix = fix if evidence.facts.variables.get("CUDA_LAUNCH_BLOCKING") == "1" else _REPORTED_LATE
     if explained:
         title, where, fix = f"{title}, {explained.clause}", explained.where or where, explained.fix
     if ending.how == "unknown" and (raising := evidence.mention(f"exit {ending.exit_code}")):

@@ -22,9 +22,10 @@ MOST_EVENTS = 50_000
 SETTLED_STEP = 2  # From its end on, the optimizer has its state and DDP its buckets.
 GROWN = 1.25  # What steps leave behind has grown so much, so another one is followed.
 MOST_FLOORS = 128
-STACK_SECONDS = 4e-6  # For each allocation.
+STACK_SECONDS = 6e-6  # For each allocation.
 LAUNCHING_SLOWED = 0.25  # The most that stacks add to the time in which the device waits for the host.
 FREE_SECONDS, SPARE_SHARE = 0.25, 0.005  # What stacks may cost, and likewise the censuses of a job that survives.
+EARLY_STEPS, UNSEEN_SHARE = 10, 0.02  # After those, a larger cost would show in a short job's report as its own.
 
 
 @dataclass
@@ -108,7 +109,8 @@ class DeviceMemoryWatch:
         elapsed, use = time.monotonic() - self.began, session.samples.device
         waiting = elapsed * use.idle / (use.idle + use.busy) if use.busy else elapsed
         cost = min(statistics["allocation"]["all"]["allocated"] * STACK_SECONDS, LAUNCHING_SLOWED * waiting)
-        if self.lines and cost > FREE_SECONDS + SPARE_SHARE * elapsed and not self.followed:
+        free = min(FREE_SECONDS, UNSEEN_SHARE * elapsed) if session.steps > EARLY_STEPS else FREE_SECONDS
+        if self.lines and cost > free + SPARE_SHARE * elapsed and not self.followed:
             self.lines = False
             self._switch()
 

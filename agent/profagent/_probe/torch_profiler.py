@@ -189,7 +189,7 @@ class Kineto(Recorder):
 
     @contextlib.contextmanager
     def _teardown_choice(self, detach: bool) -> Iterator[None]:
-        """Without a teardown, CUPTI keeps slowing the job by 10 to 30% after the window.
+        """Without a teardown, CUPTI keeps slowing the job by 10 to 20% after the window.
 
         A job with CUDA graphs bears that: after a teardown, its next replay has failed, even under CUDA 13.
 

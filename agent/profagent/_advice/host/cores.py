@@ -61,4 +61,10 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         advice.title = "The job's own threads take each other's cores"
         advice.message = f"{waiting} Another library's threads, such as NumPy's, run beside torch's."
         advice.fix = "Give that library one thread: export OPENBLAS_NUM_THREADS=1, or its own setting."
+        if not evidence.has_device and (work := job.leaves(Use.WORK)):  # An operator waits for each of its threads.
+            lost = total(advice.parts) + min(
+                total(work) / 2, total(job.leaves(Use.NO_CORE)) * (first.facts.threads - 1)
+            )
+            advice.parts += work
+            advice.saves = lost / total(advice.parts)
     yield advice

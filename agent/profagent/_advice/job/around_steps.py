@@ -20,6 +20,7 @@ _AT_START = {
     frames.IMPORT: "Imports are slow on a shared file system: use a container, or an environment on local storage.",
     frames.COMPILE: "Keep what it compiled between jobs: set TORCHINDUCTOR_CACHE_DIR to a folder that stays.",
     frames.COMMUNICATION: "The ranks wait for the last of them to start. Look at what that one does first.",
+    frames.WAITING: "That line waits, as for a lock or a download. Have that ready before the job starts.",
     frames.MODEL: "The model runs before training does. If that is a first evaluation, make it smaller.",
 }
 _PREPARE_ONCE = "Prepare the data once, in a job without GPUs, and load the result."
