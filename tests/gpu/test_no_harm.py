@@ -87,7 +87,9 @@ def test_cupti_is_never_torn_down_under_a_graph(simulated_gpu, kind):
 def test_allocations_keep_their_stacks_only_where_the_device_hides_the_cost(simulated_gpu, cycles, are_kept):
     body = f"""
         rows = torch.ones(8, device="cuda")
-        for _ in range(60):
+        train(1)
+        until = time.monotonic() + 2.5
+        while time.monotonic() < until:
             torch.cuda._sleep({cycles})
             [rows + 1 for _ in range(500)]
             train(1)

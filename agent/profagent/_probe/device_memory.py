@@ -25,7 +25,6 @@ MOST_FLOORS = 128
 STACK_SECONDS = 6e-6  # For each allocation.
 LAUNCHING_SLOWED = 0.25  # The most that stacks add to the time in which the device waits for the host.
 FREE_SECONDS, SPARE_SHARE = 0.25, 0.005  # What stacks may cost, and likewise the censuses of a job that survives.
-EARLY_STEPS, UNSEEN_SHARE = 10, 0.02  # After those, a larger cost would show in a short job's report as its own.
 
 
 @dataclass
@@ -109,8 +108,7 @@ class DeviceMemoryWatch:
         elapsed, use = time.monotonic() - self.began, session.samples.device
         waiting = elapsed * use.idle / (use.idle + use.busy) if use.busy else elapsed
         cost = min(statistics["allocation"]["all"]["allocated"] * STACK_SECONDS, LAUNCHING_SLOWED * waiting)
-        free = min(FREE_SECONDS, UNSEEN_SHARE * elapsed) if session.steps > EARLY_STEPS else FREE_SECONDS
-        if self.lines and cost > free + SPARE_SHARE * elapsed and not self.followed:
+        if self.lines and cost > FREE_SECONDS + SPARE_SHARE * elapsed and not self.followed:
             self.lines = False
             self._switch()
 
