@@ -130,6 +130,7 @@ def test_a_cost_inside_a_call_of_torch_s_is_found_at_its_own_line(gpu, tmp_path,
     profagent("run", "--", gpu.python, script)
     finding = ask("report", "last")["findings"][0]
     assert finding["rule"] == rule and text in finding["where"]["text"]
+    assert "copy_ is bound by" not in profagent("report", "last").stdout
 
 
 def test_a_model_that_moves_back_and_forth_is_told_to_stay(gpu, tmp_path):

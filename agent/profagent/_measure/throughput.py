@@ -27,7 +27,7 @@ class OperatorRate(Struct):
     flops_per_s: float | None  # None for an operator that is no matrix work.
     bytes_per_s: float
     bytes_per_call: float
-    # The rest is None for an unknown device.
+    # The rest is None for an unknown device, and for copies to or from the host.
     share_of_peak: float | None = None  # Of the limit that bounds it.
     bound: Literal["compute", "memory"] | None = None
 
@@ -66,6 +66,11 @@ def _rate(work: OperatorWork, ms: float, number_format: str, peak: Peak | None) 
         rate.bound = "compute" if computing > moving else "memory"
         rate.share_of_peak = round(min(1.0, max(computing, moving)), 4)  # A cache is faster than the memory.
     return rate
+
+
+def _crosses_the_bus(operator: str, ms: float, summary: Summary) -> bool:
+    """The device's memory is then not what limits it."""
+    return operator == "aten::copy_" and summary.signs.copying_ms > ms / 2
 
 
 def _times_as_large(work: Work, summary: Summary, log: RankLog | None) -> float:
@@ -117,7 +122,12 @@ def of(evidence: Evidence) -> Throughput | None:
     timed = (summary.device_operators if summary.device else summary.operators) or []
     known, least = {each.name: each for each in work.operators}, COSTLY_SHARE * sum(each.ms for each in timed)
     rates = [
-        _rate(own, each.ms / steps, _format(own.name, own.format, summary, facts) if own.flops else own.format, peak)
+        _rate(
+            own,
+            each.ms / steps,
+            _format(own.name, own.format, summary, facts) if own.flops else own.format,
+            None if _crosses_the_bus(own.name, each.ms / steps, summary) else peak,
+        )
         for each in timed
         if each.ms > least and (own := known.get(each.name))
     ]

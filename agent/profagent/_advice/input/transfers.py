@@ -7,7 +7,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._measure.evidence import Evidence
 from ..._measure.profile import Sample
-from ..._probe import frames
+from ..._probe import frames, sampler
 from ..advice import LARGE_SHARE, Advice
 from ..words import line_that_spells, of_step
 
@@ -17,7 +17,8 @@ _SIDE_STREAM = "copy with non_blocking=True on a second stream, under torch.cuda
 
 
 def _in_forward(sample: Sample) -> bool:
-    return bool(sample.device_busy) and sample.activity == frames.MODEL and not sample.library
+    """Whatever the device says: it seems idle during a copy from pageable memory."""
+    return sample.state == sampler.NATIVE and sample.activity == frames.MODEL and not sample.library
 
 
 def _copying_line(evidence: Evidence, pattern: str) -> list[Sample]:
