@@ -1,6 +1,7 @@
 """All ranks wait for the DataLoader."""
 
 from collections.abc import Iterator
+from math import isclose
 
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
@@ -42,6 +43,16 @@ def _is_a_node_full(evidence: Evidence) -> bool:
     )
 
 
+def _if_not_in_every_step(evidence: Evidence) -> str:
+    """As for validation. Its waits lengthen a few steps, and the others have none."""
+    loader, steps = loader_cost.slowest(evidence), evidence.logs[0].steps if evidence.logs else 0
+    if not loader or not steps or loader is loader_cost.for_steps(evidence):
+        return ""
+    if isclose(loader.batches, max(1, round(loader.batches / steps)) * steps, rel_tol=0.05):
+        return ""
+    return f" That is an average: it was read {count(loader.batches, 'time')} in {steps:,} steps."
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, facts, share = job.evidence, job.evidence.facts, job.share(Use.LOADER)
     if not (parts := job.steps.leaves(Use.LOADER)):
@@ -50,6 +61,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     waiting = f"{while_idle(job)} for {of_step(job, share)} while the DataLoader makes a batch."
     if not parts[0].is_sure:
         waiting = f"The host waits for the next batch for {of_step(job, share)}.{UNSEEN_DEVICE}"
+    waiting += _if_not_in_every_step(evidence)
     advice = Advice(
         rule="loader_starvation",
         cause="input",
