@@ -57,6 +57,7 @@ for _ in range(120):
 """
 
 
+@pytest.mark.quiet  # A layer is priced by its time in a single step.
 @pytest.mark.parametrize(
     ("model", "titles"),
     [
