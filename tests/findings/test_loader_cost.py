@@ -182,15 +182,6 @@ def test_a_loader_that_is_read_in_pauses_is_not_the_one_that_steps_wait_for():
     assert first_finding(run)["where"]["line"] == 7
 
 
-@pytest.mark.parametrize(("batches", "is_an_average"), [(12, True), (340, True), (200, False)])
-def test_waits_for_a_loader_that_only_some_steps_read_are_called_an_average(batches, is_an_average):
-    run = waiting(0.1, 0.05, 8, computing=0.001)
-    second, first = run.logs[0].log.loaders
-    first.waited, second.waited, second.batches, second.workers, second.computing = 0.1, 9.9, batches, 0, 9.9 / batches
-    finding = first_finding(run)
-    assert (finding["where"]["line"], f"{batches} times in 100 steps" in finding["message"]) == (8, is_an_average)
-
-
 def test_a_dataset_s_slow_habit_comes_before_workers():
     getting = (("/ada/train.py", 4, "__getitem__"), *library("torch/utils/data/_utils/fetch.py", "fetch"), *MADE_AT)
     stacks = {library("pandas/core/indexing.py", "__getitem__") + getting: 1}

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._breakdown.parts import Part, Use, total
 from .._breakdown.tree import Breakdown
-from .._measure import loader_cost, profile
+from .._measure import loader_cost, pauses, profile
 from .._measure.evidence import Evidence
 from .._measure.loader_cost import LoaderCost
 from .._measure.profile import Sample
@@ -68,7 +68,8 @@ def _stacks_rows(samples: list[Sample]) -> bool:
 
 
 def _in_whole_batches(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -> LoaderFix | None:
-    loader, rows, place = cost.loader, evidence.facts.batch_size or 0, places.of(cost.loader.made_at)
+    loader, place = cost.loader, places.of(cost.loader.made_at)
+    rows = loader.batch_size or evidence.facts.batch_size or 0
     if loader.workers or loader.is_stream or rows < LEAST_ROWS or cost.making > rows * QUICK_ROW_SECONDS:
         return None
     if not _stacks_rows([each for part in waits for each in part.samples]):
@@ -157,9 +158,8 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     )
 
 
-def _by_its_settings(evidence: Evidence, rank: int | None) -> LoaderFix:
+def _by_its_settings(evidence: Evidence, loader: Loader | None, rank: int | None) -> LoaderFix:
     facts = evidence.facts if rank is None else evidence.facts_of(rank)
-    loader = loader_cost.slowest(evidence, rank)
     if not loader and facts.loader_workers is not None:
         loader = Loader([], facts.loader_workers, bool(facts.pin_memory), bool(facts.persistent_workers))
     if not loader:
@@ -174,12 +174,27 @@ def _by_its_settings(evidence: Evidence, rank: int | None) -> LoaderFix:
     return LoaderFix(_setting_workers(evidence, loader, workers), why, workers, where=places.of(loader.made_at))
 
 
-def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> LoaderFix:
-    # Without workers, the training thread has its core back too.
-    waited = total(waits) + total(job.leaves(Use.NO_CORE)) * bool(job.evidence.facts.loader_workers)
-    cost = loader_cost.of(job.evidence, waited, job.steps.seconds - waited, rank)
-    if not cost:
-        return _by_its_settings(job.evidence, rank)
-    evidence = job.evidence
+def _fix(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -> LoaderFix:
     less_work = _without_a_habit(evidence, waits) or _reading_less(evidence, cost.loader)
     return less_work or _in_whole_batches(evidence, cost, waits) or _by_its_cost(evidence, cost)
+
+
+def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> LoaderFix:
+    evidence = job.evidence
+    # Without workers, the training thread has its core back too.
+    waited = total(waits) + total(job.leaves(Use.NO_CORE)) * bool(evidence.facts.loader_workers)
+    cost = loader_cost.of_steps(evidence, waited, job.steps.seconds - waited, rank)
+    return (
+        _fix(evidence, cost, waits) if cost else _by_its_settings(evidence, loader_cost.slowest(evidence, rank), rank)
+    )
+
+
+def fix_in_pauses(job: Breakdown, waits: list[Part], rank: int) -> LoaderFix:
+    """Its workers can only make a batch while the evaluation computes on the one before."""
+    evidence, computing = (
+        job.evidence,
+        total(each for each in job.leaves(Use.PAUSE) if each.detail == pauses.EVALUATION),
+    )
+    if cost := loader_cost.of_pauses(evidence, total(waits), computing, rank):
+        return _fix(evidence, cost, waits)
+    return _by_its_settings(evidence, loader_cost.in_pauses(evidence, rank), rank)

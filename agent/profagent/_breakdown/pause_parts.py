@@ -3,11 +3,11 @@
 from dataclasses import replace
 from statistics import median
 
-from .._measure import items, pauses, profile
+from .._measure import items, loader_cost, pauses, profile
 from .._measure.evidence import Evidence
 from .._measure.pauses import NamedPauses
 from .._probe import frames
-from .._probe.schema import SUSPENDED, WARM_UP
+from .._probe.schema import LOADING, SUSPENDED, WARM_UP
 from .parts import Part, Pool, Use, group
 
 _USES = {
@@ -16,8 +16,9 @@ _USES = {
     pauses.ALTERNATING: Use.FEEDING,
     pauses.SLOW_STEPS: Use.SLOW_STEPS,
     SUSPENDED: Use.SUSPENDED,
+    LOADING: Use.LOADER,
 }
-_NAMES = {frames.CHECKPOINT: "checkpoints", frames.COMPILE: "compiling"}
+_NAMES = {frames.CHECKPOINT: "checkpoints", frames.COMPILE: "compiling", LOADING: "a loader that pauses read"}
 
 
 def _is_vague(named: NamedPauses) -> bool:
@@ -27,7 +28,9 @@ def _is_vague(named: NamedPauses) -> bool:
 def _ranks_like(evidence: Evidence, rank: int, named: NamedPauses) -> list[int]:
     """Only some ranks' pauses are named, so the others are matched by what their own logs say."""
     seconds = {
-        log.rank: sum(each.seconds for each in log.log.paused_in if each[:2] == named.function) for log in evidence.logs
+        log.rank: sum(each.seconds for each in log.log.paused_in if each[:2] == named.function)
+        + sum(each.seconds for each in log.log.pauses if each.cause == named.cause == LOADING)
+        for log in evidence.logs
     }
     return [each for each, own in seconds.items() if own > seconds[rank] / 2] or [rank]
 
@@ -61,6 +64,17 @@ def _part(evidence: Evidence, rank: int, named: NamedPauses) -> Part:
     )
 
 
+def _worker_starts(evidence: Evidence, waits: Part) -> Part:
+    """Taken out of those waits."""
+    starts = replace(waits, use=Use.WORKER_STARTS, name="", seconds=0.0, where=None, samples=[])
+    if loader := loader_cost.in_pauses(evidence, waits.ranks[0]):
+        batches = loader_cost.batches_in_pauses(loader)
+        lost = loader_cost.lost_to_starts(loader.restarts, loader.paused, batches, loader.workers)
+        starts.seconds = min(waits.seconds, lost)
+    waits.seconds -= starts.seconds
+    return starts
+
+
 def of(evidence: Evidence) -> Part:
     first = evidence.logs[0].rank
     own = [each for each in evidence.pauses.get(first, ()) if each.cause != WARM_UP]
@@ -78,4 +92,5 @@ def of(evidence: Evidence) -> Part:
                 else:
                     parts.append(part)
     parts += [_part(evidence, first, each).resize(each.seconds * pool.left / waited) for each in vague if waited > 0]
+    parts += [_worker_starts(evidence, each) for each in parts if each.use == Use.LOADER]
     return group(Use.PAUSES, sorted(parts, key=lambda each: -each.seconds))

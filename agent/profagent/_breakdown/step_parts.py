@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from .._measure import budget, profile
+from .._measure import budget, loader_cost, profile
 from .._measure.evidence import Evidence
 from .._probe import frames
 from .._records import places
@@ -11,22 +11,18 @@ from . import host_waits, late_ranks, rank_waits, work_parts
 from .parts import Part, Pool, Use, group, in_proportion, total
 from .usual import UsualRank
 
-LEAST_EPOCHS = 2
 LEAST_CPU_STEPS, LEAST_CPU_SECONDS = 5, 1.0  # Either is enough.
 LEAST_QUEUED_SECONDS = 0.25  # One short program takes so much, such as our own that reads a trace.
 
 
 def _worker_starts(usual: UsualRank) -> float:
-    """The share of the steps in which an epoch waits for new workers, beyond an ordinary wait for its first batch."""
+    """As a share of the steps."""
     totals = usual.evidence.budget
     if not totals or not totals.steps:
         return 0.0
     log = max(usual.logs, key=lambda each: each.log.restarts.seconds)
-    epochs, seconds = log.log.restarts
-    # An epoch's first batch takes one worker its whole time to make, also where the workers stay.
-    later_waits = max(0.0, budget.loader_wait(log) * log.steps - seconds) / max(1, log.steps - epochs)
-    lost = seconds - epochs * later_waits * max(1, log.facts.loader_workers or 1)
-    return lost / totals.steps if epochs >= LEAST_EPOCHS and lost >= seconds / 2 else 0.0
+    waited, workers = budget.loader_wait(log) * log.steps, log.facts.loader_workers or 1
+    return loader_cost.lost_to_starts(log.log.restarts, waited, log.steps, workers) / totals.steps
 
 
 def _input(usual: UsualRank, pool: Pool) -> list[Part]:

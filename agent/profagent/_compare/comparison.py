@@ -14,6 +14,7 @@ from .._measure import pace, profile
 from .._measure.evidence import Evidence
 from .._measure.pauses import EVALUATION, SLOW_STEPS, NamedPauses
 from .._probe import frames
+from .._probe.schema import LOADING
 from .._probe.step_samples import START_UP
 from .._records.finding import Finding
 from .._records.summary import Summary, Total
@@ -26,7 +27,12 @@ NOTABLE_SIZE_CHANGE = 0.25
 # Student's t at 95%, by degrees of freedom.
 _T_95 = {1: 12.7, 2: 4.3, 3: 3.2, 4: 2.8, 5: 2.6, 6: 2.4, 7: 2.4, 8: 2.3, 9: 2.3}
 _NOTHING_IN_COMMON = "the two have no steps, kernels or operators in common to compare"
-_PAUSE_NAMES = {frames.CHECKPOINT: "checkpoints", frames.COMPILE: "compiling", EVALUATION: "evaluation"}
+_PAUSE_NAMES = {
+    frames.CHECKPOINT: "checkpoints",
+    frames.COMPILE: "compiling",
+    EVALUATION: "evaluation",
+    LOADING: "loading in pauses",
+}
 
 
 class StartUp(Struct):
@@ -136,7 +142,7 @@ def _sort_pauses(*sides: _Side) -> None:
         ]
         for side in sides
     ]
-    recurring = {frames.CHECKPOINT, EVALUATION}
+    recurring = {frames.CHECKPOINT, EVALUATION, LOADING}
     for pauses in found:
         counts = sum((Counter({each.cause: each.count}) for each in pauses), Counter[str]())
         recurring |= {cause for cause, count in counts.items() if count > 1}

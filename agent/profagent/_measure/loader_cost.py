@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from math import log2
 
-from .._probe.schema import Loader
+from .._probe.schema import Loader, WorkerRestarts
 from .._records import places
 from .._records.archived import RankLog
 from .._records.places import Place
@@ -12,6 +12,7 @@ from .evidence import Evidence
 USUAL_TAKING = 0.0005  # Of a tensor from a worker, where the loader has none to measure it by.
 MOST_WORKERS = 32
 MOST_ASLEEP = 8  # Workers that mostly wait need no core each, but they need memory.
+LEAST_EPOCHS = 2
 AS_GOOD = 1.05  # Of numbers of workers that are as good as this, the smallest is chosen.
 
 
@@ -78,15 +79,38 @@ def _for_steps(log: RankLog) -> Loader | None:
 
 
 def _in_steps(log: RankLog) -> list[Loader]:
-    """One that took far longer than all of the steps waited is read in their pauses."""
+    """One that took far longer than all of the steps waited was read before or after them."""
     main, waits = _for_steps(log), sum(each.loader for each in log.log.buckets)
-    return [each for each in log.log.loaders if each is main or each.waited <= 2 * waits]
+    return [each for each in log.log.loaders if each is main or (each.waited <= 2 * waits and not each.paused)]
+
+
+def _log(evidence: Evidence, rank: int | None) -> RankLog | None:
+    return next((each for each in evidence.logs if rank in (None, each.rank)), None)
 
 
 def slowest(evidence: Evidence, rank: int | None = None) -> Loader | None:
     """The loader that a rank's steps waited for longest."""
-    logs = [each for each in evidence.logs if rank in (None, each.rank)][:1]
-    return max((each for log in logs for each in _in_steps(log)), key=lambda each: each.waited, default=None)
+    log = _log(evidence, rank)
+    return max(_in_steps(log) if log else (), key=lambda each: each.waited, default=None)
+
+
+def in_pauses(evidence: Evidence, rank: int | None = None) -> Loader | None:
+    """Likewise, its pauses."""
+    log = _log(evidence, rank)
+    paused = [each for each in log.log.loaders if each.paused] if log else []
+    return max(paused, key=lambda each: each.paused, default=None)
+
+
+def lost_to_starts(restarts: WorkerRestarts, waited: float, batches: float, workers: int) -> float:
+    """The seconds that epochs wait for new workers, beyond an ordinary wait for a first batch."""
+    epochs, seconds = restarts
+    # That batch takes one worker its whole time to make, also where the workers stay.
+    lost = seconds - epochs * max(0.0, waited - seconds) / max(1, batches - epochs) * max(1, workers)
+    return lost if epochs >= LEAST_EPOCHS and lost >= seconds / 2 else 0.0
+
+
+def batches_in_pauses(loader: Loader) -> float:
+    return loader.batches * loader.paused / (loader.waited or 1)
 
 
 def for_steps(evidence: Evidence) -> Loader | None:
@@ -97,18 +121,30 @@ def made_at(evidence: Evidence) -> Place | None:
     return places.of(loader.made_at) if (loader := for_steps(evidence)) else None
 
 
-def of(evidence: Evidence, waited: float, other_seconds: float, rank: int | None = None) -> LoaderCost | None:
+def _cost(evidence: Evidence, log: RankLog, loader: Loader, rest: float, wait: float) -> LoaderCost | None:
     """None where a batch's cost is not known, as with workers that are not forked."""
-    loader = slowest(evidence, rank)
-    log = next((each for each in evidence.logs if rank in (None, each.rank)), None)
-    if not log or not loader or loader.computing is None or not loader.batches or not log.facts.cpus or waited <= 0:
+    if loader.computing is None or not log.facts.cpus or wait <= 0:
         return None
     sharing = [each for each in evidence.logs if each.host == log.host and set(log.facts.cpus) & set(each.facts.cpus)]
     cores = len({cpu for each in sharing for cpu in each.facts.cpus}) / len(sharing)
     own = min(cores, 1 if evidence.has_device else max(1, log.facts.threads))
-    batches, waits = (sum(getattr(each, name) for each in _in_steps(log)) for name in ("batches", "waited"))
-    wait = waited * loader.waited / (waits or 1) / loader.batches
-    cost = LoaderCost(loader, other_seconds / batches, wait, cores, cores - own)
+    cost = LoaderCost(loader, rest, wait, cores, cores - own)
     if not loader.workers and cost.making > (mean := loader.waited / loader.batches):  # Mostly early ones are timed.
         cost = cost.lighter(min(1.0, (cost.making - mean) / (loader.computing or cost.making)))
-    return cost if wait > 0 else None
+    return cost
+
+
+def of_steps(evidence: Evidence, waited: float, other_seconds: float, rank: int | None = None) -> LoaderCost | None:
+    log, loader = _log(evidence, rank), slowest(evidence, rank)
+    if not log or not loader or not loader.batches:
+        return None
+    batches, waits = (sum(getattr(each, name) for each in _in_steps(log)) for name in ("batches", "waited"))
+    return _cost(evidence, log, loader, other_seconds / batches, waited * loader.waited / (waits or 1) / loader.batches)
+
+
+def of_pauses(evidence: Evidence, waited: float, other_seconds: float, rank: int | None = None) -> LoaderCost | None:
+    log, loader = _log(evidence, rank), in_pauses(evidence, rank)
+    if not log or not loader or not (batches := batches_in_pauses(loader)):
+        return None
+    share = loader.paused / sum(each.paused for each in log.log.loaders)
+    return _cost(evidence, log, loader, other_seconds * share / batches, waited * share / batches)

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from .._probe import frames, sampler
-from .._probe.schema import SUSPENDED, WARM_UP
+from .._probe.schema import LOADING, SUSPENDED, WARM_UP
 from .._probe.step_samples import END, PAUSES, START_UP
+from .._probe.steplog import LEAST_PAUSE
 from .._records import places
 from .._records.archived import Pause, RankLog
 from .._records.places import Place
@@ -120,7 +121,10 @@ class _Pauses:
         stack = _common_stack(samples)
         outer = stack[max(0, len(stack) - len(frames.outside_libraries_work(stack)) - 1) :]
         function = min((each[::2] for each in outer if each[::2] in self.counts), key=self.counts.get, default=None)  # type: ignore[arg-type]
-        found = NamedPauses(cause, self.counts[function] if function else most, seconds, function=function)
+        count = self.counts[function] if function else most
+        if seconds < count * LEAST_PAUSE:  # Only a loader's visit makes so short a pause, and samples miss many.
+            count = next((each.count for each in self.log.log.pauses if each.cause == LOADING), count)
+        found = NamedPauses(cause, count, seconds, function=function)
         found.samples, found.phase = samples, next((name for _, name in self._new_functions(stack)), "")
         found.where, found.is_own_function = self._place(stack) if cause != SLOW_STEPS else (None, False)
         found.cause = cause or self._cause(found)
@@ -180,10 +184,17 @@ def _without_samples(pause: Pause) -> NamedPauses:
     return NamedPauses(pause.cause, pause.count, pause.seconds, places.of(pause.stack))
 
 
+def _named_by_the_probe(pause: Pause, samples: Profile) -> NamedPauses:
+    if pause.cause != LOADING:
+        return _without_samples(pause)
+    waits = [each for each in samples.during(PAUSES) if each.activity == frames.LOADER]
+    return NamedPauses(LOADING, pause.count, pause.seconds, samples=waits)
+
+
 def of(log: RankLog, samples: Profile) -> list[NamedPauses]:
-    """Longest first. Their seconds add up to the log's. A wait for the loader is no pause, however long it is."""
-    own = [each for each in log.log.pauses if each.cause not in (WARM_UP, SUSPENDED)]
-    found = [_without_samples(each) for each in log.log.pauses if each not in own]
+    """Longest first. Their seconds add up to the log's. A wait for the steps' own loader is no pause, however long."""
+    own = [each for each in log.log.pauses if each.cause not in (WARM_UP, SUSPENDED, LOADING)]
+    found = [_named_by_the_probe(each, samples) for each in log.log.pauses if each not in own]
     count, seconds = sum(each.count for each in own), sum(each.seconds for each in own)
     paused = [
         each for each in samples.during(PAUSES) if each.activity != frames.LOADER and each.stack and each.seconds > 0

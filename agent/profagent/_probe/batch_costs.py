@@ -38,6 +38,7 @@ def _bytes_read() -> int:
 class BatchCosts:
     def __init__(self, record: Loader) -> None:
         self.record, self.calls = record, 0
+        self.read_in = -1  # The latest step in which it was.
         # Batches, CPU time, time asleep and bytes read. Forked workers share it, and a race loses only one batch.
         self.sums = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("d")
 

@@ -19,12 +19,22 @@ Original = Callable[..., Any]
 MOST_LOADERS = 8
 
 
+class _Visit:
+    """What a step reads from a loader that the step before it left alone."""
+
+    def __init__(self, record: Loader) -> None:
+        self.batches_before, self.seconds, self.restarts = record.batches, 0.0, WorkerRestarts()
+
+
 class _Waits(thread._local):
     """Per thread, because a prefetching thread's waits hold up no step."""
 
-    seconds = 0.0  # Since the last step.
-    costs: BatchCosts | None = None  # Of the loader that is being called. A forked worker inherits it.
-    restarted_at: float | None = None  # `seconds` before an epoch's workers were started, until its first batch.
+    def __init__(self) -> None:
+        self.step = 1
+        self.seconds = 0.0  # Since the last step.
+        self.costs: BatchCosts | None = None  # Of the loader that is being called. A forked worker inherits it.
+        self.visits: dict[BatchCosts | None, _Visit] = {}
+        self.restarted_at: float | None = None  # `seconds` before an epoch's workers started, until its first batch.
 
 
 class LoaderWaits:
@@ -41,7 +51,7 @@ class LoaderWaits:
         self.batch_timed = patcher.shield(self._batch_timed)
         self.loader_called = patcher.shield(self._loader_called)
         self.loader_returned = patcher.shield(DeviceClock.loader_returned)
-        self.first_batch_came = patcher.shield(self._first_batch_came)
+        self.restarted = patcher.shield(self._restarted)
 
     def install(self, dataloader: Any) -> None:
         self.patcher.replace(dataloader._BaseDataLoaderIter, "__next__", self._next, self.in_call)
@@ -50,6 +60,20 @@ class LoaderWaits:
         self.patcher.replace(dataloader.DataLoader, "__init__", self._make)
         for name in ("_MapDatasetFetcher", "_IterableDatasetFetcher"):
             self.patcher.replace(getattr(dataloader._utils.fetch, name), "fetch", self._fetch)
+
+    def step_ended(self, session: Session) -> float:
+        """Gives the step's wait. A visit for more batches than the step learns from, as for validation, is a pause."""
+        waits = self.waits
+        waited, waits.seconds, waits.step = waits.seconds, 0.0, waits.step + 1
+        while waits.visits:
+            costs, visit = waits.visits.popitem()
+            if costs and costs.record.batches - visit.batches_before > max(1, session.passes) and session.steps:
+                costs.record.paused += visit.seconds
+                costs.record.restarts = costs.record.restarts.plus(visit.restarts)
+                session.log.set_apart(session.steps + 1, visit.seconds)
+            else:
+                session.log.restarts = session.log.restarts.plus(visit.restarts)
+        return waited
 
     def _make(self, original: Original, *args: Any, **kwargs: Any) -> None:
         original(*args, **kwargs)
@@ -92,7 +116,12 @@ class LoaderWaits:
         record, before, inputs.loader_batch = costs.record, self.waits.seconds, costs.record.batch_size
         is_timed = 0 < record.batches < FIRST_BATCHES or record.batches % SPACING == 1
         cpu = time.thread_time() if is_timed else 0.0
-        batch = self._wait(original, batches)
+        try:
+            batch = self._wait(original, batches)
+        except StopIteration:
+            if record.workers and not record.persistent:  # It has waited for them to exit.
+                self.restarted(0, self.waits.seconds - before)
+            raise
         record.batches, record.waited = record.batches + 1, record.waited + self.waits.seconds - before
         if is_timed:
             self.batch_timed(costs, time.thread_time() - cpu, batch)
@@ -101,17 +130,25 @@ class LoaderWaits:
     def _wait(self, original: Original, source: Any) -> Any:
         clock = self.loader_called()
         began, waits = time.perf_counter(), self.waits
+        costs = waits.costs
+        if costs is not None:
+            if costs.read_in < waits.step - 1:
+                waits.visits[costs] = _Visit(costs.record)
+            costs.read_in = waits.step
         try:
             self.in_call.active = True
             return original(source)
         finally:
             self.in_call.active = False
-            waited = time.perf_counter() - began  # Also at an epoch's end, which waits for its workers to exit.
+            waited = time.perf_counter() - began
             waits.seconds += waited
+            if costs in waits.visits:
+                waits.visits[costs].seconds += waited
             if clock is not None:
                 self.loader_returned(clock, waited)
             if waits.restarted_at is not None:
-                self.first_batch_came()
+                waited, waits.restarted_at = waits.seconds - waits.restarted_at, None
+                self.restarted(1, waited)
 
     def _batch_timed(self, costs: BatchCosts, cpu: float, batch: Any) -> None:
         costs.took(cpu)
@@ -150,9 +187,8 @@ class LoaderWaits:
         elif loader.num_workers and not getattr(loader, "persistent_workers", False):
             self.waits.restarted_at = waited_before
 
-    def _first_batch_came(self) -> None:
+    def _restarted(self, epochs: int, waited: float) -> None:
         session, waits = self.session(), self.waits
-        waited, waits.restarted_at = max(0.0, waits.seconds - (waits.restarted_at or 0.0)), None
         if session is not None:
-            epochs, seconds = session.log.restarts
-            session.log.restarts = WorkerRestarts(epochs + 1, round(seconds + waited, 4))
+            holder = waits.visits.get(waits.costs) or session.log
+            holder.restarts = holder.restarts.plus(WorkerRestarts(epochs, max(0.0, waited)))

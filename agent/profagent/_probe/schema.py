@@ -229,13 +229,16 @@ class Garbage:
 
 
 class WorkerRestarts(NamedTuple):
-    """Epochs after the first for which a loader started its workers anew, and the waits for their first batches."""
+    """Later epochs for which a loader started its workers anew, and the waits for that, up to a first batch."""
 
     epochs: int = 0
     seconds: float = 0.0
 
+    def plus(self, other: WorkerRestarts) -> WorkerRestarts:
+        return WorkerRestarts(self.epochs + other.epochs, round(self.seconds + other.seconds, 4))
 
-WARM_UP, SUSPENDED = "warm-up", "suspended"
+
+WARM_UP, SUSPENDED, LOADING = "warm-up", "suspended", "loading"
 
 
 @dataclass
@@ -260,13 +263,15 @@ class Loader:
     batch_size: int = 0
     read: int = 0  # Bytes, from files, for a batch.
     size: int = 0  # Bytes in a batch's tensors.
+    paused: float = 0.0  # The part of `waited` that lies in pauses, as for validation.
+    restarts: WorkerRestarts = field(default_factory=WorkerRestarts)  # In those. The log's own are of ordinary steps.
 
 
 @dataclass
 class Pause:
     """Steps that were far longer than their neighbours, and by how much."""
 
-    cause: str  # WARM_UP, SUSPENDED, or empty for those that the stack samples must explain.
+    cause: str  # WARM_UP, SUSPENDED, LOADING, or empty for those that the stack samples must explain.
     count: int
     seconds: float
     # Probes that judged pauses themselves gave other causes too, and these.

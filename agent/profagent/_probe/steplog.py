@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from . import sampler
 from .schema import (
+    LOADING,
     SUSPENDED,
     WARM_UP,
     Bucket,
@@ -64,6 +65,7 @@ class StepLog:
         self.pauses: dict[str, tuple[int, float]] = {}
         self.paused_in: dict[tuple[str, str], tuple[int, float]] = {}
         self.phases: dict[int, str] = {}  # Of long steps whose samples are not settled yet.
+        self.loading: dict[int, float] = {}  # By step: the part of its loader's wait that is a pause.
         self.trials: list[int] = []
         self.spoiled_windows: list[str] = []
         self.items: list[Items] = []
@@ -91,27 +93,37 @@ class StepLog:
             number = self.folded + index + 1
             # The rest of a bucket at once, where nothing in it stands out: this runs under the job's GIL.
             run = tail[index : min(ready, index + self.width - number % self.width)]
-            if len(run) > 1 and max(run).wall <= LEAST_PAUSE and not self.is_disturbed(number, number + len(run) - 1):
+            if len(run) > 1 and self._is_plain(number, run):
                 wall, loader, hidden, passes, _ = map(sum, zip(*run))
                 self._append(Bucket(number, len(run), wall, loader, 0.0, hidden, passes))
             else:
                 for at, step in enumerate(run, index):
-                    self._add(self.folded + at + 1, step, self._excess(tail, at))
+                    least = 0.0 if self.folded + at + 1 in self.loading else LEAST_PAUSE
+                    self._add(self.folded + at + 1, step, self._excess(tail, at, least))
             index += len(run)
         self.before = [*self.before, *(step.per_pass for step in tail[max(0, ready - NEIGHBOURS) : ready])]
         self.before = self.before[-NEIGHBOURS:]
         self.folded += ready
         del self.tail[:ready]
 
-    def _excess(self, tail: list[EndedStep], at: int) -> float:
+    def _is_plain(self, first: int, run: list[EndedStep]) -> bool:
+        last = first + len(run) - 1
+        is_loading = bool(self.loading) and any(number in self.loading for number in range(first, last + 1))
+        return max(run).wall <= LEAST_PAUSE and not self.is_disturbed(first, last) and not is_loading
+
+    def set_apart(self, step: int, waited: float) -> None:
+        """That step is then a pause, however short."""
+        self.loading[step] = self.loading.get(step, 0.0) + waited
+
+    def _excess(self, tail: list[EndedStep], at: int, least: float) -> float:
         step = tail[at]
-        if step.wall <= LEAST_PAUSE:
+        if step.wall <= least:
             return 0.0
         around = self.before[at:] if at < NEIGHBOURS else []
         around = sorted(around + [each.per_pass for each in tail[max(0, at - NEIGHBOURS) : at + NEIGHBOURS + 1]])
         usual = around[len(around) // 2]
         excess = (step.per_pass - usual) * max(1, step.passes)
-        return excess if step.per_pass > 2 * usual and excess > LEAST_PAUSE else 0.0
+        return excess if excess > least and (step.per_pass > 2 * usual or not least) else 0.0
 
     def holds_a_pause(self, number: int, wall: float) -> bool:
         """For the step that the host has just ended, under the profiler. One sample can stand for more than a step."""
@@ -142,6 +154,11 @@ class StepLog:
             excess = 0.0
         if excess:
             self._pause(number, excess)
+        if number in self.loading:
+            kept = max(0.0, 1 - self.loading.pop(number) / (step.loader or 1))
+            loading = (step.loader - step.hidden) * (1 - kept)
+            self._pause(number, loading, LOADING)
+            step, excess = step._replace(loader=step.loader * kept, hidden=step.hidden * kept), excess + loading
         if disturbed:
             self.disturbed.append(Recorded(number, step.wall - excess, step.loader, step.hidden, step.passes, excess))
         else:
@@ -161,11 +178,11 @@ class StepLog:
         else:
             buckets.append(new)
 
-    def _pause(self, number: int, excess: float) -> None:
+    def _pause(self, number: int, excess: float, cause: str = "") -> None:
         table = self.samples.by_step.get(number, {})
         stopped = sum(seconds for (_, state), seconds in table.items() if state & THREAD_STATE == sampler.SUSPENDED)
         warms_up = any(first <= number < first + WARM_UP_STEPS for first in (1, *self.trials[-2:]))
-        cause = SUSPENDED if stopped > excess / 2 else WARM_UP if warms_up else ""
+        cause = SUSPENDED if stopped > excess / 2 else WARM_UP if warms_up else cause
         count, seconds = self.pauses.get(cause, (0, 0.0))
         self.pauses[cause] = count + 1, seconds + excess
         self.phases[number] = START_UP if cause == WARM_UP else PAUSES

@@ -345,8 +345,7 @@ class StepMarkers:
     def _step_ended(self, session: Session) -> None:
         if self.graphs.takes_step(session):
             return
-        waits = self.loaders.waits
-        waited, waits.seconds = waits.seconds, 0.0
+        waited = self.loaders.step_ended(session)
         if self.inspection.active:
             self.inspection.note_clocks(session)
         session.tick(waited)

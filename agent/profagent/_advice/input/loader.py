@@ -1,7 +1,6 @@
 """All ranks wait for the DataLoader."""
 
 from collections.abc import Iterator
-from math import isclose
 
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
@@ -43,16 +42,6 @@ def _is_a_node_full(evidence: Evidence) -> bool:
     )
 
 
-def _if_not_in_every_step(evidence: Evidence) -> str:
-    """As for validation. Its waits lengthen a few steps, and the others have none."""
-    loader, steps = loader_cost.slowest(evidence), evidence.logs[0].steps if evidence.logs else 0
-    if not loader or not steps or loader is loader_cost.for_steps(evidence):
-        return ""
-    if isclose(loader.batches, max(1, round(loader.batches / steps)) * steps, rel_tol=0.05):
-        return ""
-    return f" That is an average: it was read {count(loader.batches, 'time')} in {steps:,} steps."
-
-
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, facts, share = job.evidence, job.evidence.facts, job.share(Use.LOADER)
     if not (parts := job.steps.leaves(Use.LOADER)):
@@ -61,7 +50,6 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     waiting = f"{while_idle(job)} for {of_step(job, share)} while the DataLoader makes a batch."
     if not parts[0].is_sure:
         waiting = f"The host waits for the next batch for {of_step(job, share)}.{UNSEEN_DEVICE}"
-    waiting += _if_not_in_every_step(evidence)
     advice = Advice(
         rule="loader_starvation",
         cause="input",
@@ -77,7 +65,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         advice.where = places.of(loader.made_at) if (loader := loader_cost.slowest(evidence)) else None
     if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
         advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
-        others = job.leaves(Use.WORKER_STARTS, Use.NO_CORE)
+        others = job.steps.leaves(Use.WORKER_STARTS, Use.NO_CORE)
         advice.saves = (total(parts) * best.saves + total(others)) / total(parts + others)
         advice.parts, advice.comes_first = parts + others, True
     elif 0 < cores <= workers / 2 and (freeing := _freeing_workers(evidence)):

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Part, Use
+from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import profile
+from ..._measure import loader_cost, profile
+from ..._probe.schema import Loader, WorkerRestarts
 from ..._records import places
 from ..._spool.samples import WORKERS
 from ..._text import count, duration
@@ -22,20 +23,32 @@ def _lost_with_a_cache(job: Breakdown) -> list[Part]:
     return job.steps.leaves(Use.LOADER, Use.NO_CORE) if filling > profile.total(making) / 2 else []
 
 
+def _restarts(job: Breakdown, parts: list[Part]) -> tuple[WorkerRestarts, Loader | None, str]:
+    """Of the loader that loses most, and words for a second one."""
+    evidence, in_pauses = job.evidence, job.top(Use.PAUSES).leaves(Use.WORKER_STARTS)
+    in_steps = max((log.log.restarts for log in evidence.logs), key=lambda each: each.seconds)
+    second = loader_cost.in_pauses(evidence, in_pauses[0].ranks[0]) if in_pauses else None
+    loaders = (each for each in evidence.logs[0].log.loaders if each.workers and not each.persistent)
+    first = max((each for each in loaders if not each.paused), key=lambda each: each.epochs, default=None)
+    restarts, other = in_steps, second
+    if second and total(in_pauses) > total(parts) / 2:
+        restarts, first, other = second.restarts, second, first if len(parts) > len(in_pauses) else None
+    place = places.of(other.made_at) if other else None
+    return restarts, first, f" So does the loader that is made at {place}." * bool(place)
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     refilling = _lost_with_a_cache(job)
     if parts := job.leaves(Use.WORKER_STARTS) + refilling:
-        epochs, seconds = max((log.log.restarts for log in job.evidence.logs), key=lambda each: each.seconds)
-        loaders = (each for each in job.evidence.logs[0].log.loaders if each.workers and not each.persistent)
-        loader = max(loaders, key=lambda each: each.epochs, default=None)
+        (epochs, seconds), loader, others = _restarts(job, parts)
         keep = knobs.turn(job.evidence, knobs.PERSISTENT, True, False)
         advice = Advice(
             rule="worker_restarts",
             cause="input",
             parts=parts,
             title="The loader starts its workers anew in each epoch",
-            message=f"{count(epochs, 'epoch')} each waited {duration(seconds / epochs)} for new workers and their "
-            "first batch.",
+            message=f"{count(epochs, 'epoch')} each waited {duration(seconds / epochs)} for the workers to end, "
+            f"start again and make a first batch.{others}",
             fix=knobs.sentence(keep, "make the loader once, outside the loop over epochs"),
             where=places.of(loader.made_at) if loader else None,
         )

@@ -72,6 +72,8 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
     last = [each for each in job.leaves(Use.TAIL) if (each.detail, str(each.where)) == (activity, str(longest.where))]
     where = None
     if cause == pauses.EVALUATION:
+        loading = job.top(Use.PAUSES).leaves(Use.LOADER, Use.WORKER_STARTS)
+        parts = parts + loading if total(loading) < total(parts) else parts  # Otherwise the loader is what to mend.
         if knobs.is_under_the_trainer(job.evidence):
             fix = _UNDER_THE_TRAINER
         elif knobs.is_under_lightning(job.evidence):
