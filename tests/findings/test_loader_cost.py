@@ -6,11 +6,11 @@ import pytest
 
 from profagent._measure.loader_cost import LoaderCost
 from profagent._probe.batch_costs import tensors_in
-from profagent._probe.schema import Loader
+from profagent._probe.schema import LOADING, Loader, Pause
 from profagent._records.archived import PrivateTexts
 from profagent._records.finding import words_and_code
 from sampled import library
-from synthetic import first_finding, logged, step_log
+from synthetic import first_finding, logged, report_on, step_log
 
 MADE_AT = [("/ada/train.py", 7, "main")]
 TRAINER = (("/lib/site-packages/transformers/trainer.py", 1, "Trainer.train"), ("/ada/train.py", 9, "main"))
@@ -187,3 +187,24 @@ def test_a_dataset_s_slow_habit_comes_before_workers():
     stacks = {library("pandas/core/indexing.py", "__getitem__") + getting: 1}
     finding = first_finding(waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1))
     assert finding["where"]["line"] == 4 and "to_numpy" in finding["fix"]
+
+
+def with_validation(**costs):
+    """Its loader is waited for in four pauses of a second each."""
+    run = waiting(0.1, 0.05, 1, computing=0.1)
+    log = run.logs[0]
+    log.log.loaders[0] = Loader([("/ada/train.py", 8, "main")], 0, False, False, 4, 40, 4.0, paused=4.0, **costs)
+    log.log.pauses, log.last_step_at, log.updated = [Pause(LOADING, 4, 4.0)], 19, 19
+    run.is_under_slurm = False
+    return [each for each in report_on(run)["findings"] if each["cause"] == "input"]
+
+
+def test_two_loaders_with_one_fix_make_one_finding():
+    (finding,) = with_validation(computing=0.1)
+    assert "second loader" in finding["message"] and finding["lost_share"] == pytest.approx(14 / 19, abs=0.02)
+
+
+def test_each_loader_gets_the_fix_for_its_own_costs():
+    steps, pauses = with_validation(computing=0.001, sleeping=0.099)
+    assert "num_workers" not in steps["fix"] and "num_workers=8" in pauses["fix"]
+    assert (pauses["where"]["line"], pauses["step_share"]) == (8, None)

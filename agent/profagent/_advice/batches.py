@@ -8,9 +8,10 @@ from .._measure import budget, items, loader_cost, memory_fit, memory_use, profi
 from .._measure.evidence import Evidence
 from .._probe import frames
 from .._records import places
+from .._records.archived import LibraryOption
 from .._records.places import Place
 from .._records.summary import ItemLoop
-from . import knobs
+from . import knobs, options
 from .words import library_line, library_that_makes
 
 SETTING, LOOP = "batch size", "loop"
@@ -101,6 +102,17 @@ def _calls_generate(evidence: Evidence) -> bool:
     return bool(call and call.inside.startswith("transformers.") and call.inside.endswith(".generate"))
 
 
+def _library_s_option(evidence: Evidence, now: int) -> list[LibraryOption]:
+    """A loader that the user makes overrules it, and so does giving the library one item at a time."""
+    loader = loader_cost.for_steps(evidence)
+    if loader and not library_that_makes(loader):
+        return []
+    calls = (each for each in evidence.profile.steps if each.activity == frames.MODEL)
+    in_loop = (replace(each, stack=frames.outside_libraries_work(each.stack)) for each in calls)
+    found = options.on(evidence, "batch", loader.made_at) if loader else []
+    return (found or options.around(evidence, "batch", in_loop)) if now > 1 or evidence.facts.trains else []
+
+
 def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> str:
     facts, made_at = evidence.facts, loader_cost.made_at(evidence)
     if knobs.flag(evidence, knobs.BATCH, now, made_at) or knobs.is_under_the_trainer(evidence):
@@ -113,6 +125,8 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
             f"Give generate() {inputs} inputs at once. If they are texts, sort them by length and pass padding=True; "
             "a model without an encoder also needs padding_side='left'."
         )
+    if found := _library_s_option(evidence, now):
+        return options.setting(found, batch)
     has_a_library_s_loader = facts.batch_size and any(map(library_that_makes, evidence.logs[0].log.loaders[:1]))
     has_a_library_s_loop = not facts.batch_size and is_called_by_a_library(evidence, frames.BACKWARD)
     if has_a_library_s_loader or (has_a_library_s_loop and facts.trains):

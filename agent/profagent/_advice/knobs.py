@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._measure.evidence import Evidence
 from .._probe import frames
 from .._records.places import Place
+from . import options
 
 
 class Knob(NamedTuple):
@@ -53,7 +54,8 @@ def mixed_precision(evidence: Evidence, number_format: str) -> str:
             f"Give Lightning's Trainer precision='{value}'. If a library makes it without that argument, "
             f"export PL_TRAINER_PRECISION={value}."
         )
-    return ""
+    found = options.around(evidence, "mixed precision", evidence.profile.steps) if evidence.has_device else []
+    return options.setting(found, True) if found else ""
 
 
 def for_the_trainer(evidence: Evidence, key: str, value: object) -> str:

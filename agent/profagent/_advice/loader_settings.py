@@ -16,7 +16,7 @@ from .._records import places
 from .._records.finding import PASTE
 from .._records.places import Place
 from .._text import count, duration, size
-from . import cheaper_batches, habits, knobs
+from . import cheaper_batches, habits, knobs, options
 from .words import library_that_makes
 
 ENOUGH_SAVING = 0.4  # Of the wait. Where workers save less, it takes cheaper batches.
@@ -52,6 +52,8 @@ def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
         steps.append(knobs.turn(evidence, knobs.PINNED, True, False))
     fix = _DIVIDE_A_STREAM * (loader.is_stream and not loader.workers) + knobs.sentence(*steps)
     if "DataLoader" in fix and (maker := library_that_makes(loader)):
+        if found := options.on(evidence, "workers", loader.made_at):
+            return _DIVIDE_A_STREAM * (loader.is_stream and not loader.workers) + options.setting(found, workers)
         code = knobs.forcing("torch.utils.data.DataLoader", f"num_workers={workers}")
         otherwise = PASTE + code if workers else "change the line."
         return f"{fix} A library makes it, at {maker}. If none of its options reaches that line, {otherwise}"

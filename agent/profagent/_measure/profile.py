@@ -105,6 +105,7 @@ class Profile:
 
     def __init__(self, records: list[StackSamples]) -> None:
         self.samples, self.mentions = [], records[0].mentions if records else []
+        self.options = records[0].options if records else []
         for record in records:
             for each in record.stacks:
                 state = each.state & THREAD_STATE

@@ -200,12 +200,40 @@ class SampledStack(Struct, array_like=True):
     frames: list[int]  # Innermost first.
 
 
+OptionKind = Literal[
+    "batch",
+    "evaluation batch",
+    "workers",
+    "optimizer",
+    "cache",
+    "evaluation",
+    "logging",
+    "progress bar",
+    "mixed precision",
+]
+
+
+class LibraryOption(Struct, array_like=True, frozen=True):
+    """An argument of a library's function or class, and the lines of that."""
+
+    kind: str  # An OptionKind. A later release may know more.
+    name: str
+    owner: str
+    path: str
+    first: int
+    last: int
+
+    def reaches(self, frame: Frame) -> bool:
+        return frame[0] == self.path and self.first <= frame[1] <= self.last
+
+
 class StackSamples(Versioned):
     """A file in profiles/: one rank with its helpers, or the Pythons of one task that make no steps."""
 
     frames: list[Frame] = []
     stacks: list[SampledStack] = []
     mentions: list[tuple[str, Frame]] = []  # Lines of the user's that throw a switch, such as "anomaly".
+    options: list[LibraryOption] = []
 
 
 class PrivateTexts(Versioned):

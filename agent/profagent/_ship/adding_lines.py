@@ -2,18 +2,17 @@
 
 import ast
 import re
-import warnings
 from collections import defaultdict
 from typing import NamedTuple
 
-MOST_LINES = 10_000  # A syntax tree takes a hundred times the memory of its text.
+from .syntax import FUNCTIONS, tree_of
+
 _ADDING = re.compile(r"append(left)?|extend|add|insert|put|setdefault|register_\w*hook")
 _COUNT = re.compile(r"(?i)[._](n|num|count|size|seen|steps?|time|seconds|correct|tokens)$")
 _GIVES_A_NUMBER = ("item", "float", "int", "len", "str", "round", "size", "numel", "time", "perf_counter", "monotonic")
 _WITHOUT_GRAPH = re.compile(r"\.(item|detach|data)\b|\b(float|int)\(")
 _ENDLESS_CACHE = re.compile(r"(functools\.)?(cache|lru_cache\((maxsize=)?None\))")
 _LOOPS = (ast.For, ast.AsyncFor, ast.While)
-_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Keeper(NamedTuple):
@@ -76,7 +75,7 @@ class _Search:
     def visit(self, node: ast.AST, function: ast.AST, scopes: tuple[ast.AST, ...]) -> None:
         """`scopes` are the function and the loops in it that hold the node."""
         for child in ast.iter_child_nodes(node):
-            if isinstance(child, _FUNCTIONS):
+            if isinstance(child, FUNCTIONS):
                 endless = (each for each in child.decorator_list if _ENDLESS_CACHE.fullmatch(ast.unparse(each)))
                 self.caches += [Keeper(each.lineno, child.name, False) for each in endless]
                 if child.name != "__init__":
@@ -104,12 +103,9 @@ class _Search:
 
 
 def in_file(lines: list[str]) -> list[Keeper]:
+    tree, search = tree_of(lines), _Search()
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            tree = ast.parse("\n".join(lines).removeprefix("\ufeff") if len(lines) <= MOST_LINES else "")
-        search = _Search()
         search.visit(tree, tree, (tree,))
         return search.keepers()
-    except (SyntaxError, ValueError, RecursionError, MemoryError):  # The job's Python may be newer than ours.
+    except RecursionError:
         return []

@@ -4,30 +4,38 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 from .. import _layout
 from .._archive import writer
 from .._files import names_in, try_json, write_whole
 from .._probe import frames, source
 from .._probe.schema import ProcessState
+from .._probe.step_samples import PAUSES, STEPS
 from .._records import packed
-from .._records.archived import Frame, PrivateTexts, safe_name
+from .._records.archived import Frame, LibraryOption, PrivateTexts, safe_name
 from .._records.spooled import TASK_NAME
 from .._spool import arguments, samples
-from . import mentions
+from . import library_options, mentions
 from .node_manifest import NodeManifestWriter
 
 FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5.0, 60, 600
 STALE_SHARE = 0.05  # Of the job's time so far. Sums over hours change little in a minute.
 MOST_BYTES = 64_000
 MOST_FILES, MOST_LINES, MOST_MENTIONS = 200, 5000, 100
+MOST_LIBRARY_FILES = 40
 CONTEXT_LINES = 2
 
 
 def _around(numbers: Iterable[int], text: list[str]) -> dict[int, str]:
     near = {number + by for number in numbers for by in range(-CONTEXT_LINES, CONTEXT_LINES + 1)}
     return {at: text[at - 1].rstrip()[: source.MAX_LINE_CHARACTERS] for at in sorted(near) if 0 < at <= len(text)}
+
+
+def _names(pid: int, path: str) -> list[str]:
+    """First as the process sees it, since a container has files of its own."""
+    return [f"/proc/{pid}/root{path}", path] if path.startswith("/") else []
 
 
 def _origins(process: ProcessState) -> list[list[Frame]]:
@@ -42,12 +50,12 @@ def next_interval(last: float, age: float) -> float:
     return min(2 * last, max(LATER_SECONDS, STALE_SHARE * age), LAST_SECONDS)
 
 
-def pack(sums: samples.Sums, mentioned: list[tuple[str, Frame]]) -> bytes:
+def pack(sums: samples.Sums, mentioned: list[tuple[str, Frame]], options: Sequence[LibraryOption] = ()) -> bytes:
     """Until the file fits, ever more of the lightest stacks keep only their time."""
     most = samples.MOST_STACKS
     while True:
         record = samples.as_record(sums, most)
-        record.mentions = mentioned
+        record.mentions, record.options = mentioned, list(options)
         if len(data := packed.encode(record)) <= MOST_BYTES or not most:
             return data
         most = min(most, len(sums)) * MOST_BYTES * 9 // (10 * len(data))
@@ -62,6 +70,7 @@ class StackSampleShipper:
         self.began = self.shipped_at
         self.stored: dict[str, int] = {}
         self.mentions: dict[str, list[tuple[str, Frame]]] = {}  # By file.
+        self.options: dict[str, list[LibraryOption]] = {}  # Likewise.
 
     def ship(self, now: bool) -> None:
         if not now and time.monotonic() - self.shipped_at < self.interval:
@@ -83,7 +92,7 @@ class StackSampleShipper:
         if self._add_arguments(labels) | self._add_lines(processes):
             self.node.store_private(self.name, self.texts)
         for process, sums in of_ranks.items():
-            self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums)
+            self._store(_layout.rank_file(_layout.PROFILES, labels[process], known[process].rank), sums, known[process])
         for task in {each.task for each in processes}:
             job_step, _, number = task.partition(".")
             relative = _layout.rank_file(_layout.PROFILES, job_step, int(number), _layout.WITHOUT_STEPS)
@@ -103,13 +112,29 @@ class StackSampleShipper:
             self.texts.arguments[label] = [os.path.basename(script), *arguments.without_secrets(words)]
         return self.texts.arguments != before
 
-    def _store(self, relative: str, sums: list[tuple[samples.Key, float]]) -> None:
+    def _options(self, sums: samples.Sums, process: ProcessState) -> list[LibraryOption]:
+        in_training = ((key[3], seconds) for key, seconds in sums if key[0] in (STEPS, PAUSES))
+        by_path = defaultdict[str, list[Frame]](list)
+        for frame in sorted(library_options.frames_to_read(in_training, _origins(process))):
+            by_path[frame[0]].append(frame)
+        for path in by_path:
+            if path not in self.options and len(self.options) < MOST_LIBRARY_FILES:
+                self.keep_up()
+                texts = (source.all_lines(name, process.started) for name in _names(process.pid, path))
+                self.options[path] = library_options.in_file(path, next(filter(None, texts), []))
+        found = (
+            each for path, own in by_path.items() for each in self.options.get(path, ()) if any(map(each.reaches, own))
+        )
+        return list(islice(found, MOST_MENTIONS))
+
+    def _store(self, relative: str, sums: samples.Sums, process: ProcessState | None = None) -> None:
         self.keep_up()
         if self.stored.get(relative) != (mark := hash(tuple(sums))):
             writer.make_folder((self.node.folder / relative).parent)
             paths = dict.fromkeys(path for key, _ in sums for path, _, _ in key[3])
             mentioned = [each for path in paths for each in self.mentions.get(path, ())][:MOST_MENTIONS]
-            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums, mentioned))
+            options = self._options(sums, process) if process else []
+            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums, mentioned, options))
             self.stored[relative] = mark
 
     def _add_lines(self, processes: list[samples.ProcessSamples]) -> bool:
@@ -125,9 +150,8 @@ class StackSampleShipper:
         before = sum(map(len, lines.values()))
         for path, numbers in list(wanted.items())[: MOST_FILES if before < MOST_LINES else 0]:
             self.keep_up()
-            # As the process sees it, since a container has files of its own.
             pid, started = readers[path]
-            for name in (f"/proc/{pid}/root{path}", path) if path.startswith("/") else ():
+            for name in _names(pid, path):
                 if path not in self.mentions and (text := source.all_lines(name, started)):
                     self.mentions[path] = mentions.in_file(path, text)
                     numbers.update(frame[1] for _, frame in self.mentions[path])

@@ -8,6 +8,7 @@ from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames, sampler
+from .. import options
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, of_step, while_idle
 
@@ -83,6 +84,10 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE
         if part.name.endswith(".__next__") or part.detail == frames.PREPARING:
             doing, fix = "making its batch", _A_LIBRARY_S_BATCHES
+            if found := options.around(evidence, "cache", part.samples):
+                fix = f"A library makes the batches. {options.setting(found, True)} It keeps the prepared data."
+        else:
+            fix += options.naming(options.around(evidence, "logging", part.samples), "for how often it logs")
         message += hottest_in_library(part.samples)
     return Advice(
         rule="host_code",

@@ -9,6 +9,8 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._measure.profile import Sample
 from ..._probe import frames
+from ..._records.archived import OptionKind
+from .. import options
 from ..advice import Advice
 from ..words import of_step
 
@@ -20,6 +22,7 @@ class SideWork(NamedTuple):
     in_the_model: bool
     title: str
     fix: str
+    option: OptionKind | None = None
 
 
 # fmt: off
@@ -27,7 +30,7 @@ _ROWS = [
     SideWork("progress_bar", "logging", r"(tqdm/|rich/|[^:]*progress)[^:]*:(?!__iter__)", False,
         "A progress bar is updated in each step",
         "Update it less often: with tqdm, pass refresh=False to set_postfix and set_description. Or turn it off, with "
-        "an option such as disable=True, enable_progress_bar=False or verbose=0."),
+        "an option such as disable=True, enable_progress_bar=False or verbose=0.", "progress bar"),
     SideWork("argument_checks", "host",
         r"torch/distributions/(constraints\.py:check|distribution\.py:(__init__|_validate_sample))$", True,
         "torch.distributions checks its arguments in each step",
@@ -53,6 +56,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         samples = [each for each in job.evidence.profile.steps if _is_in(row, each)]
         parts, seconds = job.holding(samples)
         if seconds:
+            found = options.around(job.evidence, row.option, samples) if row.option else []
             yield Advice(
                 rule=row.rule,
                 cause=row.cause,
@@ -61,7 +65,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
                 comes_first=True,
                 title=row.title,
                 message=f"That takes {of_step(job, seconds / job.steps.seconds)}.",
-                fix=row.fix,
+                fix=row.fix + options.naming(found, "for that"),
                 where=profile.hottest(samples),
                 has_a_line=False,
             )

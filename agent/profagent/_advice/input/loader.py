@@ -1,4 +1,4 @@
-"""All ranks wait for the DataLoader."""
+"""All ranks wait for a DataLoader: in their steps, or in pauses, as for validation."""
 
 from collections.abc import Iterator
 
@@ -8,10 +8,11 @@ from ..._measure import hardware, loader_cost
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._records import places
-from ..._text import count
+from ..._records.finding import PASTE
+from ..._text import count, duration
 from ..advice import Advice
-from ..loader_settings import loader_fix
-from ..words import UNSEEN_DEVICE, of_step, while_idle
+from ..loader_settings import fix_in_pauses, loader_fix
+from ..words import UNSEEN_DEVICE, of_step, while_idle, who
 
 BUSY_SHARE = 0.9
 _BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
@@ -42,10 +43,10 @@ def _is_a_node_full(evidence: Evidence) -> bool:
     )
 
 
-def advise(job: Breakdown) -> Iterator[Advice]:
+def _in_steps(job: Breakdown) -> Advice | None:
     evidence, facts, share = job.evidence, job.evidence.facts, job.share(Use.LOADER)
     if not (parts := job.steps.leaves(Use.LOADER)):
-        return
+        return None
     workers, cores, best = facts.loader_workers or 0, len(facts.worker_cpus), loader_fix(job, parts)
     waiting = f"{while_idle(job)} for {of_step(job, share)} while the DataLoader makes a batch."
     if not parts[0].is_sure:
@@ -75,4 +76,39 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         advice.saves = (1 - cores / workers) / share
     elif workers and (best.lacks_cores or (best.workers is None and _is_a_node_full(evidence))):
         advice.rule, advice.title = "too_few_cpus", "The loader's workers have too few CPU cores"
-    yield advice
+    return advice
+
+
+def _in_pauses(job: Breakdown) -> Advice | None:
+    if not (parts := job.top(Use.PAUSES).leaves(Use.LOADER)):
+        return None
+    longest = max(parts, key=lambda each: each.seconds)
+    best = fix_in_pauses(job, parts, longest.ranks[0])
+    last = [
+        each for each in job.leaves(Use.TAIL) if (each.detail, str(each.where)) == (frames.LOADER, str(longest.where))
+    ]
+    return Advice(
+        rule="too_many_workers" if best.workers == 0 else "loader_starvation",
+        cause="input",
+        parts=parts + last,
+        saves=best.saves,
+        title="Training stops to wait for a data loader",
+        message=f"Ordinary steps do not read it. {count(longest.count, 'pause')} waited {duration(total(parts))} for "
+        f"it in all, in {who(job.evidence, longest.ranks)}. {best.why}".strip(),
+        fix=best.fix,
+        where=best.where,
+    )
+
+
+def advise(job: Breakdown) -> Iterator[Advice]:
+    """Two loaders with one fix make one finding."""
+    found = sorted(filter(None, (_in_steps(job), paused := _in_pauses(job))), key=lambda each: -each.seconds)
+    if len(found) == 2 and found[0].fix == found[1].fix:
+        first, second = found[0], found.pop()
+        at = f", at {second.where}" * (second.where not in (None, first.where))
+        first.message += f" The same fix helps a second loader{at}."
+        first.saves = (first.seconds + second.seconds) / total(first.parts + second.parts)
+        first.parts += second.parts
+    elif paused and PASTE not in paused.fix:
+        paused.fix += " If it is for validation, you can also validate less often."
+    yield from found

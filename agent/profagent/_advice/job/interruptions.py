@@ -9,7 +9,7 @@ from ..._probe import frames
 from ..._records import places
 from ..._records.places import Place
 from ..._text import count, duration
-from .. import habits, knobs
+from .. import habits, knobs, options
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import who
 
@@ -61,6 +61,8 @@ def _small_batches(job: Breakdown) -> tuple[str, Place | None] | None:
             f"{given} {knobs.sentence(knobs.for_the_trainer(job.evidence, _EVALUATION_BATCH, main.batch_size))}",
             None,
         )
+    if found := options.on(job.evidence, "evaluation batch", loader.made_at):
+        return f"{given} {options.setting(found, main.batch_size)}", places.of(loader.made_at)
     return f"{given} Set batch_size={main.batch_size} there too, or evaluate less often.", places.of(loader.made_at)
 
 
@@ -78,9 +80,13 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
             fix = _UNDER_THE_TRAINER
         elif knobs.is_under_lightning(job.evidence):
             fix = _UNDER_LIGHTNING
+        else:
+            fix += options.naming(options.around(job.evidence, "evaluation", longest.samples), "for how often")
         fix, where = _small_batches(job) or (fix, None)
     elif found := habits.behind(job.evidence, longest.samples):
         fix = found[0].fix
+    elif cause == frames.LOGGING:
+        fix += options.naming(options.around(job.evidence, "logging", longest.samples), "for how often")
     return Advice(
         rule="pauses",
         where=where or job.evidence.mention(cause),

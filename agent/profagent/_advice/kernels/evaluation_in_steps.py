@@ -8,6 +8,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import pauses, profile
 from ..._probe import frames
 from ..._records import places
+from .. import options
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
@@ -23,7 +24,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     # A job that calls fit() at two lines differs there too.
     if seconds and all(each.activity != frames.BACKWARD for each in inside):
         at_the_call = [replace(each, place=places.of(each.stack[each.stack.index(call) :])) for each in inside]
-        option = " A library does it, so look for its option." * (not frames.is_users(call[0]))
+        option = options.naming(options.around(evidence, "evaluation", inside), "for that")
+        if not option and not frames.is_users(call[0]):
+            option = " A library does it, so look for its option."
         yield Advice(
             rule="pauses",
             cause=pauses.EVALUATION,

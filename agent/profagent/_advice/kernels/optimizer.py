@@ -9,7 +9,7 @@ from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
-from .. import knobs
+from .. import knobs, options
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import library_line, of_step
 
@@ -25,8 +25,13 @@ def _fusing(evidence: Evidence, name: str) -> str:
         return f"This {name} is not torch's. Use torch.optim.{name}, with fused=True unless the weights are complex."
     if name in _CAN_FUSE:
         fix = f"Pass fused=True to torch.optim.{name}."
-        if maker := library_line(evidence.logs[0].log.optimizer_made_at if evidence.logs else []):
-            fix += f" A library makes it, at {maker}. If none of its options reaches that line, {PASTE}"
+        made_at = evidence.logs[0].log.optimizer_made_at if evidence.logs else []
+        if maker := library_line(made_at):
+            if found := options.on(evidence, "optimizer", made_at):
+                fix = f"Add 'fused': True to {found[0].name}, an argument of {found[0].owner}, beside its defaults. Or "
+            else:
+                fix += f" A library makes it, at {maker}. If none of its options reaches that line, "
+            fix += PASTE
             fix += knobs.forcing(f"torch.optim.{name}", "fused=True")
         return fix
     return "Compile its step: step = torch.compile(optimizer.step)."
@@ -43,16 +48,16 @@ def _cheaper(evidence: Evidence, name: str) -> str:
             "It runs on the CPU, while the device waits. Turn the offload off if memory allows, or accumulate "
             "gradients over more batches, or give it more cores."
         )
-    options = []
+    ways = []
     if _has_dense_embeddings(evidence):
-        options.append(
+        ways.append(
             "for a large embedding table, use nn.Embedding(sparse=True), and give it a torch.optim.SparseAdam of its "
             "own, without weight_decay"
         )
     if evidence.facts.optimizer_mode != "fused":
-        options.append("pass fused=True to Adam, AdamW or SGD")
-    options.append("step less often, with a larger batch or by accumulating gradients")
-    return "Make it cheaper: " + "; or ".join(options) + "."
+        ways.append("pass fused=True to Adam, AdamW or SGD")
+    ways.append("step less often, with a larger batch or by accumulating gradients")
+    return "Make it cheaper: " + "; or ".join(ways) + "."
 
 
 def _remapping_share(job: Breakdown) -> float:

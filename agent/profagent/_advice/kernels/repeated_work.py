@@ -8,6 +8,7 @@ from ..._measure import profile
 from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
+from .. import options
 from ..advice import LARGE_SHARE, Advice
 from ..words import module_of, of_step
 
@@ -66,6 +67,7 @@ def _functions(job: Breakdown) -> Iterator[Advice]:
         inside = [each for each in steps if any(frame[::2] == key for frame in each.stack)]
         parts, seconds = job.holding(inside)
         if seconds:
+            found = options.on(evidence, "cache", [function, caller])
             yield Advice(
                 rule="repeated_work",
                 cause="recomputation",
@@ -75,7 +77,7 @@ def _functions(job: Breakdown) -> Iterator[Advice]:
                 title=f"{function[2]} computes the same in every step",
                 message=f"It is given the very same tensors each time, records no gradient, and takes "
                 f"{of_step(job, seconds / job.steps.seconds)}.",
-                fix=_caching(function, caller),
+                fix=options.setting(found, True) if found else _caching(function, caller),
                 where=places.at([caller], 0) if frames.is_users(caller[0]) else profile.hottest(inside),
                 has_a_line=False,
             )
