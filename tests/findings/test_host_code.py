@@ -173,3 +173,14 @@ def test_python_in_a_forward_pass_counts_where_the_window_has_a_gap_as_long(gap,
     for sample in found.profile.samples:
         sample.state = PYTHON
     assert ("host_code" in savings(found)) == is_found
+
+
+def test_a_line_that_calls_a_library_lists_that_library_s_costliest_functions():
+    call = library("fitting/loop.py", "fit") + own("<module>:50", "train:19")
+    job = SampledJob()
+    for _ in range(100):
+        job.spend(0.04, library("numpy/lib/x.py", "unique") + library("fitting/pairs.py", "draw") + call, PYTHON)
+        job.train(1, also=(0.001, library("fitting/log.py", "note") + call, PYTHON))
+    hottest, *others = job.report()["lines"]
+    assert [(each["function"], round(each["share"], 1)) for each in hottest["within"]] == [("draw", 0.6)]
+    assert not any(each.get("within") for each in others)

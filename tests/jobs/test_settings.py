@@ -114,6 +114,21 @@ def test_a_job_s_settings_items_and_flops(profiled, script, monkeypatch):
     assert anomaly["where"]["text"] == "with torch.autograd.set_detect_anomaly(True):"
 
 
+@pytest.mark.parametrize("given", ["[{'input_ids': ids}], labels", "labels"], ids=["pairs of texts", "numbers"])
+def test_a_batch_is_not_taken_for_one_item(profiled, script, given):
+    body = f"""
+        class Loss(torch.nn.Linear):
+            def forward(self, *_): return self.weight.sum()
+        net = Loss(1, 1)
+        optimizer = torch.optim.SGD(net.parameters(), lr=0.1)
+        for ids, labels in torch.utils.data.DataLoader([(torch.arange(5), 0.5)] * 128, 16):
+            net({given}).backward()
+            optimizer.step()
+        """
+    folder = Path(profiled(script(body), "armed", compare=False).status["path"])
+    assert {each[1] for each in json.loads(next(folder.glob("steplogs/*")).read_text())["log"]["items"]} == {16}
+
+
 def test_the_line_that_makes_an_optimizer_is_kept_however_deep_in_a_library():
     source = "def set_up(depth):\n    if depth: return set_up(depth - 1)\n    origins.note(set_up, sys._getframe())"
     exec(compile(source, "/env/site-packages/plans.py", "exec"), library := {"sys": sys, "origins": origins})

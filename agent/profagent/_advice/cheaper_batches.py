@@ -10,7 +10,7 @@ from .._measure.profile import Sample
 from .._probe import frames
 from .._probe.schema import Loader
 from .._records import places
-from .words import module_of
+from .._records.places import module_of
 
 LEAST_SHARE = 0.15
 _FETCHING = "torch/utils/data/_utils/fetch.py"

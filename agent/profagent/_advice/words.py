@@ -1,7 +1,6 @@
 """Figures and phrases that several pieces of advice use."""
 
 import re
-from dataclasses import replace
 from itertools import takewhile
 
 from .._breakdown.tree import Breakdown
@@ -10,7 +9,6 @@ from .._measure.evidence import Evidence
 from .._measure.profile import Sample
 from .._probe import frames
 from .._probe.schema import Loader
-from .._records import places
 from .._text import duration, name_ranks
 
 
@@ -61,19 +59,9 @@ def library_that_makes(loader: Loader) -> str:
     return library_line([frame for frame in loader.made_at if not frame[2].endswith("Loader.__init__")])
 
 
-def module_of(path: str) -> str:
-    """The name by which a library's file is imported. Empty for any other file."""
-    return (frames.in_library(path) or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
-
-
 def hottest_in_library(samples: list[Sample], of: str = "that") -> str:
     """The hottest function of the library that the user called, and what that one calls in turn."""
-    package = where.inside.partition(".")[0] if (where := profile.hottest(samples)) else ""
-    inside = []
-    for each in samples if package else ():
-        own = (at for at, frame in enumerate(each.stack) if module_of(frame[0]).partition(".")[0] == package)
-        if (at := next(own, None)) is not None:
-            inside.append(replace(each, place=places.at(each.stack, at)))
+    inside = profile.inside_library(samples)
     if not (place := profile.hottest(inside)):
         return ""
     share = profile.total(profile.by_function(inside)[0]) / profile.total(samples)

@@ -3,10 +3,12 @@
 from dataclasses import replace
 from typing import Literal
 
+from msgspec import field
+
 from .._measure import profile
 from .._measure.profile import Sample
 from .._probe import frames
-from .._records.places import Place
+from .._records.places import Place, module_of
 from .code import MODEL_ACTIVITIES
 from .host_waits import waits_for_device
 from .parts import Part
@@ -15,11 +17,21 @@ from .tree import Breakdown
 Beside = Literal["", "waits for the GPU", "while the GPU works"]
 
 
+LEAST_INSIDE, MOST_INSIDE = 0.05, 3
+_NO_LIBRARY_S_OWN = (frames.IMPORT, frames.BACKWARD, frames.OPTIMIZER)
+_ONLY_PASS_IT_ON = ("torch.", "lightning.", "pytorch_lightning.")
+
+
+class LibraryLine(Place, kw_only=True):
+    share: float  # Of the job's time, for its whole function.
+
+
 class Line(Place, kw_only=True):
     share: float  # Of the job's time.
     seconds: float
     device: Beside = ""  # Empty where the job has to wait for the line itself.
     imports: bool = False  # Most of its time goes to importing, as in torch's first optimizer.
+    within: list[LibraryLine] = field(default_factory=list)  # The hottest functions of the library that it calls.
 
 
 def timed(part: Part) -> list[Sample]:
@@ -46,6 +58,17 @@ def _beside(line: list[Sample]) -> Beside:
     return "waits for the GPU" if profile.total(waits) > profile.total(busy) / 2 else "while the GPU works"
 
 
+def _within(line: list[Sample], whole: float) -> list[LibraryLine]:
+    """While a device works, the host's line says nothing of what takes the time."""
+    own = [each for each in line if each.activity not in _NO_LIBRARY_S_OWN and not each.device_busy]
+    found = []
+    for function in profile.by_function(profile.inside_library(own))[:MOST_INSIDE]:
+        place, share = profile.place_of(profile.by_line(function)[0]), round(profile.total(function) / whole, 4)
+        if share >= LEAST_INSIDE and not module_of(place.path).startswith(_ONLY_PASS_IT_ON):
+            found.append(LibraryLine(place.file, place.line, place.function, place.path, share=share))
+    return found
+
+
 def hottest(job: Breakdown, most: int) -> list[Line]:
     sampled, found = samples(job), []
     whole = job.root.seconds if job.evidence.logs else profile.total(sampled)
@@ -54,4 +77,5 @@ def hottest(job: Breakdown, most: int) -> list[Line]:
         known = place.file, place.line, place.function, place.path, place.inside
         found.append(Line(*known, share=round(seconds / whole, 4), seconds=round(seconds, 3), device=_beside(line)))
         found[-1].imports = profile.total(each for each in line if each.activity == frames.IMPORT) > seconds / 2
+        found[-1].within = _within(line, whole)
     return found

@@ -100,6 +100,17 @@ def hottest(samples: Iterable[Sample]) -> Place | None:
     return place_of(by_line(functions[0])[0]) if functions else None
 
 
+def inside_library(samples: list[Sample]) -> list[Sample]:
+    """Each at its innermost line in the library that the hottest line of them all calls."""
+    package = where.inside.partition(".")[0] if (where := hottest(samples)) else ""
+    inside = []
+    for each in samples if package else ():
+        own = (at for at, frame in enumerate(each.stack) if places.module_of(frame[0]).partition(".")[0] == package)
+        if (at := next(own, None)) is not None:
+            inside.append(replace(each, place=places.at(each.stack, at)))
+    return inside
+
+
 class Profile:
     """The mean of some ranks."""
 

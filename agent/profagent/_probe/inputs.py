@@ -7,7 +7,7 @@ from typing import Any, Iterator
 
 from .schema import Items
 
-MAX_DEPTH, MAX_ENTRIES, MAX_MODULES = 3, 16, 64
+MAX_DEPTH, MAX_ENTRIES, MAX_MODULES = 4, 16, 64
 _MAIN_NAMES = ("input_ids", "inputs_embeds", "pixel_values", "input_values", "input_features")
 MOST_FILLER_INSIDE = 0.05  # A text may end each of its turns with the token that also pads it.
 MOST_SUMMED = 30_000  # torch would start its threads for more.
@@ -127,7 +127,7 @@ def _count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         return Items(0, shape[axis], elements - padding, padding, elements)
     if found[0][1] is main and isinstance(args[0] if args else None, list) and len(shape) == 3:
         return Items(0, len(args[0]), 0, 0, elements)  # A detector takes a list of images.
-    if len(shape) < (1 if is_integer else 2):
+    if len(shape) < (1 if is_integer or shape == [loader_batch] else 2):
         return Items(0, 1, 0, 0, elements)
     if len(shape) == 3 and any("batch_first" in vars(each) for each in islice(model.modules(), MAX_MODULES)):
         return Items(0, shape[_batch_axis(model, shape)], shape[0] * shape[1], 0, elements)

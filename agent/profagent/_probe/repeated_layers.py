@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Callable
 
 from . import facts, inputs, origins, unseen
+from .inspection import seconds_without_a_core
 from .originals import thread, time
 from .patches import Patcher
 from .schema import RepeatedLayer
@@ -19,6 +20,7 @@ from .session import Session
 FIRST_STEP, PRICED_STEP = 2, 3
 MOST_CALLS = 3000  # In each of them.
 MOST_FOUND = 8
+SHORTEST_WAIT = 0.001
 CALLS_TO_BEGIN = 10  # Putting the hook in place costs as much as so many calls.
 
 
@@ -37,7 +39,7 @@ class RepeatedLayers:
         self.began, self.ended, self.stop = shield(self._began), shield(self._ended), shield(self._stop)
         self.session: Session | None = None  # While a model's call is followed.
         self.thread = self.calls = self.step = 0
-        self.own_seconds = 0.0
+        self.own_seconds = self.queued = self.read_at = 0.0
         self.open: list[_Call] = []
         self.last_step_of: dict[object, int] = {}
         self.found: dict[int, RepeatedLayer] = {}  # By the module's id.
@@ -72,14 +74,19 @@ class RepeatedLayers:
         return result
 
     def _sums(self, value: Any) -> tuple[Any, ...] | None:
-        began, found = time.perf_counter(), None
+        began, found = self._clock(), None
         with suppress(Exception), unseen.no_modes(self.torch):  # Some number formats have no sum.
             found = inputs.sums(self.torch, value) if self.calls < MOST_CALLS else None
-        self.own_seconds += time.perf_counter() - began
+        took = self._clock() - began
+        self.own_seconds += took
         return found
 
     def _clock(self) -> float:
-        return time.perf_counter() - self.own_seconds
+        """Without our own work and the waits for a core, since a single step sets the price."""
+        now = time.perf_counter()
+        if now - self.read_at > SHORTEST_WAIT:
+            self.read_at, self.queued = now, seconds_without_a_core()
+        return now - self.queued - self.own_seconds
 
     def _began(self, module: Any, given: Any) -> None:
         self.calls += 1

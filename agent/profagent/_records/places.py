@@ -25,6 +25,11 @@ def file_name(path: str) -> str:
     return os.path.join(os.path.basename(folder), name) if name in ("__init__.py", "__main__.py") else name
 
 
+def module_of(path: str) -> str:
+    """The name by which a library's file is imported. Empty for any other file."""
+    return (frames.in_library(path) or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+
+
 def at(stack: frames.Stack, position: int) -> Place:
     path, line, _ = stack[position]
     return Place(file_name(path), line, frames.function_at(stack, position), path, called(stack[:position]))
@@ -44,6 +49,6 @@ def called(below: frames.Stack) -> str:
             break
         hidden = function.startswith(("_", "<", "decorat", "wrap")) or function == "inner"
         if function in ("__init__", "__next__", "__call__") or not hidden:
-            module = inside.removesuffix(".py").removesuffix("/__init__").replace("/", ".")
+            module = module_of(below[position][0])
             return f"{module}.{function if '<' in below[position][2] else below[position][2]}"
     return ""

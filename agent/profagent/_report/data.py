@@ -19,6 +19,7 @@ from .._breakdown.parts import Part, Use
 from .._breakdown.tree import Breakdown
 from .._measure import functions, pace, throughput
 from .._measure.evidence import Evidence
+from .._probe import frames
 from .._probe.schema import Facts
 from .._records.finding import Finding, words_and_code
 from .._records.places import Place
@@ -132,9 +133,9 @@ def losses(job: Breakdown) -> list[Part]:
     return [each for each in job.losses()[:MOST_LOSSES] if each.seconds >= SMALL_SHARE * job.whole > 0]
 
 
-def describe(place: Place, with_call: bool = True) -> str:
-    """With a path that an editor opens from the current folder."""
-    path = Path(place.path or place.file)
+def describe(place: Place, with_call: bool = True, is_brief: bool = False) -> str:
+    """With a path that an editor opens from the current folder. In brief, a library's path begins at its package."""
+    path = Path((is_brief and frames.in_library(place.path)) or place.path or place.file)
     called = ".".join(place.inside.split(".")[-2:])
     with suppress(ValueError, OSError):
         path = path.relative_to(Path.cwd())

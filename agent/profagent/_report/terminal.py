@@ -107,8 +107,10 @@ def _lines(job: Breakdown, most: int | None) -> None:
         label = "Hot lines" if number == 0 else ""
         doing = "imports" if each.imports and "import " not in each.text else each.device
         beside = f"({doing})  " if doing else ""
-        where = f"{each.share:4.0%}  {data.describe(each, with_call=not each.text)}  {beside}"
+        where = f"{each.share:4.0%}  {data.describe(each, with_call=not each.text, is_brief=True)}  {beside}"
         line(text(label.ljust(10), "dim"), where, text(each.text[: max(30, 108 - len(where))], "cyan"))
+        for inside in each.within if number == 0 or most is None else ():
+            line(" " * 16, text(f"{inside.share:4.0%}  {data.describe(inside, is_brief=True)}", "dim"))
     if hot:
         line()
 

@@ -33,8 +33,10 @@ def _restarts(job: Breakdown, parts: list[Part]) -> tuple[WorkerRestarts, Loader
     restarts, other = in_steps, second
     if second and total(in_pauses) > total(parts) / 2:
         restarts, first, other = second.restarts, second, first if len(parts) > len(in_pauses) else None
-    place = places.of(other.made_at) if other else None
-    return restarts, first, f" So does the loader that is made at {place}." * bool(place)
+    if not other:
+        return restarts, first, ""
+    place, own = (places.of(each.made_at) if each else None for each in (other, first))
+    return restarts, first, " So does a second loader" + (f", at {place}." if place not in (None, own) else ".")
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

@@ -8,10 +8,11 @@ from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, peaks, throughput
 from ..._probe import frames
+from ..._records.places import module_of
 from ..._traces.names import function_of, is_matrix_work, matrix_precision
 from .. import knobs
 from ..advice import LARGE_SHARE, Advice
-from ..words import module_of, of_step
+from ..words import of_step
 
 ROUND_TO = 64
 MOST_FUSED = 10

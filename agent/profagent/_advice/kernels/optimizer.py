@@ -109,6 +109,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         advice.fix = _fusing(evidence, name)
     elif waits and (share < MOST_OF_A_STEP or job.share_of(waits) > share / 2):
         advice.parts, advice.saves = waits, 1.0
+        if name in _CAN_FUSE and not is_fused and not _has_dense_embeddings(evidence):
+            advice.fix = _fusing(evidence, name)
         advice.message += f" The device waits for its host code for {of_step(job, job.share_of(waits))}."
     elif share < MOST_OF_A_STEP:
         return

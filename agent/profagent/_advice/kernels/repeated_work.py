@@ -8,9 +8,10 @@ from ..._measure import profile
 from ..._probe import frames
 from ..._records import places
 from ..._records.finding import PASTE
+from ..._records.places import module_of
 from .. import options
 from ..advice import LARGE_SHARE, Advice
-from ..words import module_of, of_step
+from ..words import of_step
 
 NEARLY_ALL, NAMED = 0.9, 2
 
