@@ -206,5 +206,5 @@ def test_two_loaders_with_one_fix_make_one_finding():
 
 def test_each_loader_gets_the_fix_for_its_own_costs():
     steps, pauses = with_validation(computing=0.001, sleeping=0.099)
-    assert "num_workers" not in steps["fix"] and "num_workers=8" in pauses["fix"]
+    assert "num_workers" not in steps["fix"] and "num_workers=5" in pauses["fix"]
     assert (pauses["where"]["line"], pauses["step_share"]) == (8, None)

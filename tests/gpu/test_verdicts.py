@@ -153,3 +153,24 @@ def test_a_narrower_format_at_best_halves_products_that_wait_for_memory(gpu, tmp
     profagent("run", "--", gpu.python, script)
     finding = ask("report", "last")["findings"][0]
     assert finding["cause"] == "precision" and finding["step_share"] < 0.7 and ".bfloat16()" in finding["fix"]
+
+
+def test_a_host_that_runs_far_ahead_keeps_its_model_s_line_and_its_last_evaluation(gpu, tmp_path):
+    (script := tmp_path / "job.py").write_text("""import time, torch
+class Rows:
+    def __len__(self): return 10
+    def __getitem__(self, index): return time.sleep(0.2) or torch.ones(8192)
+model, rows = torch.nn.Linear(8192, 8192, device="cuda"), torch.ones(2048, 8192, device="cuda")
+optimizer = torch.optim.SGD(model.parameters(), 0)
+for step in range(1, 161):
+    model(rows).sum().backward()
+    optimizer.step()
+    if step % 40 == 0:
+        rows.sum().item()
+for batch in torch.utils.data.DataLoader(Rows()):
+    batch.cuda()
+""")
+    profagent("run", "--profile", "armed", "--", gpu.python, script)
+    top = {each["name"]: each for each in ask("report", "last")["time"]["parts"]}
+    assert top["steps"]["parts"][0]["where"]["line"] == 8
+    assert top["after the last step"]["seconds"] == pytest.approx(2, abs=0.5)

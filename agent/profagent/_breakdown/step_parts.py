@@ -113,5 +113,7 @@ def of(evidence: Evidence, seconds: float) -> Part:
         in_model = [replace(each, place=_call_of_the_model(each.stack) or each.place) for each in in_model]
     elif profile.total(direct := [each for each in rest[0].samples if not each.activity]) > profile.total(in_model):
         in_model = direct
-    rest[0].where = profile.hottest(in_model) or profile.hottest(rest[0].samples)
+    # A host that runs far ahead of its device is seldom seen in the model, and mostly at some line that waits.
+    called_at = places.of(usual.logs[0].log.model_called_at) if usual.has_device and usual.logs else None
+    rest[0].where = profile.hottest(in_model) or called_at or profile.hottest(rest[0].samples)
     return steps.resize(seconds) if steps.seconds else Part(Use.STEPS, seconds)

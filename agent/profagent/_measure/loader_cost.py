@@ -1,7 +1,7 @@
 """How long a batch would take with another number of workers, from what one costs to make and to hand over."""
 
 from dataclasses import dataclass, replace
-from math import log2
+from math import ceil, log2
 
 from .._probe.schema import Loader, WorkerRestarts
 from .._records import places
@@ -13,6 +13,7 @@ USUAL_TAKING = 0.0005  # Of a tensor from a worker, where the loader has none to
 MOST_WORKERS = 32
 MOST_ASLEEP = 8  # Workers that mostly wait need no core each, but they need memory.
 LEAST_EPOCHS = 2
+ENDLESS = 1e6  # Batches in an epoch whose length is not known.
 AS_GOOD = 1.05  # Of numbers of workers that are as good as this, the smallest is chosen.
 
 
@@ -44,9 +45,10 @@ class LoaderCost:
         # An operator waits for its slowest thread, so a worker that takes the core of one holds all of them up.
         displaces = self.cores - self.free_cores > 1 and workers > self.free_cores
         held_up = computing / min(workers, self.cores) if displaces else 0.0
-        usual = max(self.rest + taking + held_up, in_a_worker / workers, (own_work + computing) / self.cores)
-        first = self.rest + taking + in_a_worker  # No worker begins an epoch before it is asked to.
-        return usual + max(0.0, first - usual) * min(1.0, self.loader.epochs / (self.loader.batches or 1))
+        batches = max(1.0, self.loader.batches / self.loader.epochs) if self.loader.epochs else ENDLESS
+        # No worker begins an epoch before it is asked to. Then either the job or the workers set the pace.
+        later = max((batches - 1) * (self.rest + taking + held_up), (ceil(batches / workers) - 1) * in_a_worker)
+        return max((in_a_worker + later + self.rest + taking) / batches, (own_work + computing) / self.cores)
 
     def best_workers(self) -> int:
         times = [self.with_workers(each) for each in range(min(MOST_WORKERS, max(MOST_ASLEEP, int(self.cores))) + 1)]

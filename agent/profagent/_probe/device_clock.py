@@ -94,6 +94,7 @@ class DeviceClock:
         self.marked_at = self.usual_step = self.last_wait = 0.0
         self.elapsed = self.starved = 0.0  # On the device, since the end of the last step that it has finished.
         self.done = 0.0  # When the device reached `passed`, by the host's clock.
+        self.step_done = 0.0  # Likewise, the end of a step. A last evaluation has marks too.
         self.history: deque[tuple[float, float]] = deque(maxlen=MOST_MARKS)  # When marks were made, and reached.
         # A forked child, or a Python that is ending, must not call CUDA to free the events.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
@@ -234,7 +235,7 @@ class DeviceClock:
         on_host, waited = sum(step.wall for step in steps), sum(step.loader for step in steps)
         scale = elapsed / on_host if elapsed is not None and on_host else 1.0
         hidden = max(0.0, 1 - self.starved / waited) if waited and elapsed is not None else 0.0
-        ended = self.done - on_host * scale
+        self.step_done, ended = self.done, self.done - on_host * scale
         for step in steps:
             ended += step.wall * scale
             self.emit(EndedStep(step.wall * scale, step.loader, step.loader * hidden, step.passes, ended))

@@ -317,6 +317,7 @@ class Log:
     loaders: list[Loader] = field(default_factory=list)
     optimizer_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     model_made_at: list[tuple[str, int, str]] = field(default_factory=list)
+    model_called_at: list[tuple[str, int, str]] = field(default_factory=list)
     unlearned_made_at: list[tuple[str, int, str]] = field(default_factory=list)  # The model with needless gradients.
     cleared_pass_at: list[tuple[str, int, str]] = field(default_factory=list)  # Some of its gradients go unused.
     single_calls_at: list[tuple[str, int, str]] = field(default_factory=list)

@@ -140,7 +140,7 @@ class Session:
     def _stop_clock(self, may_ask: bool) -> None:
         if self.clock is not None:
             self.clock.finish(may_ask)
-            self.last_tick = max(self.last_tick, self.clock.done)
+            self.last_tick = max(self.last_tick, self.clock.step_done)
 
     def _decide(self) -> None:
         if self.deciding.acquire(blocking=False):  # A server's threads can end their calls at the same time.

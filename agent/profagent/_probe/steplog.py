@@ -74,6 +74,7 @@ class StepLog:
         self.loaders: list[Loader] = []
         self.optimizer_made_at: list[tuple[str, int, str]] = []
         self.model_made_at: list[tuple[str, int, str]] = []
+        self.model_called_at: list[tuple[str, int, str]] = []
         self.unlearned_made_at: list[tuple[str, int, str]] = []
         self.cleared_pass_at: list[tuple[str, int, str]] = []
         self.single_calls_at: list[tuple[str, int, str]] = []
@@ -228,6 +229,7 @@ class StepLog:
             loaders=end.loaders,
             optimizer_made_at=end.optimizer_made_at,
             model_made_at=end.model_made_at,
+            model_called_at=end.model_called_at,
             unlearned_made_at=end.unlearned_made_at,
             cleared_pass_at=end.cleared_pass_at,
             single_calls_at=end.single_calls_at,

@@ -139,6 +139,8 @@ class StepMarkers:
             if self.has_trained:
                 self.single_calls.model_called(session, module, args[1:], kwargs, frame)
             is_first = self.inspection.model_called(session, module, args[1:], kwargs)
+            if is_first:
+                session.log.model_called_at = origins.users_line(frame)
             self._look_for_repeats(session, module, (*args[1:], *kwargs.values()), is_first)
         if session.marker > FORWARD and not self._optimizer_is_unused(session, module):
             return False

@@ -42,7 +42,7 @@ def _origins(process: ProcessState) -> list[list[Frame]]:
     """Lines that a report may name, though no sample fell on them."""
     log, memory = process.log, process.memory.device
     holders = [holder.stack for census in (memory.peak, memory.ran_out) if census for holder in census.holders]
-    models = log.model_made_at, log.unlearned_made_at, log.cleared_pass_at, log.single_calls_at
+    models = log.model_made_at, log.model_called_at, log.unlearned_made_at, log.cleared_pass_at, log.single_calls_at
     return [log.optimizer_made_at, *models, *(each.made_at for each in log.loaders), *holders]
 
 
