@@ -297,7 +297,12 @@ PROGRAMS = [
         "python rainfall_runoff.py",
         {
             "no-workers": Variant(edits=NO_WORKERS),
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
+            "validate-once-keep-memory": Variant(
+                edits={'"validate_every": 3': '"validate_every": 6'},
+                environment=KEEP_MEMORY,
+                rules=("page_faults+pauses",),
+            ),
             "flush-denormals": Variant(edits=FLUSH),
             "whole-batches-last-day": Variant(edits=NO_WORKERS | WHOLE_BATCHES | LAST_DAY),
             "one-thread": Variant(environment=ONE_THREAD),
@@ -312,7 +317,7 @@ PROGRAMS = [
         "pypose",
         "python pose_graph.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "no-weights": Variant(edits=NO_WEIGHTS),
             "jacobian-by-pair": Variant(edits=BY_PAIR),
             "sparse": Variant(edits=SPARSE),
@@ -326,6 +331,10 @@ PROGRAMS = [
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
             "one-thread": Variant(environment=ONE_THREAD),
+            "float32": Variant(
+                edits=before("side, waist =", "torchoptics.set_default_dtype(torch.float32)"),
+                rules=("double_precision",),
+            ),
             "one-response": Variant(edits=ONE_RESPONSE),
             "one-spectrum": Variant(edits=ONE_SPECTRUM),
             "one-spectrum-single-keep-memory": Variant(edits=ONE_SPECTRUM | SINGLE, environment=KEEP_MEMORY),
@@ -365,6 +374,9 @@ PROGRAMS = [
         {
             "no-workers": Variant(edits=IN_PROCESS),
             "keep-memory": Variant(environment=KEEP_MEMORY),
+            "persistent": Variant(
+                edits={"workers=4": "workers=4, persistent_workers=True"}, rules=("worker_restarts",)
+            ),
             "matrices": Variant(edits=AS_MATRICES),
             "scatter-once": Variant(edits=SCATTER_ONCE),
             "scatter-once-matrices-keep-memory": Variant(edits=SCATTER_ONCE | AS_MATRICES, environment=KEEP_MEMORY),
@@ -376,7 +388,7 @@ PROGRAMS = [
         "torchgeo",
         "python crop_maps.py",
         {
-            "workers": Variant(edits=WORKERS),
+            "workers": Variant(edits=WORKERS, rules=("loader_starvation",)),
             "keep-memory": Variant(environment=KEEP_MEMORY),
             "bf16": Variant(edits=MIXED),
             "on-gpu": Variant(edits=ON_GPU),
@@ -391,6 +403,7 @@ PROGRAMS = [
         "python cell_outlines.py",
         {
             "fused": Variant(edits=FUSED),
+            "batch-32": Variant(edits={"n_epochs=100": "n_epochs=100, batch_size=32"}, rules=("small_batch",)),
             "keep-memory": Variant(environment=KEEP_MEMORY),
             "bf16": Variant(edits=HALF_NET),
             "augment-on-gpu": Variant(edits=OWN_LOOP),
