@@ -184,3 +184,10 @@ def test_a_line_that_calls_a_library_lists_that_library_s_costliest_functions():
     hottest, *others = job.report()["lines"]
     assert [(each["function"], round(each["share"], 1)) for each in hottest["within"]] == [("draw", 0.6)]
     assert not any(each.get("within") for each in others)
+
+
+def test_the_library_s_functions_are_found_below_a_framework_and_above_a_wrapper():
+    fit = library("lightning/pytorch/trainer.py", "fit") + own("<module>:50", "train:19")
+    drawing = library("fitting/backend.py", "wrapped_method") + library("fitting/pairs.py", "draw") + fit
+    hottest = SampledJob().train(100, also=(0.04, drawing, PYTHON)).report()["lines"][0]
+    assert [each["function"] for each in hottest["within"]] == ["draw"]

@@ -131,3 +131,12 @@ def test_what_a_node_gains_while_the_job_warms_up_is_no_growth(tmp_path, cause, 
     held = [(log.first_step_at + n * seconds / 40, GB + min(n, 37) * 100 * MB) for n in range(40)]
     found.samples = [Samples(node=log.host, held=held)]
     assert len(growths(found)) == findings
+
+
+@pytest.mark.parametrize(("passes", "fix"), [(1, "If the job collects results"), (0, "holds its whole graph")])
+def test_a_job_that_does_not_train_keeps_no_graph_that_a_backward_pass_has_freed(tmp_path, passes, fix):
+    found = logged(tmp_path, host=lambda n: n * 10 * MB)
+    for log in found.logs:
+        log.facts.trains, log.facts.records_gradients = False, True
+        log.log.buckets = [each._replace(passes=passes * each.steps) for each in log.log.buckets]
+    assert fix in growths(found)[0].fix

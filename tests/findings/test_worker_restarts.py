@@ -1,10 +1,11 @@
 from functools import partial
 
+import pytest
 from pytest import approx
 
 from profagent._probe.schema import WorkerRestarts
 from profagent._spool import samples
-from sampled import own
+from sampled import SampledJob, own
 from synthetic import (
     first_finding,
     logged,
@@ -34,3 +35,13 @@ def test_workers_that_start_anew_lose_the_cache_that_they_filled():
     found.profile.mentions = [("cache", own("__getitem__:15")[0])]
     assert savings(found)["worker_restarts"] == approx(0.72, abs=0.01)
     assert "lose the cache that they filled, at train.py:15" in first_finding(found)["message"]
+
+
+@pytest.mark.parametrize(("steps_before", "rule"), [(0, "worker_restarts"), (1, "worker_restarts"), (9, "pauses")])
+def test_slow_steps_just_after_the_workers_start_are_their_cost(steps_before, rule):
+    job = SampledJob().train(30)
+    for _ in range(6):
+        job.log.workers_restarted(job.steps + 1)
+        job.train(steps_before).train(1, seconds=0.6).train(20)
+    job.log.restarts = WorkerRestarts(6, 0.06)
+    assert [each[0] for each in job.findings()] == [rule]

@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from profagent._records.finding import PASTE
 from support import ask
 
 pytestmark = pytest.mark.slow
@@ -22,6 +23,14 @@ class Fitter:
             self.optimizer.step()
             if held_out is not None and step % (10 * valid_every) == 0:
                 self._measure(held_out)
+    def epochs(self, rows, anew):
+        made = lambda: torch.utils.data.DataLoader(rows, 15, num_workers=1, worker_init_fn=lambda _: time.sleep(0.3))
+        loader = made()
+        for _ in range(5):
+            for _ in made() if anew else loader:
+                self.model(torch.ones(4)).sum().backward()
+                self.optimizer.step()
+        list(torch.utils.data.DataLoader(rows))
     def _measure(self, held_out):
         began = time.monotonic()
         while time.monotonic() - began < 0.3:
@@ -34,7 +43,8 @@ import fitting
 class Rows:
     def __len__(self): return 60
     def __getitem__(self, index): return time.sleep({sleep}) or index
-fitting.Fitter(model, {made_with}).fit(Rows(), {held_out})
+{pasted}
+fitting.Fitter(model, {made_with}).{call}
 """
 
 
@@ -43,8 +53,8 @@ def first_finding(profiled, script, tmp_path):
     (folder := tmp_path / "site-packages").mkdir()
     (folder / "fitting.py").write_text(LIBRARY)
 
-    def run(sleep=0.0, made_with="", held_out=None):
-        job = JOB.format(folder=folder, sleep=sleep, made_with=made_with, held_out=held_out)
+    def run(sleep=0.0, made_with="", call="fit(Rows())", pasted=""):
+        job = JOB.format(folder=folder, sleep=sleep, made_with=made_with, call=call, pasted=pasted)
         profiled(script(job), "armed", compare=False)
         report = ask("report", "last")
         return report["findings"][0] if report["findings"] else None, report
@@ -60,5 +70,18 @@ def test_the_argument_for_workers_is_named_and_reaches_the_loader(first_finding)
 
 
 def test_the_argument_for_how_often_to_evaluate_is_named(first_finding):
-    finding, _ = first_finding(held_out="torch.ones(100_000, 4)")
+    finding, _ = first_finding(call="fit(Rows(), torch.ones(100_000, 4))")
     assert finding["cause"] == "evaluation" and "Fitter.fit has the argument valid_every" in finding["fix"]
+
+
+def test_the_line_to_paste_keeps_a_library_s_workers_and_spares_a_loader_without_any(first_finding):
+    finding, _ = first_finding(call="epochs(Rows(), False)")
+    assert finding["rule"] == "worker_restarts"
+    _, report = first_finding(call="epochs(Rows(), False)", pasted=finding["fix"].partition(PASTE)[2])
+    assert report["settings"]["persistent_workers"]
+    assert "worker_restarts" not in [each["rule"] for each in report["findings"]]
+
+
+def test_a_loader_that_a_library_makes_for_each_epoch_cannot_keep_its_workers(first_finding):
+    finding, _ = first_finding(call="epochs(Rows(), True)")
+    assert finding["rule"] == "worker_restarts" and "persistent" not in finding["fix"]

@@ -234,3 +234,19 @@ def test_a_call_that_keeps_the_gil_is_not_charged_to_the_line_after_it(profiled,
     profiled(command, compare=False)
     shares = {each["line"]: each["share"] for each in ask("report", "last")["lines"]}
     assert shares[line_of(command, "sum(numbers)")] > 4 * shares.get(line_of(command, "sleep(0.002)"), 0)
+
+
+def test_a_loop_that_ends_in_a_test_has_that_line(profiled, script):
+    command = script("""
+        def unseen(items, seen=list(range(3000))):
+            for item in items:
+                if item in seen:
+                    print("never")
+        optimizer = train(1)
+        for step in range(60):
+            unseen(range(-1000, 0))
+            train(1, optimizer)
+        """)
+    profiled(command, "armed", compare=False)
+    finding = ask("report", "last")["findings"][0]
+    assert finding["where"]["line"] == line_of(command, "if item in seen") and "a set" in finding["fix"]

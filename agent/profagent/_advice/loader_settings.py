@@ -25,6 +25,7 @@ _CONVERT = (
     "Convert the data once, before training, and slice batches from the tensors; or make each sample cheaper to load."
 )
 _KEEP_SAMPLES = "If each epoch makes the same samples, it saves more to make them once and keep them in memory."
+_CHEAPER_SAMPLES = "For the rest, convert the data once, before training, or make each sample cheaper to load."
 _DIVIDE_A_STREAM = (
     "The dataset is iterable, so first make sure that it divides its items by torch.utils.data.get_worker_info(), or "
     "each worker would give all of them. "
@@ -43,6 +44,12 @@ class LoaderFix(NamedTuple):
     lacks_cores: bool = False
 
 
+def past_a_library(maker: str, arguments: str) -> str:
+    """`arguments` is empty where they could clash with the library's others."""
+    otherwise = PASTE + knobs.forcing("torch.utils.data.DataLoader", arguments) if arguments else "change the line."
+    return f" A library makes it, at {maker}. If none of its options reaches that line, {otherwise}"
+
+
 def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
     place = places.of(loader.made_at)
     steps = [knobs.turn(evidence, knobs.WORKERS, workers, loader.workers, place)]
@@ -54,9 +61,8 @@ def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
     if "DataLoader" in fix and (maker := library_that_makes(loader)):
         if found := options.on(evidence, "workers", loader.made_at):
             return _DIVIDE_A_STREAM * (loader.is_stream and not loader.workers) + options.setting(found, workers)
-        code = knobs.forcing("torch.utils.data.DataLoader", f"num_workers={workers}")
-        otherwise = PASTE + code if workers else "change the line."
-        return f"{fix} A library makes it, at {maker}. If none of its options reaches that line, {otherwise}"
+        staying = ", persistent_workers=True" if knobs.PERSISTENT.argument in fix else ""
+        return fix + past_a_library(maker, f"num_workers={workers}{staying}" if workers else "")
     return fix
 
 
@@ -138,9 +144,9 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
         return LoaderFix(making_less, f"{why}{hottest} {obstacle}", saves=by_less)
     if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
-        also = cheaper.fix if cheaper else _KEEP_SAMPLES * bool(workers and not asleep and loader.epochs > 1)
-        if also and saves < NEARLY_ALL:
-            why += " These cores cannot hide all of the wait."
+        also = cheaper.fix if cheaper else _KEEP_SAMPLES if loader.epochs > 1 else _CHEAPER_SAMPLES
+        if (cheaper or (workers and not asleep)) and saves < NEARLY_ALL:
+            why += f"{hottest} These cores cannot hide all of the wait."
             fix = f"{also} {fix}" if PASTE in fix else f"{fix} {also}"  # A line to paste comes last.
             if cheaper:
                 saves = cost.lighter(cheaper.share).saving(workers)

@@ -18,8 +18,6 @@ Beside = Literal["", "waits for the GPU", "while the GPU works"]
 
 
 LEAST_INSIDE, MOST_INSIDE = 0.05, 3
-_NO_LIBRARY_S_OWN = (frames.IMPORT, frames.BACKWARD, frames.OPTIMIZER)
-_ONLY_PASS_IT_ON = ("torch.", "lightning.", "pytorch_lightning.")
 
 
 class LibraryLine(Place, kw_only=True):
@@ -60,11 +58,11 @@ def _beside(line: list[Sample]) -> Beside:
 
 def _within(line: list[Sample], whole: float) -> list[LibraryLine]:
     """While a device works, the host's line says nothing of what takes the time."""
-    own = [each for each in line if each.activity not in _NO_LIBRARY_S_OWN and not each.device_busy]
+    own = [each for each in line if each.activity != frames.IMPORT and not each.device_busy]
     found = []
     for function in profile.by_function(profile.inside_library(own))[:MOST_INSIDE]:
         place, share = profile.place_of(profile.by_line(function)[0]), round(profile.total(function) / whole, 4)
-        if share >= LEAST_INSIDE and not module_of(place.path).startswith(_ONLY_PASS_IT_ON):
+        if share >= LEAST_INSIDE and module_of(place.path).partition(".")[0] not in profile.FRAMEWORKS:
             found.append(LibraryLine(place.file, place.line, place.function, place.path, share=share))
     return found
 

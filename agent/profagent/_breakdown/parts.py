@@ -79,6 +79,7 @@ class Use(Enum):
     PAUSE = "pause"
     FEEDING = "a phase that feeds training"
     SLOW_STEPS = "slow steps"
+    AFTER_WORKER_STARTS = "slow steps after workers start"
     SUSPENDED = "suspended"
 
 

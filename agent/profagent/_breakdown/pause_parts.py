@@ -8,7 +8,7 @@ from .._measure.evidence import Evidence
 from .._measure.pauses import NamedPauses
 from .._probe import frames
 from .._probe.schema import LOADING, SUSPENDED, WARM_UP
-from .parts import Part, Pool, Use, group
+from .parts import Part, Pool, Use, group, total
 
 _USES = {
     frames.COMPILE: Use.COMPILING,
@@ -75,6 +75,17 @@ def _worker_starts(evidence: Evidence, waits: Part) -> Part:
     return starts
 
 
+def _after_worker_starts(evidence: Evidence, slow: Part, others: float) -> Part:
+    """Taken out of the slow steps. New workers all make batches at once, and a parent copies each page that it writes.
+
+    Any other pause may lie between the epochs too.
+    """
+    seconds = min(slow.seconds, evidence.logs[0].log.paused_after_restarts - others)
+    part = Part(Use.AFTER_WORKER_STARTS, seconds if seconds > slow.seconds / 2 else 0.0)
+    slow.seconds -= part.seconds
+    return part
+
+
 def of(evidence: Evidence) -> Part:
     first = evidence.logs[0].rank
     own = [each for each in evidence.pauses.get(first, ()) if each.cause != WARM_UP]
@@ -93,4 +104,6 @@ def of(evidence: Evidence) -> Part:
                     parts.append(part)
     parts += [_part(evidence, first, each).resize(each.seconds * pool.left / waited) for each in vague if waited > 0]
     parts += [_worker_starts(evidence, each) for each in parts if each.use == Use.LOADER]
+    others = total(each for each in parts if each.use in (Use.PAUSE, Use.FEEDING, Use.COMPILING))
+    parts += [_after_worker_starts(evidence, each, others) for each in parts if each.use == Use.SLOW_STEPS]
     return group(Use.PAUSES, sorted(parts, key=lambda each: -each.seconds))

@@ -110,8 +110,11 @@ def _seconds_left(evidence: Evidence, kind: str, growths: list[Growth]) -> float
     return max(0.0, min(left)) if left else None
 
 
-def _records_no_gradients(evidence: Evidence) -> bool:
-    return evidence.facts.trains is False and not evidence.facts.records_gradients
+def _keeps_no_graphs(evidence: Evidence) -> bool:
+    """It does not train. If it records gradients, as for attributions, a backward pass frees each graph."""
+    facts = evidence.facts
+    goes_back = any(bucket.passes for log in evidence.logs for bucket in log.log.buckets)
+    return facts.trains is False and (goes_back or not facts.records_gradients)
 
 
 def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
@@ -140,7 +143,7 @@ def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
         cause="memory",
         title=title,
         message=message,
-        fix=_FIXES["results" if kind == "host" and _records_no_gradients(evidence) else kind],
+        fix=_FIXES["results" if kind == "host" and _keeps_no_graphs(evidence) else kind],
         where=suspects[0] if suspects else None,
         ranks=ranks,
         hosts=sorted({each.host for each in growths}),

@@ -12,7 +12,7 @@ from collections import deque
 from itertools import chain, compress, islice, starmap
 from operator import attrgetter, itemgetter, methodcaller, not_
 from types import CodeType
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable, Iterable, Iterator, Optional, Tuple
 
 MOST_FRAMES = 20_000  # Of all threads together.
 _HELD = 2**31 - 1
@@ -25,6 +25,7 @@ _api = ctypes.PyDLL(None)
 _api.PyInterpreterState_Head.restype = _api.PyInterpreterState_Next.restype = ctypes.c_void_p
 
 Links = Iterable[Any]
+Position = Tuple[CodeType, Optional[int], int]  # With the line, and the offset of the instruction.
 
 
 def call(function: Callable[..., Any], *args: Any) -> Iterator[Any]:
@@ -77,7 +78,7 @@ def _one_gil_stops_all() -> bool:
     return not second and bool(getattr(sys, "_is_gil_enabled", lambda: True)())
 
 
-def all_stacks() -> dict[int, list[tuple[CodeType, int | None]]]:
+def all_stacks() -> dict[int, list[Position]]:
     """Each thread's code and lines, innermost first.
 
     No frame is kept for a moment: if its function returned meanwhile, its files would stay open and its locks taken.
@@ -87,14 +88,14 @@ def all_stacks() -> dict[int, list[tuple[CodeType, int | None]]]:
     tops: dict[int, Any] = {}
     threads: list[int] = []
     frames: list[Any] = []
-    places: list[tuple[CodeType, int | None]] = []
+    places: list[Position] = []
     has_caller: list[bool] = []
     links = chain(
         map(tops.update, call(_top_frames)),
         call(threads.extend, tops),
         call(frames.extend, tops.values()),
         call(frames.extend, islice(filter(None, map(_back, frames)), MOST_FRAMES)),  # It reads what it has added.
-        call(places.extend, map(attrgetter("f_code", "f_lineno"), frames)),
+        call(places.extend, map(attrgetter("f_code", "f_lineno", "f_lasti"), frames)),
         call(has_caller.extend, map(bool, map(_back, frames))),
         map(methodcaller("clear"), (tops, frames)),
     )
@@ -105,7 +106,7 @@ def all_stacks() -> dict[int, list[tuple[CodeType, int | None]]]:
         if collects:
             _enable()
         raise
-    stacks: dict[int, list[tuple[CodeType, int | None]]] = {thread: [] for thread in threads}
+    stacks: dict[int, list[Position]] = {thread: [] for thread in threads}
     for at, place in enumerate(places):  # The frames came breadth first, so `threads` grows as that list did.
         stacks[threads[at]].append(place)
         if has_caller[at]:

@@ -46,6 +46,7 @@ class LoaderWaits:
         self.waits = _Waits()
         self.by_place: dict[object, BatchCosts] = {}
         self.iterated: weakref.WeakKeyDictionary[Any, BatchCosts] = weakref.WeakKeyDictionary()
+        self.begun: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
         self.loader_made, self.costs_of = patcher.shield(origins.note_loader), patcher.shield(self._costs_of)
         self.epoch_began, self.adopt = patcher.shield(self._epoch_began), patcher.shield(self._adopt)
         self.batch_timed = patcher.shield(self._batch_timed)
@@ -178,6 +179,8 @@ class LoaderWaits:
         session, costs = self.session(), self.waits.costs
         if costs is not None:
             self.iterated[batches] = costs
+            costs.record.objects += loader not in self.begun
+            self.begun[loader] = None
             # accelerate makes each loader anew, around a sampler of batches.
             size = loader.batch_size or getattr(loader.batch_sampler, "__dict__", {}).get("batch_size")
             costs.record.epochs, costs.record.batch_size = costs.record.epochs + 1, size if type(size) is int else 0
@@ -192,3 +195,5 @@ class LoaderWaits:
         if session is not None:
             holder = waits.visits.get(waits.costs) or session.log
             holder.restarts = holder.restarts.plus(WorkerRestarts(epochs, max(0.0, waited)))
+            if epochs and holder is session.log:
+                session.log.workers_restarted(session.steps + 1)

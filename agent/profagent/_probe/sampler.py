@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 from resource import RUSAGE_SELF, RUSAGE_THREAD, getpagesize, getrusage
-from types import CodeType, FrameType
+from types import FrameType
 from typing import Any, Callable, Dict, Iterable, Tuple
 
-from . import OUR_CODE, atomic
+from . import OUR_CODE, atomic, line_numbers
 from .imports import file_of
 from .originals import open, os, time
 
@@ -76,13 +76,14 @@ def _has_installed_packages(folder: str) -> bool:
     return _holds_packages[folder]
 
 
-def described(places: Iterable[tuple[CodeType, int | None]]) -> Stack | None:
+def described(places: Iterable[atomic.Position]) -> Stack | None:
     """Innermost first, without the probe's frames. None while the thread does the probe's own work."""
     stack = []
-    for code, line in places:
+    for code, line, offset in places:
         path = code.co_filename
         if not path.startswith(OUR_CODE):
-            stack.append((path_of(path), line or 0, getattr(code, "co_qualname", code.co_name)))
+            line = line or line_numbers.before(code, offset)
+            stack.append((path_of(path), line, getattr(code, "co_qualname", code.co_name)))
         elif code.co_name in ("catching", "run"):
             return None
     return shortened(stack) or None
@@ -96,9 +97,9 @@ def shortened(stack: list[tuple[str, int, str]]) -> Stack:
 
 def stack_of(frame: FrameType | None) -> Stack | None:
     """For a frame of the calling thread."""
-    places: list[tuple[CodeType, int | None]] = []
+    places: list[atomic.Position] = []
     while frame is not None and len(places) < MAX_DEPTH:
-        places.append((frame.f_code, frame.f_lineno))
+        places.append((frame.f_code, frame.f_lineno, frame.f_lasti))
         frame = frame.f_back
     return described(places)
 

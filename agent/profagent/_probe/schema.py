@@ -265,6 +265,7 @@ class Loader:
     size: int = 0  # Bytes in a batch's tensors.
     paused: float = 0.0  # The part of `waited` that lies in pauses, as for validation.
     restarts: WorkerRestarts = field(default_factory=WorkerRestarts)  # In those. The log's own are of ordinary steps.
+    objects: int = 0  # So many DataLoaders gave its epochs. 0 is unknown.
 
 
 @dataclass
@@ -314,6 +315,7 @@ class Log:
     early_cpu: CpuUse = field(default_factory=CpuUse)  # Before any window, which changes how the heap lies.
     garbage: Garbage = field(default_factory=Garbage)
     restarts: WorkerRestarts = field(default_factory=WorkerRestarts)
+    paused_after_restarts: float = 0.0  # Seconds of the pauses that lie in those epochs' first steps.
     loaders: list[Loader] = field(default_factory=list)
     optimizer_made_at: list[tuple[str, int, str]] = field(default_factory=list)
     model_made_at: list[tuple[str, int, str]] = field(default_factory=list)

@@ -36,7 +36,7 @@ WARM_UP_STEPS = 3
 NEIGHBOURS = 8
 LEAST_PAUSE = 0.1
 LEAST_FUNCTION_SHARE = 0.1
-MAX_TRIALS = MAX_ITEMS = 256
+MAX_TRIALS = MAX_ITEMS = MAX_RESTARTS = 256
 
 
 class EndedStep(NamedTuple):
@@ -71,6 +71,8 @@ class StepLog:
         self.items: list[Items] = []
         self.cpu, self.garbage, self.restarts = CpuUse(), Garbage(), WorkerRestarts()
         self.early_cpu = self.cpu
+        self.restarted_in: list[int] = []
+        self.paused_after_restarts = 0.0
         self.loaders: list[Loader] = []
         self.optimizer_made_at: list[tuple[str, int, str]] = []
         self.model_made_at: list[tuple[str, int, str]] = []
@@ -135,6 +137,9 @@ class StepLog:
     def begin_trial(self, step: int) -> None:
         self.trials = [*self.trials[-MAX_TRIALS:], step]
 
+    def workers_restarted(self, step: int) -> None:
+        self.restarted_in = [*self.restarted_in[-MAX_RESTARTS:], step]
+
     def add_items(self, items: Items) -> None:
         self.items = [*self.items[-MAX_ITEMS:], items]
 
@@ -189,6 +194,8 @@ class StepLog:
         self.phases[number] = START_UP if cause == WARM_UP else PAUSES
         if not cause:
             self._note_functions(table)
+            if number in self.restarted_in or number - 1 in self.restarted_in:
+                self.paused_after_restarts += excess
 
     def _note_functions(self, table: Table) -> None:
         inside: dict[tuple[str, str], float] = defaultdict(float)
@@ -226,6 +233,7 @@ class StepLog:
             early_cpu=end.early_cpu,
             garbage=end.garbage,
             restarts=end.restarts,
+            paused_after_restarts=round(end.paused_after_restarts, 4),
             loaders=end.loaders,
             optimizer_made_at=end.optimizer_made_at,
             model_made_at=end.model_made_at,

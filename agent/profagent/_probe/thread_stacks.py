@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import OUR_CODE, atomic, frames, sampler
+from . import OUR_CODE, atomic, frames, line_numbers, sampler
 from .frames import Frame
 from .originals import os
 
@@ -12,8 +12,8 @@ MAX_DEPTH = 64
 def snapshot() -> dict[int, list[Frame]]:
     return {
         thread: [
-            (sampler.path_of(code.co_filename), line or 0, code.co_name)
-            for code, line in places
+            (sampler.path_of(code.co_filename), line or line_numbers.before(code, offset), code.co_name)
+            for code, line, offset in places
             if not code.co_filename.startswith(OUR_CODE)
         ][:MAX_DEPTH]
         for thread, places in atomic.all_stacks().items()

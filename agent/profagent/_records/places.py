@@ -41,13 +41,17 @@ def of(stack: frames.Stack) -> Place | None:
     return at(stack, own[0]) if own else None
 
 
+def is_a_wrapper(function: str) -> bool:
+    return function.startswith(("decorat", "wrap")) or function == "inner"
+
+
 def called(below: frames.Stack) -> str:
     """The outermost function that a user would recognise: no decorator's wrapper, and nothing private."""
     for position in reversed(range(len(below))):
         inside, function = frames.in_library(below[position][0]), frames.function_at(below, position)
         if inside is None or inside.startswith("importlib"):
             break
-        hidden = function.startswith(("_", "<", "decorat", "wrap")) or function == "inner"
+        hidden = function.startswith(("_", "<")) or is_a_wrapper(function)
         if function in ("__init__", "__next__", "__call__") or not hidden:
             module = module_of(below[position][0])
             return f"{module}.{function if '<' in below[position][2] else below[position][2]}"

@@ -311,7 +311,6 @@ PROGRAMS = [
             ),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "pypose",
@@ -323,7 +322,6 @@ PROGRAMS = [
             "sparse": Variant(edits=SPARSE),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "torchoptics",
@@ -340,7 +338,6 @@ PROGRAMS = [
             "one-spectrum-single-keep-memory": Variant(edits=ONE_SPECTRUM | SINGLE, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "torch-choice",
@@ -353,7 +350,6 @@ PROGRAMS = [
             "line-search-one-batch": Variant(edits=LINE_SEARCH | ONE_BATCH),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "tensorly",
@@ -366,7 +362,6 @@ PROGRAMS = [
             "shared-product-gram-keep-memory": Variant(edits=SHARED_PRODUCT | GRAM, environment=KEEP_MEMORY),
         },
         imports="import torch",
-        held_out=True,
     ),
     Program(
         "kymatio",
@@ -382,7 +377,6 @@ PROGRAMS = [
             "scatter-once-matrices-keep-memory": Variant(edits=SCATTER_ONCE | AS_MATRICES, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "torchgeo",
@@ -396,7 +390,6 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "cellpose",
@@ -412,7 +405,6 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "tangermeme",
@@ -425,6 +417,5 @@ PROGRAMS = [
         },
         imports=SHUFFLES,
         simulated=True,
-        held_out=True,
     ),
 ]

@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import loader_cost, profile
+from ..._measure.evidence import Evidence
 from ..._probe.schema import Loader, WorkerRestarts
 from ..._records import places
 from ..._spool.samples import WORKERS
 from ..._text import count, duration
 from .. import knobs
 from ..advice import Advice
+from ..loader_settings import past_a_library
+from ..words import library_that_makes
 
 
 def _lost_with_a_cache(job: Breakdown) -> list[Part]:
@@ -39,11 +42,21 @@ def _restarts(job: Breakdown, parts: list[Part]) -> tuple[WorkerRestarts, Loader
     return restarts, first, " So does a second loader" + (f", at {place}." if place not in (None, own) else ".")
 
 
+def _fix(evidence: Evidence, loader: Loader | None) -> str:
+    keep, maker = knobs.turn(evidence, knobs.PERSISTENT, True, False), library_that_makes(loader) if loader else ""
+    if not loader or not loader.objects or loader.objects > max(1, loader.epochs / 2):
+        if loader and loader.objects and maker:
+            return f"A library makes a new loader for each epoch, at {maker}. Give it fewer workers, or longer epochs."
+        return knobs.sentence(keep, "make the loader once, outside the loop over epochs")
+    if not maker or "DataLoader" not in keep:
+        return knobs.sentence(keep)
+    return knobs.sentence(keep) + past_a_library(maker, "persistent_workers=k.get('num_workers', 0) > 0")
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
-    refilling = _lost_with_a_cache(job)
-    if parts := job.leaves(Use.WORKER_STARTS) + refilling:
+    refilling, slow = _lost_with_a_cache(job), job.leaves(Use.AFTER_WORKER_STARTS)
+    if parts := job.leaves(Use.WORKER_STARTS) + refilling + slow:
         (epochs, seconds), loader, others = _restarts(job, parts)
-        keep = knobs.turn(job.evidence, knobs.PERSISTENT, True, False)
         advice = Advice(
             rule="worker_restarts",
             cause="input",
@@ -51,9 +64,11 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             title="The loader starts its workers anew in each epoch",
             message=f"{count(epochs, 'epoch')} each waited {duration(seconds / epochs)} for the workers to end, "
             f"start again and make a first batch.{others}",
-            fix=knobs.sentence(keep, "make the loader once, outside the loop over epochs"),
+            fix=_fix(job.evidence, loader),
             where=places.of(loader.made_at) if loader else None,
         )
+        if slow:
+            advice.message += f" The steps just after that took {duration(total(slow))} longer in all."
         if refilling:
             advice.saves, advice.comes_first, advice.has_a_line = epochs / (epochs + 1), True, False
             advice.message += f" They also lose the cache that they filled, at {job.evidence.mention('cache')}."
