@@ -1,7 +1,7 @@
 import pytest
 
-from profagent._probe.schema import CpuUse
-from synthetic import logged, savings
+from profagent._probe.schema import CpuUse, Loader
+from synthetic import first_finding, logged, savings
 
 IN_THE_MODEL = (("/lib/site-packages/torch/nn/modules/module.py", 1, "_call_impl"), ("/home/ada/train.py", 9, "fit"))
 
@@ -30,3 +30,13 @@ def test_faults_that_a_window_made_rare_are_still_reported(early_faults, faults,
     early = CpuUse(steps=2, wall=0.04, running=0.04, system=0.024, faults=early_faults)
     use = CpuUse(steps=100, wall=10, user=10, running=10, system=0.03, faults=faults)
     assert savings(logged(log={"cpu": use, "early_cpu": early}, stacks={IN_THE_MODEL: 10})) == found
+
+
+@pytest.mark.parametrize(("persistent", "epochs", "said"), [(False, 5, True), (True, 5, False), (False, 1, False)])
+def test_workers_must_stay_before_memory_is_kept(persistent, epochs, said):
+    use, loader = (
+        CpuUse(steps=100, wall=10, user=6, running=10, system=4),
+        Loader([], 2, False, persistent, epochs, 100),
+    )
+    finding = first_finding(logged(log={"cpu": use, "loaders": [loader]}, stacks={IN_THE_MODEL: 10}))
+    assert finding["fix"].startswith("First give the loaders persistent_workers=True") == said

@@ -1,5 +1,6 @@
 """Libraries for rivers, robots, optics, travel, neurons, wavelets, crops, cells and DNA."""
 
+from profagent._advice.knobs import forcing
 from programs.table import DYNAMO, KEEP_MEMORY, ONE_THREAD, Program, Variant
 
 
@@ -9,6 +10,9 @@ def before(anchor, code):
 
 # neuralhydrology. The batches are the same without workers.
 NO_WORKERS = {'"num_workers": 8': '"num_workers": 0'}
+PERSISTENT = before(
+    "random = np", forcing("torch.utils.data.DataLoader", "persistent_workers=k.get('num_workers', 0) > 0")
+)
 # Gradients fade over 365 steps.
 FLUSH = before("random = np", "import torch\ntorch.set_flush_denormal(True)")
 # Only the last day is scored, so only it needs the dropout and the head. The dropout then draws other numbers.
@@ -297,12 +301,9 @@ PROGRAMS = [
         "python rainfall_runoff.py",
         {
             "no-workers": Variant(edits=NO_WORKERS),
-            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
-            "validate-once-keep-memory": Variant(
-                edits={'"validate_every": 3': '"validate_every": 6'},
-                environment=KEEP_MEMORY,
-                rules=("page_faults+pauses",),
-            ),
+            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "persistent": Variant(edits=PERSISTENT, rules=("worker_restarts",)),
+            "persistent-keep-memory": Variant(edits=PERSISTENT, environment=KEEP_MEMORY, rules=("page_faults",)),
             "flush-denormals": Variant(edits=FLUSH),
             "whole-batches-last-day": Variant(edits=NO_WORKERS | WHOLE_BATCHES | LAST_DAY),
             "one-thread": Variant(environment=ONE_THREAD),

@@ -16,7 +16,21 @@ LEAST_SECONDS, RECURRING = 1.0, 4
 KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 
 
-def _advice(parts: list[Part], saves: float | None, when: str, measured: str) -> Advice:
+def _restarts_workers(job: Breakdown) -> bool:
+    """After each fork, the job must copy the pages that it has kept, which costs more than fresh ones."""
+    return any(
+        each.workers and not each.persistent and each.epochs > 1
+        for log in job.evidence.logs[:1]
+        for each in log.log.loaders
+    )
+
+
+def _advice(job: Breakdown, parts: list[Part], saves: float | None, when: str, measured: str) -> Advice:
+    first = (
+        "First give the loaders persistent_workers=True, or this can be slower. Then have"
+        if _restarts_workers(job)
+        else "Have"
+    )
     return Advice(
         rule="page_faults",
         setting="allocator",
@@ -28,7 +42,7 @@ def _advice(parts: list[Part], saves: float | None, when: str, measured: str) ->
         title=f"The operating system maps the memory of large tensors {when}",
         message=f"{measured} By default, the C library gives large blocks back as soon as they are freed. How often "
         "depends on where they happen to lie, so another run may lose far less.",
-        fix=f"Have it keep them: export {' '.join(map('='.join, KEEP_MEMORY.items()))}. The job then holds its peak of "
+        fix=f"{first} it keep them: export {' '.join(map('='.join, KEEP_MEMORY.items()))}. The job then holds its peak of "
         "memory. Preloading tcmalloc or jemalloc works too.",
         has_a_line=False,
     )
@@ -47,7 +61,7 @@ def _outside_steps(job: Breakdown) -> Iterator[Advice]:
         share = seconds / profile.total(samples)
         if share * total(parts) >= SMALL_SHARE * job.whole:
             at = f", most of it at {place}" if (place := profile.hottest(remapping)) else ""
-            yield _advice(parts, share, "again and again", f"That takes {duration(seconds)}{at}.")
+            yield _advice(job, parts, share, "again and again", f"That takes {duration(seconds)}{at}.")
 
 
 def _share_of_faults(use: CpuUse) -> float:
@@ -62,7 +76,7 @@ def _ended_by_a_window(job: Breakdown) -> Iterator[Advice]:
     came_back = log.cpu.faults >= RECURRING * log.early_cpu.faults  # Otherwise the heap was only settling.
     if came_back and early >= max(2 * LARGE_SHARE, 2 * later) and not job.evidence.has_device:
         measured = f"That took up to {early:.0%} of the first steps. Later it came and went; profiling can hide it."
-        yield _advice(job.steps.leaves(), None, "anew in each step", measured)
+        yield _advice(job, job.steps.leaves(), None, "anew in each step", measured)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
@@ -73,5 +87,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         # The kernel also works for threads that wake each other, and for files. Older probes counted no faults.
         mapping = max(0.0, use.faults) * sampler.MOST_FAULT_SECONDS
         saves = min(1.0, mapping / use.system) if use.faults and use.system else 1.0
-        yield _advice(parts, saves, "anew in each step", f"System time is {of_step(job, job.share_of(parts))}.")
+        yield _advice(job, parts, saves, "anew in each step", f"System time is {of_step(job, job.share_of(parts))}.")
     yield from _outside_steps(job)
