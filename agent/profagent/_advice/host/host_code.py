@@ -82,6 +82,8 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
         fix = _ON_THE_DEVICE
     elif is_a_library_s and part.detail not in _FIXES:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE
+        if part.where and part.name == f"{part.where.file}:{part.where.line}":
+            doing = "in a library's own loop, outside the model"
         if part.name.endswith(".__next__") or part.detail == frames.PREPARING:
             doing, fix = "making its batch", _A_LIBRARY_S_BATCHES
             if found := options.around(evidence, "cache", part.samples):

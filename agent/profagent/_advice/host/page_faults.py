@@ -42,8 +42,8 @@ def _advice(job: Breakdown, parts: list[Part], saves: float | None, when: str, m
         title=f"The operating system maps the memory of large tensors {when}",
         message=f"{measured} By default, the C library gives large blocks back as soon as they are freed. How often "
         "depends on where they happen to lie, so another run may lose far less.",
-        fix=f"{first} it keep them: export {' '.join(map('='.join, KEEP_MEMORY.items()))}. The job then holds its peak of "
-        "memory. Preloading tcmalloc or jemalloc works too.",
+        fix=f"{first} it keep them: export {' '.join(map('='.join, KEEP_MEMORY.items()))}. The job then holds its "
+        "peak of memory. Preloading tcmalloc or jemalloc works too.",
         has_a_line=False,
     )
 
