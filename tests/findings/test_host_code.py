@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
-from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
+from sampled import BACKWARD, FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
 from synthetic import GpuTrace, first_finding, logged, savings
 
 DECODE = own("<module>:50", "train:19", "decode:4", "<listcomp>:5")
@@ -191,3 +191,10 @@ def test_the_library_s_functions_are_found_below_a_framework_and_above_a_wrapper
     drawing = library("fitting/backend.py", "wrapped_method") + library("fitting/pairs.py", "draw") + fit
     hottest = SampledJob().train(100, also=(0.04, drawing, PYTHON)).report()["lines"][0]
     assert [each["function"] for each in hottest["within"]] == ["draw"]
+
+
+@pytest.mark.parametrize(("inner", "listed"), [((), []), (library("fitting/maths.py", "backward"), ["backward"])])
+def test_a_library_s_backward_pass_is_listed_only_where_the_code_is_its_own(inner, listed):
+    going_back = inner + BACKWARD + library("fitting/loop.py", "fit") + own("<module>:50", "train:19")
+    hottest = SampledJob().train(100, also=(0.04, going_back)).report()["lines"][0]
+    assert [each["function"] for each in hottest.get("within", ())] == listed

@@ -69,12 +69,14 @@ def test_growth_outside_the_ranks_is_put_down_to_workers(tmp_path):
     assert "loader workers" in finding.message and finding.hosts == [log.host]
 
 
+@pytest.mark.parametrize("workers", [0, 8])
 @pytest.mark.parametrize(("windows", "findings"), [([], 1), ([("steps5-9", 5, 5)], 0)])
-def test_what_windows_may_add_to_a_node_s_memory_is_no_growth(tmp_path, windows, findings):
+def test_what_windows_may_add_to_a_node_s_memory_is_no_growth(tmp_path, windows, findings, workers):
     found = logged(tmp_path)
     log = found.logs[0]
     log.windows, pace = windows, (log.last_step_at - log.first_step_at) / 40
-    found.samples = [Samples(node=log.host, held=[(log.first_step_at + n * pace, GB + n * 4 * MB) for n in range(40)])]
+    log.facts.loader_workers, each = workers, 4 * MB * (1 + workers)
+    found.samples = [Samples(node=log.host, held=[(log.first_step_at + n * pace, GB + n * each) for n in range(40)])]
     assert len(growths(found)) == findings
 
 

@@ -56,9 +56,15 @@ def _beside(line: list[Sample]) -> Beside:
     return "waits for the GPU" if profile.total(waits) > profile.total(busy) / 2 else "while the GPU works"
 
 
+def _is_handed_on(sample: Sample) -> bool:
+    """An optimizer or a gradient may be the library's own code. Otherwise its line only starts that work."""
+    is_torch_s = sample.library.partition("/")[0] in profile.FRAMEWORKS
+    return sample.activity == frames.IMPORT or (is_torch_s and sample.activity in (frames.BACKWARD, frames.OPTIMIZER))
+
+
 def _within(line: list[Sample], whole: float) -> list[LibraryLine]:
     """While a device works, the host's line says nothing of what takes the time."""
-    own = [each for each in line if each.activity != frames.IMPORT and not each.device_busy]
+    own = [each for each in line if not _is_handed_on(each) and not each.device_busy]
     found = []
     for function in profile.by_function(profile.inside_library(own))[:MOST_INSIDE]:
         place, share = profile.place_of(profile.by_line(function)[0]), round(profile.total(function) / whole, 4)

@@ -92,7 +92,8 @@ def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     per_step = per_second * (ended - began) / log.steps if log and log.steps else None
     if per_step and _may_be_settling(per_second * seconds / per_step, per_step):
         return None
-    if log and log.windows and per_second * seconds < SETTLING_BYTES and not was_killed:
+    processes = sum(1 + (each.facts.loader_workers or 0) for each in evidence.logs if each.host == samples.node)
+    if log and log.windows and per_second * seconds < SETTLING_BYTES * processes and not was_killed:
         return None  # Only a rank's own log leaves out what our windows add, and its forked workers count that again.
     return Growth(samples.node, None, per_second, per_step, points[0][1], points[-2][1])
 
