@@ -191,3 +191,10 @@ def test_a_first_dimension_that_always_changes_is_no_batch():
     run = tiny_model(trains=False)
     run.logs[0].log.items = [Items(step, 2800 - step, 0, 0, 8400) for step in range(10)]
     assert savings(run) == {}
+
+
+@pytest.mark.parametrize(("batch_size", "line"), [(1, 7), (None, 20)])
+def test_the_line_to_edit_is_the_loader_s_where_that_gives_the_single_items(batch_size, line):
+    run = serving(1, batch_size=batch_size)
+    run.logs[0].log.loaders = [Loader(own("main:7"), 0, False, False, 1, 100)]
+    assert first_finding(run)["where"]["line"] == line

@@ -143,6 +143,12 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
     return f"Stack {batch} inputs into a batch, with torch.stack, or more."
 
 
+def set_at(evidence: Evidence, now: int) -> Place | None:
+    """The line that makes the loader, if the batch is that loader's."""
+    is_its_own = evidence.facts.batch_size == now or knobs.is_under_the_trainer(evidence)
+    return loader_cost.made_at(evidence) if is_its_own else None
+
+
 def grouping(evidence: Evidence) -> str:
     if evidence.facts.trains is False:
         return "Sort the inputs by length, so that a batch holds rows of like length."

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import loader_cost, throughput
+from ..._measure import throughput
 from ..._measure.evidence import Evidence
 from ..._text import duration, size
-from .. import batches, knobs
+from .. import batches
 from ..advice import LARGE_SHARE, Advice
 from ..words import device_word, is_gaudi, of_step
 
@@ -36,8 +36,7 @@ def _with_a_larger_batch(job: Breakdown, advice: Advice, batch: int, growth: int
         f"its {size(facts.device_bytes)}. The saving is for the same items."
     )
     advice.fix = f"{batches.enlarging(job.evidence, batch, batch * growth)} Or launch less, with {_GRAPHS}."
-    if facts.batch_size == batch or knobs.is_under_the_trainer(job.evidence):
-        advice.where = loader_cost.made_at(job.evidence)
+    advice.where = batches.set_at(job.evidence, batch)
 
 
 def _slack_in_kernels(job: Breakdown) -> float:

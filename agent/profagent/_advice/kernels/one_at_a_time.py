@@ -182,4 +182,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         message="Most of each call goes to reading weights and starting operators, which a batch would share. The "
         "saving is for the same items.",
         fix=batches.enlarging(evidence, now, batch),
+        where=batches.set_at(evidence, now),
     )
