@@ -234,3 +234,21 @@ def test_a_tiny_batch_predicts_no_exact_size(gpu, tmp_path):
     )
     profagent("run", "--profile", "armed", "--", gpu.python, script)
     assert "a batch over 100 times as large would fit" in " ".join(profagent("report", "last").stdout.split())
+
+
+def test_keeping_the_allocator_s_history_makes_torch_print_nothing(job):
+    done, report = job(
+        """
+        import time
+        class Rows:
+            def __len__(self): return 3
+            def __getitem__(self, at):
+                with torch.profiler.record_function("a worker must not ask for the device"): return at
+        for epoch in range(3):
+            for _ in torch.utils.data.DataLoader(Rows(), num_workers=1): step()
+        end = time.monotonic() + 3
+        while time.monotonic() < end: torch.empty(1, device="cuda")  # The probe's own thread ends the history.
+        """
+    )
+    assert [line for line in done.stderr.splitlines() if not line.startswith("profagent")] == []
+    assert held(report["device_memory"], "activations") > 6 * 4096 * 1024 * 4

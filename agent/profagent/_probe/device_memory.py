@@ -45,6 +45,8 @@ class DeviceMemoryWatch:
         self.followed_floor = 0
         self.standing: set[tuple[int, int]] = set()
         self.began, self.spent_on_failures = time.monotonic(), 0.0
+        self.forks = 0  # Under way.
+        self.options: dict[str, Any] = {"stacks": "python", "max_entries": MOST_EVENTS}
 
     def install(self, patcher: Patcher) -> None:
         give_way = patcher.shield(self._give_way)
@@ -64,6 +66,9 @@ class DeviceMemoryWatch:
         cuda = self.torch.cuda
         if hasattr(cuda.memory, "_record_memory_history_impl") and cuda.get_allocator_backend() == "native":
             self.torch._C._cuda_attach_out_of_memory_observer(observer)
+            # torch also hooks record_function. Only a global hook can be removed by another thread without a warning.
+            if "global_record_annotations" in cuda.memory._record_memory_history_impl.__code__.co_varnames:
+                self.options["global_record_annotations"] = True
             self.is_ours, self.began = not self.gave_way, time.monotonic()
             self._switch()
 
@@ -74,11 +79,23 @@ class DeviceMemoryWatch:
             record, self.ours_is_calling.active = self.torch.cuda.memory._record_memory_history, True
             try:
                 record(None)  # Forgets the events so far. Blocks keep their stacks.
-                if self.followed or self.lines:
-                    kept = "all" if self.followed else "state"
-                    record(kept, context="alloc" if self.lines else None, stacks="python", max_entries=MOST_EVENTS)
+                if (self.followed or self.lines) and not self.forks:
+                    record("all" if self.followed else "state", context="alloc" if self.lines else None, **self.options)
             finally:
                 self.ours_is_calling.active = False
+
+    def before_fork(self) -> None:
+        """In a child, each record_function would ask for the device, and print torch's complaint."""
+        if self.followed is not None:  # Its events are lost, so a later step is followed.
+            self.followed, self.followed_floor = None, 0
+        self.forks += 1
+        self._switch()
+
+    def after_fork(self, in_child: bool) -> None:
+        self.forks -= 1
+        if in_child:
+            self.is_ours, self.switching = False, thread.allocate_lock()
+        self._switch()
 
     def _give_way(self) -> None:
         self.followed, self.lines, self.gave_way = None, False, True

@@ -49,7 +49,11 @@ class Probe:
         patcher.before(sys.modules["os"], "_exit", self.finish)  # Children of multiprocessing end this way too.
         for name in ("execv", "execve"):  # The other forms call these.
             patcher.replace(sys.modules["os"], name, self._exec)
-        os.register_at_fork(before=shield(self.before_fork), after_in_child=shield(self.after_fork))
+        os.register_at_fork(
+            before=shield(self.before_fork),
+            after_in_parent=shield(lambda: self.device_memory.after_fork(in_child=False)),
+            after_in_child=shield(self.after_fork),
+        )
         for module in (torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)):
             for name in ("_prepare_profiler", "_enable_profiler", "_enable_profiler_legacy"):
                 patcher.before(module, name, self.before_other_profiler)
@@ -117,12 +121,14 @@ class Probe:
             self.session.exec_failed()
 
     def before_fork(self) -> None:
+        self.device_memory.before_fork()
         if self.session is not None:
             self.session.windows.before_fork()
 
     def after_fork(self) -> None:
         del self.shield.postponed[:]  # Those signals were the parent's.
         self.garbage.stop()
+        self.device_memory.after_fork(in_child=True)
         parent, self.session = self.session, None
         if parent is not None:
             self.inherited.append(parent)  # Freeing an open profiler here could crash the child.
