@@ -121,7 +121,11 @@ def test_a_transform_that_the_model_holds_is_its_work():
 
 @pytest.mark.parametrize(
     ("path", "function"),
-    [("PIL/Image.py", "save"), ("PIL/ImageDraw.py", "text"), ("transformers/image_processing_x.py", "post_process_x")],
+    [
+        ("imageio/core.py", "write"),
+        ("PIL/ImageDraw.py", "text"),
+        ("transformers/image_processing_x.py", "post_process_x"),
+    ],
 )
 def test_work_on_results_is_no_input(path, function):
     stacks = {FORWARD_PASS: 4, library(path, function) + own("train:22"): 6}
@@ -198,3 +202,14 @@ def test_a_library_s_backward_pass_is_listed_only_where_the_code_is_its_own(inne
     going_back = inner + BACKWARD + library("fitting/loop.py", "fit") + own("<module>:50", "train:19")
     hottest = SampledJob().train(100, also=(0.04, going_back)).report()["lines"][0]
     assert [each["function"] for each in hottest.get("within", ())] == listed
+
+
+def test_of_several_lines_that_throw_a_switch_the_one_that_ran_is_named():
+    found = logged(stacks={BACKWARD + own("learn:16"): 6, FORWARD_PASS: 4})
+    found.profile.mentions = [("retain_graph", *own(f"learn:{line}")) for line in (11, 16)]
+    assert found.mention("retain_graph").line == 16
+
+
+def test_clearing_a_model_s_gradients_is_the_optimizer_s_work():
+    clearing = library("torch/nn/modules/module.py", "Module.zero_grad") + own("<module>:50", "train:18")
+    assert "host_code" not in savings(logged(stacks={FORWARD_PASS: 4, clearing: 6}))

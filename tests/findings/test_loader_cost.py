@@ -208,3 +208,12 @@ def test_each_loader_gets_the_fix_for_its_own_costs():
     steps, pauses = with_validation(computing=0.001, sleeping=0.099)
     assert "num_workers" not in steps["fix"] and "num_workers=5" in pauses["fix"]
     assert (pauses["where"]["line"], pauses["step_share"]) == (8, None)
+
+
+@pytest.mark.parametrize(("default", "fix"), [(0, "Pass --workers 3."), (6, "Set num_workers=3 in the DataLoader.")])
+def test_a_flag_whose_value_is_another_sets_something_else(default, fix):
+    run = waiting(0.1, 0.05, 8, computing=0.1, stacks={tuple(MADE_AT): 0.1})
+    run.profile.mentions = [("flag --workers", ("/ada/train.py", 2, "main"))]
+    lines = {2: f'parser.add_argument("--workers", default={default})', 7: "DataLoader(rows, **options)"}
+    run.private = lambda: [PrivateTexts(lines={"/ada/train.py": lines})]
+    assert first_finding(run)["fix"] == fix

@@ -5,7 +5,7 @@ import pytest
 
 from profagent._analysis import verdict
 from profagent._probe import memory_log
-from profagent._probe.schema import WARM_UP, MemoryLog, MemoryPoint, Pause
+from profagent._probe.schema import WARM_UP, MemoryLog, MemoryPoint, Pause, WorkerRestarts
 from profagent._records.archived import Samples
 from profagent._records.outcome import Ending
 from synthetic import run_evidence
@@ -142,3 +142,13 @@ def test_a_job_that_does_not_train_keeps_no_graph_that_a_backward_pass_has_freed
         log.facts.trains, log.facts.records_gradients = False, True
         log.log.buckets = [each._replace(passes=passes * each.steps) for each in log.log.buckets]
     assert fix in growths(found)[0].fix
+
+
+def test_workers_that_end_with_each_epoch_hold_no_growth(tmp_path):
+    found = logged(tmp_path)
+    log = found.logs[0]
+    log.log.restarts, pace = WorkerRestarts(2, 1.0), (log.last_step_at - log.first_step_at) / 40
+    found.samples = [
+        Samples(node=log.host, held=[(log.first_step_at + n * pace, GB + n * 100 * MB) for n in range(40)])
+    ]
+    assert growths(found) == []

@@ -3,6 +3,7 @@ from pytest import approx
 
 from profagent._probe import sampler
 from profagent._probe.schema import Items, Loader
+from profagent._probe.step_samples import DEVICE_BUSY
 from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
 
 LOOP = "<module>:50", "train:30"
@@ -146,3 +147,18 @@ def test_the_step_after_a_window_can_hold_a_pause_before_ordinary_steps_are_know
     for layer in range(layers):
         job.spend(4 / layers, own(f"forward:{layer}") + MODEL + own(*LOOP))
     assert sum(each.count for each in job.train(9, 0.02).log.settled().pauses) == pauses
+
+
+@pytest.mark.parametrize(("state", "cause"), [(DEVICE_BUSY, "evaluation"), (0, "unknown")])
+def test_an_evaluation_on_a_device_is_seen_at_the_line_that_reads_its_result(state, cause):
+    job = pausing((2, own(*LOOP, "score:9"), sampler.NATIVE | state))
+    assert job.findings() == [("pauses", cause, "score:9")]
+
+
+def test_an_evaluation_that_mostly_computes_metrics_is_one_and_its_last_run_counts_whole():
+    parts = (0.1, MODEL + own(*LOOP, "score:8")), (1.9, own(*LOOP, "score:9", "ranks:3"), sampler.PYTHON)
+    job = pausing(*parts)
+    for part in parts:
+        job.spend(*part)
+    (finding,) = job.report()["findings"]
+    assert finding["cause"] == "evaluation" and "another 2 s after the last step" in finding["message"]

@@ -165,3 +165,27 @@ def test_an_iterable_dataset_is_known_as_one(profiled, script):
 def test_a_short_program_without_steps_is_told_how_to_get_a_window(profiled, script):
     profiled(script("torch.nn.Linear(4, 4)\ntime.sleep(1.5)"), compare=False)
     assert any("--profile torch,seconds=3" in note for note in ask("report", "last")["notes"])
+
+
+SAMPLER = """
+class Sampler(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.model, self.squash = model, torch.nn.Tanh()
+    def forward(self, x):
+        for _ in range(60):
+            x = self.squash(self.model(x))
+            time.sleep({sleep})
+        return x
+sampler = Sampler()
+with torch.no_grad():
+    for _ in range(2):
+        print(sampler(torch.ones(2, 4)).shape)
+"""
+
+
+@pytest.mark.parametrize(("sleep", "steps"), [(0.04, range(80, 105)), (0, [2])], ids=["long", "brief"])
+def test_a_long_loop_inside_the_model_s_call_gives_the_steps(profiled, script, sleep, steps):
+    outcome = profiled(script(SAMPLER.format(sleep=sleep)))
+    assert outcome.status["ranks"][0]["steps"] in steps
+    assert outcome.steps[:1] == [[5, 6, 7, 8, 9]] * bool(sleep)

@@ -171,3 +171,18 @@ def test_a_dataset_that_reads_a_whole_file_for_a_row_is_told_so(profiled, script
     profiled(script(body), "armed", compare=False)
     found = [each for each in ask("report", "last")["findings"] if "It reads 67.1 MB" in each["message"]]
     assert ["np.load" in each["where"]["text"] for each in found] == [True] * is_excess
+
+
+def test_a_loop_over_items_is_found_beside_hotter_lines_that_are_no_such_loop(profiled, script):
+    model = """
+layer, x = nn.Linear(256, 256), torch.ones(200, 256)
+def spread(x):
+    for turn in range(12):
+        x = x @ layer.weight
+    return x
+def pick(x):
+    return torch.stack([x[at][:4].sum() for at in range(len(x))])
+forward = lambda layer, x: pick(spread(layer(x)))"""
+    profiled(script(LOOP.format(model=model)), compare=False)
+    (finding,) = [each for each in ask("report", "last")["findings"] if each["rule"] == "tiny_operators"]
+    assert finding["where"]["function"] == "pick"

@@ -175,6 +175,8 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
         batches = min(facts.micro_batches, passes_in_a_step(evidence), loaded)
         accumulates = f" Accumulate fewer than {batches} batches in a step." * (batches > 1)
         return fix + (accumulates or " Check that the model still learns as well.")
+    if now == 1 and not is_called_by_a_library(evidence):
+        fix += " The code that uses the model's result must then take a whole batch."
     is_uneven = lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths)
     if is_uneven and not knobs.is_an_installed_program(evidence) and not _calls_generate(evidence):
         return f"First sort the inputs by length, or padding will cost more than batches save. {fix}"

@@ -39,6 +39,10 @@ _HABITS = [
     Habit("writing data as text",
         "Write it every few hundred steps, or append only what is new. Save tensors with torch.save.",
         calls=r"pandas/core/generic\.py:to_(csv|json|excel)$|(json|yaml)/__init__\.py:(safe_)?dump$|numpy/.*:savetxt$"),
+    Habit("saving images",
+        "Save them beside the model's work, with concurrent.futures.ThreadPoolExecutor. For PNG files, PIL's "
+        "compress_level=1 is several times as fast.",
+        calls=r"PIL/Image\.py:save$|imageio/.*:imwrite$", during=("",)),
     Habit("joining an array to itself",
         "That copies all that it holds so far. Append the pieces to a list, and join them once, after the loop.",
         text=r"^\s*([\w.]+) ?= ?\w+\.(cat|concat\w*|append|[hv]stack)\([\[(]?\1,", during=("",)),

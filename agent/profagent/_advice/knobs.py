@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from .._measure.evidence import Evidence
 from .._probe import frames
+from .._records import places
 from .._records.places import Place
 from . import options
 
@@ -64,6 +65,14 @@ def for_the_trainer(evidence: Evidence, key: str, value: object) -> str:
     return f"set {key}={value!r} in the TrainingArguments"
 
 
+def _may_be(evidence: Evidence, name: str, value: object) -> bool:
+    """A flag with another value sets something else, such as a replay buffer's batch."""
+    declared = [places.at([frame], 0) for key, frame in evidence.profile.mentions if key == f"flag {name}"]
+    evidence.add_texts(declared)
+    default = re.search(r"\bdefault\s*=\s*(\d+)\s*[,)]", declared[0].text)
+    return (evidence.arguments or {}).get(name, default[1] if default else str(value)) == str(value)
+
+
 def flag(evidence: Evidence, knob: Knob, now: object, place: Place | None) -> str:
     """One that was given with today's value, or else the one that the line reads, or the only such flag declared."""
     given = (name for name, value in (evidence.arguments or {}).items() if value == str(now))
@@ -75,7 +84,7 @@ def flag(evidence: Evidence, knob: Knob, now: object, place: Place | None) -> st
         spellings = {f"--{parsed[1]}", f"--{parsed[1].replace('_', '-')}"}
         fitting = sorted(spellings & (declared | set(evidence.arguments or ())))
     else:
-        fitting = [name for name in declared if re.search(knob.flags, name)]
+        fitting = [name for name in declared if re.search(knob.flags, name) and _may_be(evidence, name, now)]
     return next((name for name in given if re.search(knob.flags, name)), fitting[0] if len(fitting) == 1 else "")
 
 

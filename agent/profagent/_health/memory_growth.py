@@ -89,6 +89,8 @@ def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     was_killed = ending is not None and (ending.memory == "host" or ending.signal == 9)
     if not log and seconds < WITHOUT_STEPS_SECONDS and not was_killed:
         return None
+    if log and log.log.restarts.epochs and not was_killed:
+        return None  # Workers that end give their memory back, and the sum follows how many of them happen to be there.
     per_step = per_second * (ended - began) / log.steps if log and log.steps else None
     if per_step and _may_be_settling(per_second * seconds / per_step, per_step):
         return None

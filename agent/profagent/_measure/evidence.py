@@ -181,13 +181,17 @@ class Evidence:
         return {log.rank: pauses.of(log, self.profile_of([log.rank])) for log in chosen if log.log.pauses}
 
     def mention(self, switch: str, if_alone: bool = False) -> Place | None:
-        """A line of the user's that throws this switch. Of several, one in a function that was seen to run."""
+        """A line of the user's that throws this switch. Of several, one that steps ran, or whose function ran."""
         found = [frame for name, frame in self.profile.mentions if name == switch]
         running = {function for sample in self.profile.samples for function in sample.functions} if found else set()
         likely = [frame for frame in found if (frame[0], frame[2]) in running] or (found if len(found) == 1 else [])
         if not likely or (if_alone and len(likely) > 1):
             return None
-        return places.at([min(likely, key=lambda frame: frame[2] == "<module>")], 0)
+
+        def seconds_at(line: tuple[str, int]) -> float:
+            return sum(each.seconds for each in self.profile.steps if any(frame[:2] == line for frame in each.stack))
+
+        return places.at([min(likely, key=lambda frame: (-seconds_at(frame[:2]), frame[2] == "<module>"))], 0)
 
     @cached_property
     def arguments(self) -> dict[str, str] | None:

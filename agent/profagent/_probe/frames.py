@@ -48,7 +48,7 @@ _ACTIVITIES = [
         (BACKWARD, r"torch/autograd/(__init__|graph)\.py"),
         # Some libraries call a module's forward themselves.
         (MODEL, r"torch/(nn/modules/module\.py:_call_impl|_dynamo/eval_frame\.py:(_fn|compile_wrapper))$|.*:forward$"),
-        (OPTIMIZER, r"torch/optim/|torch/(cuda/)?amp/grad_scaler\.py|torch/nn/utils/clip_grad\.py"),
+        (OPTIMIZER, r"torch/optim/|torch/(cuda/)?amp/grad_scaler\.py|torch/nn/(utils/clip_grad\.py|.*:zero_grad$)"),
         (ENVIRONMENT, rf"({'|'.join(ENVIRONMENTS)})/|.*/(vec_env|envs?)/"),
     )
 ]

@@ -12,6 +12,7 @@ from .closures import Closures
 from .device_clock import DeviceClock
 from .device_memory import DeviceMemoryWatch
 from .graphs import GraphSteps
+from .inner_loop import InnerLoop
 from .inspection import Inspection
 from .loaders import LoaderWaits
 from .originals import time
@@ -46,6 +47,8 @@ class StepMarkers:
         self.single_calls = SingleCalls(torch)
         self.repeats = Repeats(torch, self.autograd_clock)
         self.layers = RepeatedLayers(torch, patcher)
+        self.inner_loop, self.loop_found = InnerLoop(), patcher.shield(self._loop_found)
+        self.shell: Callable[[], Any] = lambda: None  # The module that holds such a loop.
         self.note_origin = patcher.shield(origins.note)
         self.loaders = LoaderWaits(session, self.inspection, self.in_call, patcher)
         self.watches_modules = True
@@ -113,19 +116,36 @@ class StepMarkers:
             self.memory.has_cast = True
 
     def _module_call(self, original: Original, *args: Any, **kwargs: Any) -> Any:
-        counts = self.call_begins(args, kwargs, sys._getframe())
+        module, loop = args[0], self.inner_loop
+        if module is self.shell():
+            return original(*args, **kwargs)
+        is_inner = loop.outer is not None and not self.loop_found(module)
+        counts = not is_inner and self.call_begins(args, kwargs, sys._getframe())
         try:
-            self.in_call.active = counts or self.has_weights(args[0]) is not False
+            self.in_call.active = loop.outer is not module and (
+                counts or is_inner or self.has_weights(module) is not False
+            )
             result = original(*args, **kwargs)
         finally:
             self.in_call.active = False
+            if loop.outer is module:
+                loop.outer = None
             if self.repeats.is_following:
                 self.repeats.stop()
             if self.layers.session is not None:
                 self.layers.stop()
-        if counts:
+        if counts and module is not self.shell():
             self.tick(FORWARD)
         return result
+
+    def _loop_found(self, module: Any) -> bool:
+        """If so, the count begins anew, with the calls inside."""
+        session, loop = self.session(), self.inner_loop
+        if session is None or session.marker != FORWARD or not loop.is_called_again(module):
+            return False
+        self.shell, loop.outer = weakref.ref(loop.outer), None
+        session.count_anew(FORWARD)
+        return True
 
     def _call_begins(self, args: tuple[Any, ...], kwargs: dict[str, Any], frame: FrameType) -> bool:
         session, module = self.session(), args[0]
@@ -147,6 +167,8 @@ class StepMarkers:
         if session.leader() is not module and not facts.has_weights(module):
             return False  # A loss or a transform.
         session.use_marker(FORWARD)
+        if not session.steps and self.shell() is None and not self.torch.is_grad_enabled():
+            self.inner_loop.watch(module)
         return session.follows(module)
 
     def _look_for_repeats(self, session: Session, module: Any, inputs: tuple[Any, ...], is_first: bool) -> None:

@@ -234,6 +234,7 @@ class StackSamples(Versioned):
     stacks: list[SampledStack] = []
     mentions: list[tuple[str, Frame]] = []  # Lines of the user's that throw a switch, such as "anomaly".
     options: list[LibraryOption] = []
+    loop_depths: dict[int, int] = {}  # By position in `frames`, for the user's lines that lie in loops over items.
 
 
 class PrivateTexts(Versioned):

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
+from ..._measure import loader_cost
 from ..._text import count
 from ..advice import LARGE_SHARE, Advice
+from ..loader_settings import loader_fix
 
 CROWDING = 1.5
 
@@ -56,6 +58,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         )
         fewer = " Or use fewer workers." * (job.share(Use.LOADER) < LARGE_SHARE)
         advice.fix = f"Make each sample cheaper to load, or give the job more cores.{fewer}"
+        best, advice.where = loader_fix(job, job.steps.leaves(Use.LOADER)), loader_cost.made_at(evidence)
+        if best.workers is not None and best.workers < (first.facts.loader_workers or 0):
+            advice.fix = best.fix
     elif cores and left_for_others < use.queued / 2:
         advice.rule, advice.cause = "too_many_threads", "threads"
         advice.title = "The job's own threads take each other's cores"

@@ -5,8 +5,10 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import busy, pace, profile
+from ..._measure.evidence import Evidence
+from ..._measure.profile import Sample
 from ..._probe import frames
-from .. import batches
+from .. import batches, habits
 from ..advice import LARGE_SHARE, Advice
 from ..words import hottest_in_library, library_line, line_that_spells, of_step
 
@@ -25,11 +27,27 @@ def _share_of_shortest_kernels(job: Breakdown) -> float:
     return kernels * SHORTEST_KERNEL_MS / step.ms if step else 0.0
 
 
+def _may_be_the_loop(evidence: Evidence) -> list[Sample]:
+    """A trace shows the loop's operators, and not its line. So the samples of what it cannot be are left out."""
+    forward = [each for each in evidence.profile.steps if each.activity in (frames.MODEL, "") and not each.device_busy]
+    habitual = {id(each) for own in habits.among(evidence, forward).values() for each in own}
+    forward = [each for each in forward if id(each) not in habitual]
+    looping = {id(each) for each in evidence.profile.in_inner_loops(forward)}
+    forward = [each for each in forward if id(each) in looping or library_line(each.stack) or not looping]
+    with_torch = [
+        each
+        for own in profile.by_function(forward)
+        if profile.total(each for each in own if each.library.startswith("numpy/")) < OWN_SHARE * profile.total(own)
+        for each in own
+    ]
+    return with_torch or forward
+
+
 def _over_items(job: Breakdown) -> Iterator[Advice]:
     if not (loop := batches.loop_over_items(job.evidence)):
         return
     steps = job.evidence.profile.steps
-    forward = [each for each in steps if each.activity in (frames.MODEL, "") and not each.device_busy]
+    forward = _may_be_the_loop(job.evidence)
     functions = profile.by_function(each for each in forward if each.library in ("", "torch/_tensor.py"))
     if not functions or profile.total(functions[0]) < OWN_SHARE * profile.total(forward):
         return

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Use, total
+from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import hardware, loader_cost
 from ..._measure.evidence import Evidence
 from ..._probe import frames
+from ..._probe.schema import Loader
 from ..._records import places
 from ..._records.finding import PASTE
+from ..._records.places import Place
 from ..._text import count, duration
 from ..advice import Advice
 from ..loader_settings import fix_in_pauses, loader_fix
@@ -43,6 +45,11 @@ def _is_a_node_full(evidence: Evidence) -> bool:
     )
 
 
+def _outside_a_library(waits: Part, loader: Loader | None) -> Place | None:
+    """Nobody edits a library's dataset, so the line that makes its loader stands for it."""
+    return places.of(loader.made_at) if loader and waits.where and frames.in_library(waits.where.path) else None
+
+
 def _in_steps(job: Breakdown) -> Advice | None:
     evidence, facts, share = job.evidence, job.evidence.facts, job.share(Use.LOADER)
     if not (parts := job.steps.leaves(Use.LOADER)):
@@ -59,11 +66,8 @@ def _in_steps(job: Breakdown) -> Advice | None:
         title="The job waits for its data loader",
         message=f"{waiting} {best.why}".strip(),
         fix=best.fix,
-        where=best.where,
+        where=best.where or _outside_a_library(parts[0], loader_cost.slowest(evidence)),
     )
-    is_a_library_s_dataset = parts[0].where and frames.in_library(parts[0].where.path)
-    if is_a_library_s_dataset and not best.where:
-        advice.where = places.of(loader.made_at) if (loader := loader_cost.slowest(evidence)) else None
     if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
         advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
         others = job.steps.leaves(Use.WORKER_STARTS, Use.NO_CORE)
@@ -96,7 +100,7 @@ def _in_pauses(job: Breakdown) -> Advice | None:
         message=f"Ordinary steps do not read it. {count(longest.count, 'pause')} waited {duration(total(parts))} for "
         f"it in all, in {who(job.evidence, longest.ranks)}. {best.why}".strip(),
         fix=best.fix,
-        where=best.where,
+        where=best.where or _outside_a_library(longest, loader_cost.in_pauses(job.evidence, longest.ranks[0])),
     )
 
 

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import loader_cost, pauses, profile
+from ..._measure.profile import Sample
 from ..._probe import frames
 from ..._records import places
 from ..._records.places import Place
@@ -66,13 +67,29 @@ def _small_batches(job: Breakdown) -> tuple[str, Place | None] | None:
     return f"{given} Set batch_size={main.batch_size} there too, or evaluate less often.", places.of(loader.made_at)
 
 
+def _share_in(samples: list[Sample], function: tuple[str, str]) -> float:
+    return profile.total(each for each in samples if function in each.functions) / (profile.total(samples) or 1)
+
+
+def _after_the_last_step(job: Breakdown, pause: Part) -> list[Part]:
+    """The same work once more: at the same line, or in a function of the user's that only such pauses enter."""
+    activity = frames.MODEL if pause.detail == pauses.EVALUATION else pause.detail
+    entered = {function for each in pause.samples for function in each.functions if frames.is_users(function[0])}
+    own = [each for each in entered if _share_in(pause.samples, each) > 0.5]
+    own = [each for each in own if _share_in(job.evidence.profile.steps, each) < pauses.ORDINARY_SHARE]
+    return [
+        each
+        for each in job.leaves(Use.TAIL)
+        if (each.detail, str(each.where)) == (activity, str(pause.where))
+        or (pause.detail == pauses.EVALUATION and any(_share_in(each.samples, function) > 0.5 for function in own))
+    ]
+
+
 def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
     title, fix = _TITLES_AND_FIXES.get(cause, _TITLES_AND_FIXES[""])
     longest = max(parts, key=lambda each: each.seconds)
     at = f", at {longest.where}" if longest.where else ""
-    activity = frames.MODEL if cause == pauses.EVALUATION else cause
-    last = [each for each in job.leaves(Use.TAIL) if (each.detail, str(each.where)) == (activity, str(longest.where))]
-    where = None
+    last, where = _after_the_last_step(job, longest), None
     if cause == pauses.EVALUATION:
         loading = job.top(Use.PAUSES).leaves(Use.LOADER, Use.WORKER_STARTS)
         parts = parts + loading if total(loading) < total(parts) else parts  # Otherwise the loader is what to mend.
