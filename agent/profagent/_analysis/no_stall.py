@@ -47,6 +47,13 @@ def _without_device_data(evidence: Evidence) -> tuple[Kind, str]:
     )
 
 
+def _hottest_line(job: Breakdown) -> str:
+    for line in lines.hottest(job, 1):
+        samples = [each for each in lines.samples(job) if str(each.place) == str(line)]
+        return f" {line.share:.0%} of the time is at {line}.{hottest_in_library(samples)}"
+    return ""
+
+
 def missing_evidence(job: Breakdown) -> tuple[Kind, str] | None:
     evidence, ranks, device = job.evidence, job.evidence.usable, device_word(job.evidence)
     if evidence.lacks_device_data:
@@ -56,11 +63,8 @@ def missing_evidence(job: Breakdown) -> tuple[Kind, str] | None:
     if not ranks and evidence.runs and (why := evidence.runs[0].why_no_prolog_saw_it):
         return "cannot tell", f"Cannot tell: {why}."
     if not ranks and not evidence.logs:
-        for line in lines.hottest(job, 1):
-            samples = [each for each in lines.samples(job) if str(each.place) == str(line)]
-            inside = hottest_in_library(samples)
-            return "cannot tell", f"No training steps were seen. {line.share:.0%} of the time is at {line}.{inside}"
-        return "cannot tell", "Cannot tell: nothing was recorded."
+        line = _hottest_line(job)
+        return "cannot tell", f"No training steps were seen.{line}" if line else "Cannot tell: nothing was recorded."
     if evidence.has_blanks and not ranks[0].has_launches:
         return "cannot tell", (
             f"Cannot tell: the {device} is idle for {of_step(job, evidence.blank_share)}, and the trace does not say "
@@ -75,7 +79,7 @@ def missing_evidence(job: Breakdown) -> tuple[Kind, str] | None:
             f"none running. {why}"
         )
     if not job.steps.seconds:
-        return "cannot tell", "Cannot tell: the job made too few steps."
+        return "cannot tell", f"Cannot tell: the job made too few steps.{_hottest_line(job)}"
     if (share := job.share(Use.UNEXPLAINED)) >= MOST_UNEXPLAINED:
         return "cannot tell", f"Cannot tell: nothing that was recorded explains {of_step(job, share)}."
     return None

@@ -94,7 +94,7 @@ class DeviceMemoryWatch:
     def after_fork(self, in_child: bool) -> None:
         self.forks -= 1
         if in_child:
-            self.is_ours, self.switching = False, thread.allocate_lock()
+            self.is_ours, self.forks, self.switching = False, 0, thread.allocate_lock()
         self._switch()
 
     def _give_way(self) -> None:

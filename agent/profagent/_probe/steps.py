@@ -48,7 +48,7 @@ class StepMarkers:
         self.repeats = Repeats(torch, self.autograd_clock)
         self.layers = RepeatedLayers(torch, patcher)
         self.inner_loop, self.loop_found = InnerLoop(), patcher.shield(self._loop_found)
-        self.shell: Callable[[], Any] = lambda: None  # The module that holds such a loop.
+        self.shell: Callable[[], Any] = type(None)  # Gives the module with such a loop. Dynamo would look at a lambda.
         self.note_origin = patcher.shield(origins.note)
         self.loaders = LoaderWaits(session, self.inspection, self.in_call, patcher)
         self.watches_modules = True
