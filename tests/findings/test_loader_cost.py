@@ -217,3 +217,10 @@ def test_a_flag_whose_value_is_another_sets_something_else(default, fix):
     lines = {2: f'parser.add_argument("--workers", default={default})', 7: "DataLoader(rows, **options)"}
     run.private = lambda: [PrivateTexts(lines={"/ada/train.py": lines})]
     assert first_finding(run)["fix"] == fix
+
+
+@pytest.mark.parametrize(("transform", "words"), [("RandomCrop.forward", "are random"), ("Resize.forward", "Convert")])
+def test_what_is_drawn_at_random_cannot_be_done_once(transform, words):
+    making = library("torchvision/transforms/transforms.py", transform)
+    making += library("torch/utils/data/_utils/fetch.py", "fetch") + tuple(MADE_AT)
+    assert words in first_finding(waiting(0.1, 0.05, 1, computing=0.1, stacks={making: 10}))["fix"]

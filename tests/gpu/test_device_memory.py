@@ -252,3 +252,12 @@ def test_keeping_the_allocator_s_history_makes_torch_print_nothing(job):
     )
     assert [line for line in done.stderr.splitlines() if not line.startswith("profagent")] == []
     assert held(report["device_memory"], "activations") > 6 * 4096 * 1024 * 4
+
+
+def test_an_epoch_s_short_last_batch_is_not_the_one_that_the_report_compares_with(job):
+    _, report = job("""
+        loader = torch.utils.data.DataLoader(range(2 * 4096 + 512), 4096)
+        for epoch in range(5):
+            for rows in loader: step(len(rows))
+        """)
+    assert report["device_memory"]["batch"] == 4096

@@ -189,3 +189,18 @@ def test_a_long_loop_inside_the_model_s_call_gives_the_steps(profiled, script, s
     outcome = profiled(script(SAMPLER.format(sleep=sleep)))
     assert outcome.status["ranks"][0]["steps"] in steps
     assert outcome.steps[:1] == [[5, 6, 7, 8, 9]] * bool(sleep)
+
+
+def test_a_model_may_define_parameters_as_it_likes(profiled, script):
+    job = """
+class Learner(torch.nn.Module):
+    def __init__(self): super().__init__(); self.own = torch.nn.ParameterList([torch.ones(4, 4)])
+    def parameters(self): return self.own
+    def forward(self, x): return x @ self.own[0]
+learner = Learner()
+optimizer = torch.optim.SGD(learner.parameters(), 0.1)
+for _ in range(14):
+    learner(torch.ones(2, 4)).sum().backward()
+    optimizer.step()
+"""
+    assert profiled(script(job)).steps == [[5, 6, 7, 8, 9]]

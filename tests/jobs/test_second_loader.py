@@ -68,3 +68,22 @@ for loader in (first, second) * 8:
     tree = ask("report", "last")["time"]
     assert part(tree, "pauses", "a loader that pauses read") == 0
     assert part(tree, "steps", "outside the model", "data loader") > 1
+
+
+def test_the_making_of_an_epoch_s_only_batch_is_no_cost_of_starting_workers(profiled, script):
+    loader = "Rows(0.05), 8, num_workers=1"
+    job = VALIDATES.format(validation="Rows(0)", epochs=6).replace("torch.ones(10, 4)", loader)
+    profiled(script(ROWS + job), "armed", compare=False)
+    assert ask("report", "last")["findings"][0]["rule"] == "loader_starvation"
+
+
+def test_loaders_of_other_datasets_are_not_told_to_keep_their_workers(profiled, script):
+    job = """
+optimizer = torch.optim.SGD(model.parameters(), 1e-6)
+for rows in [Rows(0) for _ in range(6)]:
+    for batch in DataLoader(rows, num_workers=1, worker_init_fn=lambda _: time.sleep(0.3)):
+        model(batch).sum().backward()
+        optimizer.step()
+"""
+    profiled(script(ROWS + job), "armed", compare=False)
+    assert "ConcatDataset" in ask("report", "last")["findings"][0]["fix"]

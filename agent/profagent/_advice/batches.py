@@ -1,7 +1,7 @@
 """How far a batch may grow, and how the user would make it larger."""
 
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import dropwhile, islice, pairwise
 from statistics import fmean, mode
 
 from .._measure import budget, items, loader_cost, memory_fit, memory_use, profile
@@ -78,9 +78,15 @@ def most_growth(evidence: Evidence) -> int:
     return min(GROWTH_IN_TRAINING, rounded_down(room))
 
 
+def _is_a_module_s_call(frame: frames.Frame) -> bool:
+    return not frames.is_users(frame[0]) and frame[2].endswith(("__call__", "_wrapped_call_impl"))
+
+
 def is_called_by_a_library(evidence: Evidence, activity: str = frames.MODEL) -> bool:
     calls = [each for each in evidence.profile.steps if each.activity == activity]
-    by_a_library = (each for each in calls if library_line(frames.outside_libraries_work(each.stack)))
+    callers = ((each, frames.outside_libraries_work(each.stack)) for each in calls)
+    # A library's layer may have a __call__ of its own.
+    by_a_library = (each for each, outer in callers if library_line(list(dropwhile(_is_a_module_s_call, outer))))
     return profile.total(by_a_library) > profile.total(calls) / 2
 
 
@@ -136,6 +142,8 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
         return f"Set batch_size={batch} in the DataLoader.{padding}"
     if is_called_by_a_library(evidence) and not facts.trains:
         return f"A library calls the model. Give it all inputs in one call, and batch_size={batch} if it has that."
+    if now > 1 and facts.trains is False and not facts.batch_size:  # Its rows may be the beams of one input.
+        return f"Give the model {batch // now} times as many inputs in each call, to go from {now} to {batch} rows."
     if now > 1:
         return f"Raise the batch size from {now} to {batch}."
     if sizes_differ:
@@ -144,9 +152,10 @@ def _the_edit(evidence: Evidence, now: int, batch: int, sizes_differ: bool) -> s
 
 
 def set_at(evidence: Evidence, now: int) -> Place | None:
-    """The line that makes the loader, if the batch is that loader's."""
+    """The line that makes the loader, if the batch is that loader's. Otherwise, on a device, the model's call."""
     is_its_own = evidence.facts.batch_size == now or knobs.is_under_the_trainer(evidence)
-    return loader_cost.made_at(evidence) if is_its_own else None
+    called_at = places.of(evidence.logs[0].log.model_called_at) if evidence.has_device else None
+    return (loader_cost.made_at(evidence) if is_its_own else None) or called_at
 
 
 def grouping(evidence: Evidence) -> str:

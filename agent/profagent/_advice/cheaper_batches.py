@@ -23,6 +23,7 @@ _READING = re.compile(
     r"numpy/lib/_?npyio|torch/serialization\.py|pandas/io/|(h5py|pyarrow|zarr|scipy/io)/|soundfile\.py"
 )
 _TO_FLOATS = re.compile(r"torchvision/transforms/.*:(to_tensor|normalize|to_dtype|convert_image_dtype)\w*$")
+_DRAWS_ANEW = re.compile(r"(?i):(.*\.)?rand(?!omsampler)\w*\.|augment|transformers/generation/")
 _STACKING = re.compile(r"torch/utils/data/_utils/collate\.py")
 
 
@@ -42,6 +43,13 @@ def samples_of_making(evidence: Evidence) -> list[Sample]:
         if fetches := [at for at, frame in enumerate(each.stack) if frames.in_library(frame[0]) == _FETCHING]:
             found.append(replace(each, stack=each.stack[: fetches[-1]]))
     return found
+
+
+def is_random(making: list[Sample]) -> bool:
+    """With random transforms, a sample is not the same in the next epoch."""
+    return any(
+        _DRAWS_ANEW.search(f"{frames.in_library(path) or ''}:{name}") for e in making for path, _, name in e.stack
+    )
 
 
 def uses_another_loader(making: list[Sample]) -> bool:

@@ -24,6 +24,10 @@ NEARLY_ALL = 0.8
 _CONVERT = (
     "Convert the data once, before training, and slice batches from the tensors; or make each sample cheaper to load."
 )
+_KEEP_RANDOM = (
+    "Its transforms are random, so only what comes before them can be done once, such as decoding and shrinking. With "
+    "a GPU, run the others there."
+)
 _KEEP_SAMPLES = "If each epoch makes the same samples, it saves more to make them once and keep them in memory."
 _CHEAPER_SAMPLES = "For the rest, convert the data once, before training, or make each sample cheaper to load."
 _DIVIDE_A_STREAM = (
@@ -42,6 +46,16 @@ class LoaderFix(NamedTuple):
     saves: float = 1.0  # Of the wait.
     where: Place | None = None  # None where the line to edit is the one at which the time passes.
     lacks_cores: bool = False
+
+
+def _converting(evidence: Evidence) -> str:
+    return _KEEP_RANDOM if cheaper_batches.is_random(cheaper_batches.samples_of_making(evidence)) else _CONVERT
+
+
+def _for_the_rest(evidence: Evidence, loader: Loader) -> str:
+    if _converting(evidence) == _KEEP_RANDOM:
+        return _KEEP_RANDOM
+    return _KEEP_SAMPLES if loader.epochs > 1 else _CHEAPER_SAMPLES
 
 
 def past_a_library(maker: str, arguments: str) -> str:
@@ -114,7 +128,7 @@ def _reading_less(evidence: Evidence, loader: Loader) -> LoaderFix | None:
         return None
     fix = (
         "Read only the part that is used, as with np.load(mmap_mode='r'), torch.load(mmap=True) or smaller chunks; or "
-        "load each file once, and keep it."
+        "open or load each file only once, and keep it."
     )
     why = f"It reads {size(loader.read)} for a batch of {size(loader.size)}."
     return LoaderFix(fix, why, where=profile.hottest(reading))
@@ -137,14 +151,14 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     why += f", and the loader has {count(loader.workers, 'worker') if loader.workers else 'no workers'}."
     making = cheaper_batches.samples_of_making(evidence)
     cheaper = None if asleep else cheaper_batches.of(evidence, loader, making)
-    making_less = cheaper.fix if cheaper else _CONVERT
+    making_less = cheaper.fix if cheaper else _converting(evidence)
     by_less = cost.saving_from_less(cheaper.share) if cheaper else 1.0
     hottest = "" if cheaper else cheaper_batches.hottest_function(making)
     if obstacle := _against_workers(loader, making):
         return LoaderFix(making_less, f"{why}{hottest} {obstacle}", saves=by_less)
     if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
-        also = cheaper.fix if cheaper else _KEEP_SAMPLES if loader.epochs > 1 else _CHEAPER_SAMPLES
+        also = cheaper.fix if cheaper else _for_the_rest(evidence, loader)
         if (cheaper or (workers and not asleep)) and saves < NEARLY_ALL:
             why += f"{hottest} These cores cannot hide all of the wait."
             fix = f"{also} {fix}" if PASTE in fix else f"{fix} {also}"  # A line to paste comes last.
@@ -152,7 +166,9 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
                 saves = cost.lighter(cheaper.share).saving(workers)
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
     if cost.making < 4 * cost.taking and not loader.workers:
-        return LoaderFix(_CONVERT, f"{why} Workers would not help, since handing a batch over costs as much.")
+        return LoaderFix(
+            _converting(evidence), f"{why} Workers would not help, since handing a batch over costs as much."
+        )
     if asleep:
         return LoaderFix("Copy the data to a local disk first, or read it in larger pieces.", why)
     wanted = min(loader_cost.MOST_WORKERS, round(cost.making / cost.rest) + 1) if cost.rest > 0 else 0
@@ -177,14 +193,21 @@ def _by_its_settings(evidence: Evidence, loader: Loader | None, rank: int | None
     why = f"It has num_workers={loader.workers}" + (f", and the rank has {count(cores, 'core')}." if cores else ".")
     if cores and loader.workers >= cores - 1 and (loader.workers or cores == 1):
         more = f" Or ask for --cpus-per-task={wanted + 1}, with {wanted} workers."
-        return LoaderFix(_CONVERT + more * evidence.is_under_slurm, why)
+        return LoaderFix(_converting(evidence) + more * evidence.is_under_slurm, why)
     workers = min(wanted, max(cores - 1, 2)) if cores else wanted
     return LoaderFix(_setting_workers(evidence, loader, workers), why, workers, where=places.of(loader.made_at))
 
 
-def _fix(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -> LoaderFix:
-    less_work = _without_a_habit(evidence, waits) or _reading_less(evidence, cost.loader)
-    return less_work or _in_whole_batches(evidence, cost, waits) or _by_its_cost(evidence, cost)
+def _fix(
+    evidence: Evidence, cost: LoaderCost | None, loader: Loader | None, waits: list[Part], rank: int | None
+) -> LoaderFix:
+    if found := _without_a_habit(evidence, waits):
+        return found
+    if not cost:
+        return _by_its_settings(evidence, loader, rank)
+    return (
+        _reading_less(evidence, cost.loader) or _in_whole_batches(evidence, cost, waits) or _by_its_cost(evidence, cost)
+    )
 
 
 def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> LoaderFix:
@@ -192,9 +215,7 @@ def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> Lo
     # Without workers, the training thread has its core back too.
     waited = total(waits) + total(job.leaves(Use.NO_CORE)) * bool(evidence.facts.loader_workers)
     cost = loader_cost.of_steps(evidence, waited, job.steps.seconds - waited, rank)
-    return (
-        _fix(evidence, cost, waits) if cost else _by_its_settings(evidence, loader_cost.slowest(evidence, rank), rank)
-    )
+    return _fix(evidence, cost, loader_cost.slowest(evidence, rank), waits, rank)
 
 
 def fix_in_pauses(job: Breakdown, waits: list[Part], rank: int) -> LoaderFix:
@@ -203,6 +224,5 @@ def fix_in_pauses(job: Breakdown, waits: list[Part], rank: int) -> LoaderFix:
         job.evidence,
         total(each for each in job.leaves(Use.PAUSE) if each.detail == pauses.EVALUATION),
     )
-    if cost := loader_cost.of_pauses(evidence, total(waits), computing, rank):
-        return _fix(evidence, cost, waits)
-    return _by_its_settings(evidence, loader_cost.in_pauses(evidence, rank), rank)
+    cost = loader_cost.of_pauses(evidence, total(waits), computing, rank)
+    return _fix(evidence, cost, loader_cost.in_pauses(evidence, rank), waits, rank)

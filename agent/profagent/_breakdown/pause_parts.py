@@ -69,7 +69,7 @@ def _worker_starts(evidence: Evidence, waits: Part) -> Part:
     starts = replace(waits, use=Use.WORKER_STARTS, name="", seconds=0.0, where=None, samples=[])
     if loader := loader_cost.in_pauses(evidence, waits.ranks[0]):
         batches = loader_cost.batches_in_pauses(loader)
-        lost = loader_cost.lost_to_starts(loader.restarts, loader.paused, batches, loader.workers)
+        lost = loader_cost.lost_to_starts(loader.restarts, loader.paused, batches, loader.workers, loader.first_wait)
         starts.seconds = min(waits.seconds, lost)
     waits.seconds -= starts.seconds
     return starts

@@ -22,7 +22,8 @@ def _worker_starts(usual: UsualRank) -> float:
         return 0.0
     log = max(usual.logs, key=lambda each: each.log.restarts.seconds)
     waited, workers = budget.loader_wait(log) * log.steps, log.facts.loader_workers or 1
-    return loader_cost.lost_to_starts(log.log.restarts, waited, log.steps, workers) / totals.steps
+    first_wait = loader.first_wait if (loader := loader_cost.slowest(usual.evidence, log.rank)) else 0.0
+    return loader_cost.lost_to_starts(log.log.restarts, waited, log.steps, workers, first_wait) / totals.steps
 
 
 def _input(usual: UsualRank, pool: Pool) -> list[Part]:

@@ -103,11 +103,11 @@ def in_pauses(evidence: Evidence, rank: int | None = None) -> Loader | None:
     return max(paused, key=lambda each: each.paused, default=None)
 
 
-def lost_to_starts(restarts: WorkerRestarts, waited: float, batches: float, workers: int) -> float:
+def lost_to_starts(restarts: WorkerRestarts, waited: float, batches: float, workers: int, first_wait: float) -> float:
     """The seconds that epochs wait for new workers, beyond an ordinary wait for a first batch."""
     epochs, seconds = restarts
     # That batch takes one worker its whole time to make, also where the workers stay.
-    lost = seconds - epochs * max(0.0, waited - seconds) / max(1, batches - epochs) * max(1, workers)
+    lost = seconds - epochs * max(first_wait, (waited - seconds) / max(1, batches - epochs) * max(1, workers))
     return lost if epochs >= LEAST_EPOCHS and lost >= seconds / 2 else 0.0
 
 
@@ -123,12 +123,24 @@ def made_at(evidence: Evidence) -> Place | None:
     return places.of(loader.made_at) if (loader := for_steps(evidence)) else None
 
 
+def sharing_cores(evidence: Evidence, log: RankLog) -> tuple[list[RankLog], int]:
+    """The ranks that may run on one of this one's cores, and how many cores they have together."""
+    sharing = [each for each in evidence.logs if each.host == log.host and set(log.facts.cpus) & set(each.facts.cpus)]
+    return sharing, len({cpu for each in sharing for cpu in each.facts.cpus})
+
+
+def workers_crowd_the_job(evidence: Evidence) -> bool:
+    sharing, cores = sharing_cores(evidence, evidence.logs[0]) if evidence.logs else ([], 0)
+    workers = sum(each.facts.loader_workers or 0 for each in sharing)
+    return bool(workers) and workers + sum(each.facts.threads for each in sharing) > cores
+
+
 def _cost(evidence: Evidence, log: RankLog, loader: Loader, rest: float, wait: float) -> LoaderCost | None:
     """None where a batch's cost is not known, as with workers that are not forked."""
     if loader.computing is None or not log.facts.cpus or wait <= 0:
         return None
-    sharing = [each for each in evidence.logs if each.host == log.host and set(log.facts.cpus) & set(each.facts.cpus)]
-    cores = len({cpu for each in sharing for cpu in each.facts.cpus}) / len(sharing)
+    sharing, all_cores = sharing_cores(evidence, log)
+    cores = all_cores / len(sharing)
     own = min(cores, 1 if evidence.has_device else max(1, log.facts.threads))
     cost = LoaderCost(loader, rest, wait, cores, cores - own)
     if not loader.workers and cost.making > (mean := loader.waited / loader.batches):  # Mostly early ones are timed.

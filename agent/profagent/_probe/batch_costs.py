@@ -39,12 +39,17 @@ class BatchCosts:
     def __init__(self, record: Loader) -> None:
         self.record, self.calls = record, 0
         self.read_in = -1  # The latest step in which it was.
-        # Batches, CPU time, time asleep and bytes read. Forked workers share it, and a race loses only one batch.
-        self.sums = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("d")
+        self.dataset = 0  # The id of the latest epoch's.
+        # Batches, CPU time, time asleep, bytes read and time in all. Forked workers share it; a race loses one batch.
+        shared = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("d")
+        self.sums, self.firsts = (
+            shared[:5],
+            shared[5:10],
+        )  # A worker's first batch warms up, and counts if it is its last.
 
     def make(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
         self.calls += 1
-        if self.calls == 1 or (self.calls > FIRST_BATCHES and self.calls % SPACING):  # The first one warms up.
+        if (self.calls == 1 and not self.record.workers) or (self.calls > FIRST_BATCHES and self.calls % SPACING):
             return fetch(fetcher, indices)
         collate, stacking = fetcher.collate_fn, [0.0]
 
@@ -63,10 +68,10 @@ class BatchCosts:
         finally:
             fetcher.collate_fn = collate
         cpu, wall = time.thread_time() - cpu, time.perf_counter() - began
-        self.sums[0] += 1
-        self.sums[1] += cpu - stacking[0]
-        self.sums[2] += max(0.0, wall - cpu - (seconds_without_a_core() - queued))
-        self.sums[3] += max(0, _bytes_read() - read)
+        asleep = max(0.0, wall - cpu - (seconds_without_a_core() - queued))
+        sums = self.firsts if self.calls == 1 else self.sums
+        for at, amount in enumerate((1, cpu - stacking[0], asleep, max(0, _bytes_read() - read), wall)):
+            sums[at] += amount
         return batch
 
     def took(self, cpu: float) -> None:
@@ -74,6 +79,7 @@ class BatchCosts:
         record = self.record
         record.timed += 1
         record.taking += (cpu - record.taking) / record.timed
-        made, computing, sleeping, read = self.sums[:4]
+        made, computing, sleeping, read, wall = self.sums if self.sums[0] else self.firsts
         if made:
+            record.first_wait = (computing + sleeping if self.sums[0] else wall) / made
             record.computing, record.sleeping, record.read = computing / made, sleeping / made, int(read / made)

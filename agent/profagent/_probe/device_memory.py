@@ -171,8 +171,10 @@ class DeviceMemoryWatch:
         found.floors = [*found.floors[-MOST_FLOORS:], (session.steps, floor)]
         if self.followed is not None:
             census = self._census(session, facts.index_in_use(self.torch.cuda), session.steps, at_the_end=False)
-            # The steps of a CUDA graph allocate nothing.
-            found.peak = census if census.activations or found.peak is None else found.peak
+            # The steps of a CUDA graph allocate nothing, and an epoch's last batch may be short.
+            is_short = found.peak and census.samples < found.peak.samples == session.state.facts.batch_size
+            is_usual = census.activations and not is_short
+            found.peak = census if is_usual or found.peak is None else found.peak
             self.followed = None
             self._switch()
         if next_is_inspected and session.steps >= SETTLED_STEP and floor > GROWN * self.followed_floor:

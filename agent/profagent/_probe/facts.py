@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from . import memory
 from .originals import os, time
 from .schema import Facts, ProcessState
+from .weights import weights_of
 
 
 class Identity(NamedTuple):
@@ -72,7 +73,7 @@ def accelerator(torch: Any) -> str | None:
 
 
 def has_weights(module: Any) -> bool:
-    return next(module.parameters(), None) is not None
+    return next(weights_of(module), None) is not None
 
 
 def note_host_peak(found: Facts) -> None:

@@ -16,6 +16,7 @@ from .evaluations import Evaluations
 from .originals import open, os, time
 from .schema import CpuUse, Items
 from .session import Session
+from .weights import weights_of
 
 SPACING = 8  # The next step to look at lies an eighth of the run ahead.
 FIXED_INPUTS = 3  # A job that trains on all of its data may begin a step with its validation or test set.
@@ -81,7 +82,7 @@ class Inspection:
             with unseen.no_modes(torch):
                 if is_first:
                     settings.note_model(model, session.state.facts)
-                    learns = torch.is_grad_enabled() and next(model.parameters()).requires_grad
+                    learns = torch.is_grad_enabled() and next(weights_of(model)).requires_grad
                     session.state.facts.records_gradients = learns
                     session.log.model_made_at = origins.of_model(model)
                 if is_first and may_read and not session.state.facts.inputs_change:
@@ -106,7 +107,7 @@ class Inspection:
         """A job can train without one of torch's optimizers. Its steps are then the model's calls."""
         model = self.model()
         with unseen.no_modes(self.torch):
-            if model is not None and model.training and any(each.grad is not None for each in model.parameters()):
+            if model is not None and model.training and any(each.grad is not None for each in weights_of(model)):
                 session.state.facts.trains = True
 
     def step_ended(self, session: Session) -> None:

@@ -180,7 +180,8 @@ class LoaderWaits:
         if costs is not None:
             self.iterated[batches] = costs
             costs.record.objects += loader not in self.begun
-            self.begun[loader] = None
+            costs.record.datasets += costs.dataset != id(loader.dataset)
+            self.begun[loader], costs.dataset = None, id(loader.dataset)
             # accelerate makes each loader anew, around a sampler of batches.
             size = loader.batch_size or getattr(loader.batch_sampler, "__dict__", {}).get("batch_size")
             costs.record.epochs, costs.record.batch_size = costs.record.epochs + 1, size if type(size) is int else 0

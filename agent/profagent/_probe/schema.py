@@ -266,6 +266,8 @@ class Loader:
     paused: float = 0.0  # The part of `waited` that lies in pauses, as for validation.
     restarts: WorkerRestarts = field(default_factory=WorkerRestarts)  # In those. The log's own are of ordinary steps.
     objects: int = 0  # So many DataLoaders gave its epochs. 0 is unknown.
+    datasets: int = 0  # Likewise.
+    first_wait: float = 0.0  # For an epoch's first batch to be made, even by workers that stay.
 
 
 @dataclass

@@ -13,6 +13,7 @@ from . import cpus
 from .frames import ENVIRONMENTS
 from .originals import os
 from .schema import Facts
+from .weights import weights_of
 
 # Only these are recorded, since an environment also holds secrets.
 VARIABLES = """
@@ -108,16 +109,16 @@ def note_model(model: Any, found: Facts) -> None:
         if any(part in code.co_filename for part in _PIPELINE_FILES) or "forward_backward_pipelining" in code.co_name:
             wrapper = "pipeline"
         frame = frame.f_back
-    found.wrapper, found.model_device = wrapper, next(model.parameters()).device.type
+    found.wrapper, found.model_device = wrapper, next(weights_of(model)).device.type
     found.dtype = _number_format(model)
     with contextlib.suppress(Exception):
-        filters = [each for each in islice(model.parameters(), MAX_PARAMETERS) if each.dim() in (4, 5)]
+        filters = [each for each in islice(weights_of(model), MAX_PARAMETERS) if each.dim() in (4, 5)]
         found.channels_last = any(each.stride(1) == 1 < each.stride(-1) for each in filters) if filters else None
         found.filters_in_3d = any(each.dim() == 5 for each in filters)
         found.long_filters = any(each.size(1) < FEW_CHANNELS and max(each.shape[2:]) > LONG_SIDE for each in filters)
         found.ranks_to_a_batch = _ranks_to_a_batch(model)
     with contextlib.suppress(Exception):  # A lazy module has no sizes before its first call.
-        sizes = [(each.numel(), each.requires_grad) for each in model.parameters()]
+        sizes = [(each.numel(), each.requires_grad) for each in weights_of(model)]
         found.parameters = sum(size for size, _ in sizes)
         found.trained_parameters = sum(size for size, is_trained in sizes if is_trained)
 
@@ -130,7 +131,7 @@ def _ranks_to_a_batch(model: Any) -> int:
     sharded = (each for each in islice(model.modules(), MAX_PARAMETERS) if hasattr(type(each), "_get_fsdp_state"))
     groups = (each._get_fsdp_state()._fsdp_param_group for each in sharded)
     data_ranks = next((each.mesh_info.mesh.size() for each in groups if each), 1)
-    meshes = (getattr(each, "device_mesh", None) for each in islice(model.parameters(), MAX_PARAMETERS))
+    meshes = (getattr(each, "device_mesh", None) for each in islice(weights_of(model), MAX_PARAMETERS))
     return max(1, max((int(each.size()) for each in meshes if each is not None), default=1) // int(data_ranks))
 
 
@@ -143,7 +144,7 @@ def _number_format(model: Any) -> str:
         if cast_to is not None:
             return format_name(cast_to)
     sizes: Counter[object] = Counter()
-    for parameter in islice(model.parameters(), MAX_PARAMETERS):
+    for parameter in islice(weights_of(model), MAX_PARAMETERS):
         # Quantised weights are multiplied in the format of the others. A lazy module's have no size yet.
         is_lazy = "Uninitialized" in type(parameter).__name__
         sizes[parameter.dtype] += 0 if is_lazy or not parameter.is_floating_point() else parameter.numel() + 1

@@ -8,6 +8,7 @@ from typing import Any
 
 from . import inputs, origins, unseen
 from .session import Session
+from .weights import weights_of
 
 MANY_CALLS, MOST_ITEMS = 8, 4
 
@@ -31,7 +32,7 @@ class SingleCalls:
         """The calls of a model that learns often depend on each other, as a decoder's or a policy's do."""
         try:
             with unseen.no_modes(self.torch):
-                items, weights = inputs.count(self.torch, model, args, kwargs, False), set(map(id, model.parameters()))
+                items, weights = inputs.count(self.torch, model, args, kwargs, False), set(map(id, weights_of(model)))
         except Exception:  # A tensor's subclass may refuse any question.
             return False
         return bool(items and items.samples <= MOST_ITEMS and weights and weights.isdisjoint(origins.learned_weights()))

@@ -9,18 +9,19 @@ from typing import Any
 from . import inputs, origins, unseen
 from .frames import Frame
 from .session import Session
+from .weights import weights_of
 
 MOST_LOOKS, MOST_MODELS = 4, 64
 
 
 def _states(module: Any) -> list[int]:
     """A gradient's version grows whenever a backward pass adds to it."""
-    return [-1 if each.grad is None else each.grad._version for each in module.parameters(False)]
+    return [-1 if each.grad is None else each.grad._version for each in weights_of(module, False)]
 
 
 def _state_of(model: Any) -> tuple[int, int] | None:
     """Of its first gradient. It changes when a pass adds to that, and when it is cleared."""
-    return next(((id(each.grad), each.grad._version) for each in model.parameters() if each.grad is not None), None)
+    return next(((id(each.grad), each.grad._version) for each in weights_of(model) if each.grad is not None), None)
 
 
 class Unlearned:
@@ -56,18 +57,18 @@ class Unlearned:
         held = origins.learned_weights()
         with unseen.no_modes(self.torch):
             modules = list(origins.modules.values())
-            others = [each for each in modules if held.keys().isdisjoint(map(id, each.parameters(False)))]
+            others = [each for each in modules if held.keys().isdisjoint(map(id, weights_of(each, False)))]
             self.learned = self._size(held.values())
-            session.state.facts.unlearned_parameters = sum(self._size(each.parameters(False)) for each in others)
+            session.state.facts.unlearned_parameters = sum(self._size(weights_of(each, False)) for each in others)
             self.watched = {id(each): _states(each) for each in others}
             # A job that updates them by hand has them in training mode, and clears their gradients in each step.
             left = self.left if session.steps > self.left_at else {}
             self.fixed = {id(e) for e in others if not e.training or left.get(id(e)) == self.watched[id(e)]}
             ends = [each for key, each in list(self.called.items()) if key not in self.passing]
             self._note_cleared(
-                session, [each for each in ends if not held.keys().isdisjoint(map(id, each.parameters()))]
+                session, [each for each in ends if not held.keys().isdisjoint(map(id, weights_of(each)))]
             )
-            ends = [each for each in ends if held.keys().isdisjoint(map(id, each.parameters()))]
+            ends = [each for each in ends if held.keys().isdisjoint(map(id, weights_of(each)))]
             self.dead_ends = {id(module) for each in ends for module in each.modules()}
         self.pass_at = origins.users_line(frame)
 
@@ -76,8 +77,8 @@ class Unlearned:
         self.before = {id(each): _state_of(each) for each in models}
         for each in models if self.stepped else ():
             is_cleared = self.fed.get(id(each)) not in (None, self.before[id(each)])
-            if is_cleared and self.stepped.isdisjoint(map(id, each.parameters())):
-                session.state.facts.cleared_gradient_share = round(self._size(each.parameters()) / self.learned, 3)
+            if is_cleared and self.stepped.isdisjoint(map(id, weights_of(each))):
+                session.state.facts.cleared_gradient_share = round(self._size(weights_of(each)) / self.learned, 3)
                 session.log.cleared_pass_at = self.pass_at
         self.fed, self.stepped = {}, set()
 
@@ -93,7 +94,7 @@ class Unlearned:
             modules = [each for each in list(origins.modules.values()) if id(each) in watched]
             self.left, self.left_at = {id(each): _states(each) for each in modules}, session.steps
             changed = [each for each in modules if id(each) in self.fixed and self.left[id(each)] != watched[id(each)]]
-            size = sum(self._size(each.parameters(False)) for each in changed)
+            size = sum(self._size(weights_of(each, False)) for each in changed)
         if size:
             session.state.facts.needless_gradient_share = round(size / (size + self.learned), 3)
             session.state.facts.needless_backward = self.learned > 0 and self.dead_ends.issuperset(map(id, changed))

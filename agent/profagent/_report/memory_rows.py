@@ -48,6 +48,8 @@ def brief(evidence: Evidence) -> str:
     room = f"; a batch of {fits:,} would fit, in place of {need.batch:,}" if need and fits and fits > need.batch else ""
     if need and fits and fits > MOST_GROWTH * need.batch:
         room = f"; a batch over {MOST_GROWTH} times as large would fit"
+    elif need and fits and room and evidence.facts.micro_batches > 1 and need.batch != evidence.facts.batch_size:
+        room = f"; a batch {fits * 10 // need.batch / 10:g} times as large would fit"  # One call may get a part of it.
     return f"peak {_peak(use)} ({kinds}){room}"
 
 

@@ -13,6 +13,7 @@ _SWITCHES = {
     "checkpoint": r"\b(every_n_train_steps|every_n_epochs|save_steps|save_strategy)\s*=",
     "evaluation": r"\b(val_check_interval|check_val_every_n_epoch|eval_steps|eval(uation)?_strategy)\s*=",
     "logging": r"\b(log_every_n_steps|logging_steps)\s*=",
+    "data_parallel": r"\bDataParallel\(",
     "double": r"\bfloat64\b|\.double\(\)",
     "device": r"[\"']cpu[\"']|\.cpu\(\)",
     "empty_cache": r"\bempty_cache\(",

@@ -6,7 +6,7 @@ from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import loader_cost
 from ..._text import count
-from ..advice import LARGE_SHARE, Advice
+from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..loader_settings import loader_fix
 
 CROWDING = 1.5
@@ -21,8 +21,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if not job.leaves(Use.NO_CORE):
         return
     evidence, first = job.evidence, job.evidence.logs[0]
-    sharing = [log for log in evidence.logs if log.host == first.host and set(first.facts.cpus) & set(log.facts.cpus)]
-    cores, use = len({cpu for log in sharing for cpu in log.facts.cpus}), first.log.cpu
+    (sharing, cores), use = loader_cost.sharing_cores(evidence, first), first.log.cpu
     threads, workers = (sum(getattr(log.facts, each) or 0 for log in sharing) for each in ("threads", "loader_workers"))
     waiting = f"The training thread waits for a core for {use.queued / (use.wall or 1):.0%} of the time."
     left_for_others = cores * use.wall - sum(log.log.cpu.user + log.log.cpu.system for log in sharing)
@@ -49,15 +48,16 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             lost, useful = total(advice.parts), use.user / use.wall * len(sharing) / cores
             advice.parts += job.leaves(Use.WORK, Use.SYSTEM)
             advice.saves = max(lost / total(advice.parts), 1 - useful)
-    elif workers and threads + workers > cores > 0:
+    elif loader_cost.workers_crowd_the_job(evidence):
+        if job.share(Use.LOADER) >= SMALL_SHARE:  # What mends the wait for the loader frees the cores too.
+            return
         advice.rule, advice.cause = "too_few_cpus", "input"
         advice.title = "The loader's workers take the training thread's core"
         advice.message = (
             f"On {first.host}, {count(workers, 'worker')} and {count(threads, 'thread')} share "
             f"{count(cores, 'core')}. {waiting}"
         )
-        fewer = " Or use fewer workers." * (job.share(Use.LOADER) < LARGE_SHARE)
-        advice.fix = f"Make each sample cheaper to load, or give the job more cores.{fewer}"
+        advice.fix = "Make each sample cheaper to load, give the job more cores, or use fewer workers."
         best, advice.where = loader_fix(job, job.steps.leaves(Use.LOADER)), loader_cost.made_at(evidence)
         if best.workers is not None and best.workers < (first.facts.loader_workers or 0):
             advice.fix = best.fix

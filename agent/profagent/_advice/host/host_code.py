@@ -41,6 +41,10 @@ _ON_THE_DEVICE = (
     "If it computes on arrays or tensors, keep those on the device, and use torch there. Otherwise do it once, before "
     "the loop, or in a DataLoader's workers."
 )
+_COPYING = (
+    "That is a copy or a conversion. Copy from pinned memory, as with the DataLoader's pin_memory=True, with "
+    "non_blocking=True. Change the number format afterwards, on the device."
+)
 ENVIRONMENTS = 8
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _ON_TENSORS = r"torch/(nn/)?functional|torchvision/transforms/(_functional_tensor|v2/functional/)"
@@ -78,6 +82,8 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
     if part.detail == frames.PREPARING and not is_a_library_s:
         fix = _for_preparing(job, part)
+    elif evidence.has_device and part.name in ("aten::to", "aten::copy_", "aten::_to_copy"):
+        fix = _COPYING
     elif evidence.has_device and not part.detail and _works_on_arrays(part):
         fix = _ON_THE_DEVICE
     elif is_a_library_s and part.detail not in _FIXES:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import hardware, loader_cost
+from ..._measure import hardware, loader_cost, profile
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._probe.schema import Loader
@@ -12,7 +12,8 @@ from ..._records import places
 from ..._records.finding import PASTE
 from ..._records.places import Place
 from ..._text import count, duration
-from ..advice import Advice
+from ..advice import SMALL_SHARE, Advice
+from ..cheaper_batches import samples_of_making
 from ..loader_settings import fix_in_pauses, loader_fix
 from ..words import UNSEEN_DEVICE, of_step, while_idle, who
 
@@ -45,9 +46,10 @@ def _is_a_node_full(evidence: Evidence) -> bool:
     )
 
 
-def _outside_a_library(waits: Part, loader: Loader | None) -> Place | None:
+def _line_to_edit(evidence: Evidence, waits: Part, loader: Loader | None) -> Place | None:
     """Nobody edits a library's dataset, so the line that makes its loader stands for it."""
-    return places.of(loader.made_at) if loader and waits.where and frames.in_library(waits.where.path) else None
+    where = waits.where or profile.hottest(samples_of_making(evidence))
+    return places.of(loader.made_at) if loader and where and frames.in_library(where.path) else where
 
 
 def _in_steps(job: Breakdown) -> Advice | None:
@@ -66,7 +68,7 @@ def _in_steps(job: Breakdown) -> Advice | None:
         title="The job waits for its data loader",
         message=f"{waiting} {best.why}".strip(),
         fix=best.fix,
-        where=best.where or _outside_a_library(parts[0], loader_cost.slowest(evidence)),
+        where=best.where or _line_to_edit(evidence, parts[0], loader_cost.slowest(evidence)),
     )
     if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
         advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
@@ -80,6 +82,12 @@ def _in_steps(job: Breakdown) -> Advice | None:
         advice.saves = (1 - cores / workers) / share
     elif workers and (best.lacks_cores or (best.workers is None and _is_a_node_full(evidence))):
         advice.rule, advice.title = "too_few_cpus", "The loader's workers have too few CPU cores"
+    crowded = [each for each in job.steps.leaves(Use.NO_CORE) if each not in advice.parts]
+    if crowded and share >= SMALL_SHARE and loader_cost.workers_crowd_the_job(evidence):
+        advice.parts = advice.parts + crowded
+        advice.message += (
+            f" Its workers also take the training thread's core, for {of_step(job, job.share_of(crowded))}."
+        )
     return advice
 
 
@@ -100,7 +108,7 @@ def _in_pauses(job: Breakdown) -> Advice | None:
         message=f"Ordinary steps do not read it. {count(longest.count, 'pause')} waited {duration(total(parts))} for "
         f"it in all, in {who(job.evidence, longest.ranks)}. {best.why}".strip(),
         fix=best.fix,
-        where=best.where or _outside_a_library(longest, loader_cost.in_pauses(job.evidence, longest.ranks[0])),
+        where=best.where or _line_to_edit(job.evidence, longest, loader_cost.in_pauses(job.evidence, longest.ranks[0])),
     )
 
 

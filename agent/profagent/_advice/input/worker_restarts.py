@@ -45,6 +45,8 @@ def _restarts(job: Breakdown, parts: list[Part]) -> tuple[WorkerRestarts, Loader
 def _fix(evidence: Evidence, loader: Loader | None) -> str:
     keep, maker = knobs.turn(evidence, knobs.PERSISTENT, True, False), library_that_makes(loader) if loader else ""
     if not loader or not loader.objects or loader.objects > max(1, loader.epochs / 2):
+        if loader and loader.datasets > loader.epochs / 2 and not maker:
+            return "Each loader reads another dataset. Join those, as with ConcatDataset, or use fewer workers."
         if loader and loader.objects and maker:
             return f"A library makes a new loader for each epoch, at {maker}. Give it fewer workers, or longer epochs."
         return knobs.sentence(keep, "make the loader once, outside the loop over epochs")

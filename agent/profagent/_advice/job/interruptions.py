@@ -22,7 +22,7 @@ _TITLES_AND_FIXES = {
     ),
     pauses.EVALUATION: (
         "Evaluation holds up training",
-        "Evaluate less often, on a sample, or in larger batches under torch.no_grad(). Let any other ranks share it.",
+        "Evaluate less often, on a sample, or in larger batches under torch.no_grad().",
     ),
     frames.LOGGING: ("Logging holds up training", "Log less often, and draw images and histograms in another process."),
     frames.WAITING: ("Training stops and waits", "Fetch what this line waits for ahead of time, in another thread."),
@@ -43,7 +43,8 @@ _UNDER_LIGHTNING = (
 SMALLER = 4
 _EVALUATION_BATCH = "per_device_eval_batch_size"
 _FEEDING_FIXES = {
-    pauses.ROLLOUTS: "Step several environments at once, as with n_envs, so that the model sees a batch.",
+    pauses.ROLLOUTS: "Step several environments at once, as with gymnasium.make_vec or n_envs, so that the model "
+    "sees a batch.",
     pauses.ALTERNATING: "Make that line cheaper: if a loop takes a tensor's elements one by one, call .tolist() before "
     "it. If the next round does not need the latest weights, prepare it in another process.",
 }
@@ -98,6 +99,7 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
         elif knobs.is_under_lightning(job.evidence):
             fix = _UNDER_LIGHTNING
         else:
+            fix += " Let all ranks share it." * (len(job.evidence.logs) > 1)
             fix += options.naming(options.around(job.evidence, "evaluation", longest.samples), "for how often")
         fix, where = _small_batches(job) or (fix, None)
     elif found := habits.behind(job.evidence, longest.samples):

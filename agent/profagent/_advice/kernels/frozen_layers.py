@@ -1,6 +1,5 @@
 """Layers that do not learn compute the same features again in each epoch."""
 
-import re
 from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
@@ -9,11 +8,10 @@ from ..._measure import loader_cost, throughput
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._records import places
+from .. import cheaper_batches
 from ..advice import Advice
 
 LEAST_SHARE = 0.5
-# With these, a sample is not the same in the next epoch.
-_DRAWS_ANEW = re.compile(r"(?i):(.*\.)?rand(?!omsampler)\w*\.|augment|transformers/generation/")
 
 
 def _frozen_share(evidence: Evidence) -> float:
@@ -25,8 +23,7 @@ def _frozen_share(evidence: Evidence) -> float:
 
 
 def _draws_anew(evidence: Evidence) -> bool:
-    seen = {frame for each in evidence.profile.samples if each.activity != frames.IMPORT for frame in each.stack}
-    return any(_DRAWS_ANEW.search(f"{frames.in_library(path) or ''}:{function}") for path, _, function in seen)
+    return cheaper_batches.is_random([each for each in evidence.profile.samples if each.activity != frames.IMPORT])
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

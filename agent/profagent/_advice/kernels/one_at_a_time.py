@@ -10,7 +10,6 @@ from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._records import places
 from ..._records.archived import RankLog
-from ..._records.places import Place
 from ..._text import count
 from .. import batches
 from ..advice import Advice
@@ -45,11 +44,6 @@ def _in_calls(job: Breakdown) -> list[Part]:
     host = [each for each in job.leaves(Use.HOST_CODE) if each.detail not in _BY_THE_ITEM]
     around = [each for each in host if each.where and each.where.inside and str(each.where) in calling]
     return list(dict.fromkeys(parts + around))
-
-
-def _call_on_a_device(job: Breakdown) -> Place | None:
-    """Otherwise the line would be the one inside the model that launches most."""
-    return next((each.where for each in job.steps.parts if each.use == Use.WORK and job.evidence.has_device), None)
 
 
 def _share_at_calls(evidence: Evidence) -> float:
@@ -188,5 +182,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         message="Most of each call goes to reading weights and starting operators, which a batch would share. The "
         "saving is for the same items.",
         fix=batches.enlarging(evidence, now, batch),
-        where=batches.set_at(evidence, now) or _call_on_a_device(job),
+        where=batches.set_at(evidence, now),
     )

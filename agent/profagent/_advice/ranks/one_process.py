@@ -15,13 +15,15 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         yield Advice(
             rule="data_parallel",
             cause="parallelism",
-            parts=[],
+            parts=parts,
             saves=None,
+            least=0,
+            where=evidence.mention("data_parallel"),
             title="The model uses DataParallel",
             message="One process drives all GPUs through one interpreter, and copies the model to them in each step.",
             fix="Use DistributedDataParallel, with one process per GPU.",
         )
-    if parts:
+    elif parts:
         devices = count(max(len(each.devices) for each in evidence.usable), device_word(evidence))
         yield Advice(
             rule="devices_take_turns",

@@ -69,7 +69,7 @@ class Changes:
             model.to(memory_format=torch.channels_last)
             call = self._in_channels_last(call)
         if "autocast" in self.wanted:
-            call = self._in_bf16(call, next(model.parameters()).device.type)
+            call = self._in_bf16(call, next(iter(model.parameters())).device.type)
         return call
 
     def _in_channels_last(self, call: Call) -> Call:

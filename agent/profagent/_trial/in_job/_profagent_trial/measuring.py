@@ -149,7 +149,7 @@ class Measurement:
 
     def _changed(self, original: Call, module: Any) -> Call | None:
         """None for a module without weights, such as a loss."""
-        if next(module.parameters(), None) is None:
+        if next(iter(module.parameters()), None) is None:
             return None
         self.changes.at_first_call()
         self.noted.setdefault("model_at", seen.users_line())
