@@ -74,3 +74,22 @@ def test_a_read_that_no_sample_saw_waiting_is_found_by_its_text(text, line):
     found = logged(GpuTrace().steps(step), stacks={own("train:30"): 1})
     found.private = lambda: [PrivateTexts(lines={SCRIPT: {30: text}})]
     assert (first_finding(found)["where"] or {}).get("line") == line
+
+
+@pytest.mark.parametrize(
+    ("text", "title"),
+    [("x = torch.tensor(0.0).to(device)", "Uploading"), ("x = torch.tensor([1]) * y.item()", "Reading")],
+)
+def test_a_line_that_only_writes_a_number_out_is_no_read(text, title):
+    def step(trace):
+        for _ in range(10):
+            trace.launch(1000)
+            with trace.inside("aten::to"):
+                trace.launch(2, *DOWNLOAD, blocks=True)
+            trace.work(600)
+
+    found = logged(GpuTrace().steps(step), stacks={own("train:30"): 6, own("train:31"): 4})
+    for sample in found.profile.samples:
+        sample.device_busy = sample.place.line == 30
+    found.private = lambda: [PrivateTexts(lines={SCRIPT: {30: text}})]
+    assert first_finding(found)["title"].startswith(title)

@@ -3,7 +3,7 @@ from functools import partial
 import pytest
 from pytest import approx
 
-from profagent._probe.schema import WorkerRestarts
+from profagent._probe.schema import Loader, WorkerRestarts
 from profagent._spool import samples
 from sampled import SampledJob, own
 from synthetic import (
@@ -45,3 +45,10 @@ def test_slow_steps_just_after_the_workers_start_are_their_cost(steps_before, ru
         job.train(steps_before).train(1, seconds=0.6).train(20)
     job.log.restarts = WorkerRestarts(6, 0.06)
     assert [each[0] for each in job.findings()] == [rule]
+
+
+@pytest.mark.parametrize(("finished", "words"), [(0, "Call iter() once"), (100, "persistent_workers=True")])
+def test_steps_that_drop_their_iterator_are_told_to_keep_it(finished, words):
+    found = waiting(0.05, WorkerRestarts(99, 4.9))
+    found.logs[0].log.loaders = [Loader([], 2, False, False, 100, 100, 5.0, objects=1, finished=finished)]
+    assert words in first_finding(found)["fix"]

@@ -261,3 +261,15 @@ def test_an_epoch_s_short_last_batch_is_not_the_one_that_the_report_compares_wit
             for rows in loader: step(len(rows))
         """)
     assert report["device_memory"]["batch"] == 4096
+
+
+def test_what_the_first_census_costs_is_profiling_and_no_start_up_of_the_job(job):
+    body = """
+        import time
+        model, snapshot = torch.nn.Linear(8, 8).cuda(), torch.cuda.memory._snapshot
+        torch.cuda.memory._snapshot = lambda: time.sleep(1) or snapshot()
+        with torch.no_grad():
+            for _ in range(40): model(torch.empty(2, 8, device="cuda"))
+        """
+    parts = {each["name"]: each["seconds"] for each in job(body, "armed", "import torch\n")[1]["time"]["parts"]}
+    assert parts["profiling"] >= 0.9 and parts["steps"] < 0.5

@@ -180,7 +180,9 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
             fix += f" If the number of steps is fixed, divide it by {batch // now}."
             fix += " Skip this if a step uses all of your data already." * (not facts.inputs_change)
         log = evidence.logs[0]
-        loaded = max((round(each.batches / log.steps) for each in log.log.loaders), default=facts.micro_batches)
+        loaded = (
+            round(loader.batches / log.steps) if (loader := loader_cost.for_steps(evidence)) else facts.micro_batches
+        )
         batches = min(facts.micro_batches, passes_in_a_step(evidence), loaded)
         accumulates = f" Accumulate fewer than {batches} batches in a step." * (batches > 1)
         return fix + (accumulates or " Check that the model still learns as well.")

@@ -107,7 +107,8 @@ def lost_to_starts(restarts: WorkerRestarts, waited: float, batches: float, work
     """The seconds that epochs wait for new workers, beyond an ordinary wait for a first batch."""
     epochs, seconds = restarts
     # That batch takes one worker its whole time to make, also where the workers stay.
-    lost = seconds - epochs * max(first_wait, (waited - seconds) / max(1, batches - epochs) * max(1, workers))
+    later = (waited - seconds) / max(1, batches - epochs, epochs)  # An epoch may have no second batch.
+    lost = seconds - epochs * max(first_wait, later * max(1, workers))
     return lost if epochs >= LEAST_EPOCHS and lost >= seconds / 2 else 0.0
 
 

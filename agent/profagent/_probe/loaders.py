@@ -120,6 +120,7 @@ class LoaderWaits:
         try:
             batch = self._wait(original, batches)
         except StopIteration:
+            record.finished += 1
             if record.workers and not record.persistent:  # It has waited for them to exit.
                 self.restarted(0, self.waits.seconds - before)
             raise

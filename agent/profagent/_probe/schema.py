@@ -267,6 +267,7 @@ class Loader:
     restarts: WorkerRestarts = field(default_factory=WorkerRestarts)  # In those. The log's own are of ordinary steps.
     objects: int = 0  # So many DataLoaders gave its epochs. 0 is unknown.
     datasets: int = 0  # Likewise.
+    finished: int = 0  # Epochs that were read to their end.
     first_wait: float = 0.0  # For an epoch's first batch to be made, even by workers that stay.
 
 

@@ -14,7 +14,7 @@ from .schema import Plan, PlannedWindow
 from .signals import JobSignals
 from .state_file import StateFile
 from .step_samples import StepSamples
-from .steplog import EndedStep, StepLog
+from .steplog import LEAST_PAUSE, EndedStep, StepLog
 from .windows import Windows
 
 # What counts as a step. A better marker replaces a worse one, and the count starts again.
@@ -129,6 +129,14 @@ class Session:
             self._decide()
             self.last_tick = time.perf_counter()  # Our own stalls are counted apart from the steps.
             if self.clock is not None and self.state.stalled > stalled:
+                self.clock.resumed()
+
+    def stalled_since(self, began: float) -> None:
+        """Work of ours between two steps, which would otherwise be a pause of the job's."""
+        now = time.perf_counter()
+        if now - began >= LEAST_PAUSE:
+            self.state.stalled, self.last_tick = self.state.stalled + now - began, now
+            if self.clock is not None:
                 self.clock.resumed()
 
     def _start_clock(self) -> None:

@@ -383,7 +383,9 @@ class StepMarkers:
         elif inspection.active:
             found.autocast = found.autocast or "off" * (not settings.has_compiled())  # A graph hides its own autocast.
         inspection.step_ended(session)
+        began = time.perf_counter()
         self.memory.step_ended(session, next_is_inspected=inspection.active)
+        session.stalled_since(began)  # The first snapshot of the device's memory makes torch import its compiler.
         session.inspect_at = max(1, inspection.due)
         if session.marker == OPTIMIZER:
             self._watch_modules(inspection.active)

@@ -17,6 +17,7 @@ from ..words import device_word, line_that_spells, of_step
 
 LOOP_SHARE = 0.2  # Of a step.
 _A_READ = r"\.(item|cpu|tolist|synchronize)\(\)"
+_AN_UPLOAD = r"\btorch\.(tensor|[A-Za-z]*Tensor)\(\[?[-\d]"  # Of a number that is written out.
 _FIXES = {
     reads.UPLOAD: "Make such small tensors once, before the loop; or use torch.full(..., device='cuda'), or copy from "
     "pinned memory with non_blocking=True.",
@@ -55,6 +56,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     both = job.share_of(parts + launches)
     share = both if is_a_loop else max(job.share_of(parts), min(both, at_reads))
     parts += launches * (share > job.share_of(parts)) + job.leaves(Use.TINY_COPIES)
+    job.evidence.add_texts([read])
+    if read and re.search(_AN_UPLOAD, read.text) and not re.search(_A_READ, read.text):
+        call = reads.UPLOAD
     message = f"Because the host waits in {call}, the {device} has no work for {of_step(job, share)}."
     fix = next(fix for pattern, fix in _FIXES.items() if re.search(pattern, call.replace("is_nonzero", "")))
     if meanwhile and read and str(meanwhile) != str(read):

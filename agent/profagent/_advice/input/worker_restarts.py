@@ -44,6 +44,16 @@ def _restarts(job: Breakdown, parts: list[Part]) -> tuple[WorkerRestarts, Loader
 
 def _fix(evidence: Evidence, loader: Loader | None) -> str:
     keep, maker = knobs.turn(evidence, knobs.PERSISTENT, True, False), library_that_makes(loader) if loader else ""
+    if (
+        loader
+        and loader.objects
+        and 2 * loader.finished < loader.epochs
+        and evidence.logs[0].steps <= 2 * loader.epochs
+    ):
+        return (
+            "Steps begin the loader anew, as next(iter(loader)) does. Call iter() once, before the loop, and again "
+            "only when it runs out."
+        )
     if not loader or not loader.objects or loader.objects > max(1, loader.epochs / 2):
         if loader and loader.datasets > loader.epochs / 2 and not maker:
             return "Each loader reads another dataset. Join those, as with ConcatDataset, or use fewer workers."
