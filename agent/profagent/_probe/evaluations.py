@@ -35,6 +35,6 @@ class Evaluations:
     def called(self, step: int, checksum: float | None) -> Frame | None:
         """Gives the outermost frame that the training call does not pass through, which holds the metrics too."""
         before, self.checksum, self.step, self.looks = self.checksum, checksum, step, self.looks + 1
-        if before is None or checksum is None or not isclose(before, checksum):
+        if not before or not checksum or not isclose(before, checksum):  # Each rollout may begin with zeros.
             return None
         return next((own for own, other in zip(_callers(), self.training) if own != other), None)
