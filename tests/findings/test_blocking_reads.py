@@ -62,17 +62,22 @@ def test_a_wait_for_a_busy_gpu_costs_nothing():
     assert GpuTrace().steps(lambda trace: (healthy(trace), trace.synchronize())).report()["verdict"] == "no large stall"
 
 
-@pytest.mark.parametrize(("text", "line"), [("total += loss.item()", 30), ("total += 1", None)])
-def test_a_read_that_no_sample_saw_waiting_is_found_by_its_text(text, line):
+def waiting_in(operator, text_of_line_30, stacks):
     def step(trace):
         for _ in range(10):
             trace.launch(1000)
-            with trace.inside("aten::item"):
+            with trace.inside(operator):
                 trace.launch(2, *DOWNLOAD, blocks=True)
             trace.work(600)
 
-    found = logged(GpuTrace().steps(step), stacks={own("train:30"): 1})
-    found.private = lambda: [PrivateTexts(lines={SCRIPT: {30: text}})]
+    found = logged(GpuTrace().steps(step), stacks=stacks)
+    found.private = lambda: [PrivateTexts(lines={SCRIPT: {30: text_of_line_30}})]
+    return found
+
+
+@pytest.mark.parametrize(("text", "line"), [("total += loss.item()", 30), ("total += 1", None)])
+def test_a_read_that_no_sample_saw_waiting_is_found_by_its_text(text, line):
+    found = waiting_in("aten::item", text, {own("train:30"): 1})
     assert (first_finding(found)["where"] or {}).get("line") == line
 
 
@@ -81,15 +86,7 @@ def test_a_read_that_no_sample_saw_waiting_is_found_by_its_text(text, line):
     [("x = torch.tensor(0.0).to(device)", "Uploading"), ("x = torch.tensor([1]) * y.item()", "Reading")],
 )
 def test_a_line_that_only_writes_a_number_out_is_no_read(text, title):
-    def step(trace):
-        for _ in range(10):
-            trace.launch(1000)
-            with trace.inside("aten::to"):
-                trace.launch(2, *DOWNLOAD, blocks=True)
-            trace.work(600)
-
-    found = logged(GpuTrace().steps(step), stacks={own("train:30"): 6, own("train:31"): 4})
+    found = waiting_in("aten::to", text, {own("train:30"): 6, own("train:31"): 4})
     for sample in found.profile.samples:
         sample.device_busy = sample.place.line == 30
-    found.private = lambda: [PrivateTexts(lines={SCRIPT: {30: text}})]
     assert first_finding(found)["title"].startswith(title)

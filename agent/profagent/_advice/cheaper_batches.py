@@ -10,7 +10,6 @@ from .._measure.profile import Sample
 from .._probe import frames
 from .._probe.schema import Loader
 from .._records import places
-from .._records.places import module_of
 
 LEAST_SHARE = 0.15
 _FETCHING = "torch/utils/data/_utils/fetch.py"
@@ -47,9 +46,8 @@ def samples_of_making(evidence: Evidence) -> list[Sample]:
 
 def is_random(making: list[Sample]) -> bool:
     """With random transforms, a sample is not the same in the next epoch."""
-    return any(
-        _DRAWS_ANEW.search(f"{frames.in_library(path) or ''}:{name}") for e in making for path, _, name in e.stack
-    )
+    seen = {frame for each in making for frame in each.stack}
+    return any(_DRAWS_ANEW.search(f"{frames.in_library(path) or ''}:{function}") for path, _, function in seen)
 
 
 def uses_another_loader(making: list[Sample]) -> bool:
@@ -60,7 +58,7 @@ def hottest_function(making: list[Sample]) -> str:
     """Of the code that holds the dataset. What that calls in turn means less to its user."""
     inside = []
     for each in making:
-        packages = {at: module_of(frame[0]).partition(".")[0] for at, frame in enumerate(each.stack)}
+        packages = {at: places.package_of(frame[0]) for at, frame in enumerate(each.stack)}
         if own := [at for at, package in packages.items() if package != "torch"]:
             innermost = next(at for at in own if packages[at] == packages[own[-1]])
             inside.append(replace(each, place=places.at(each.stack, innermost)))

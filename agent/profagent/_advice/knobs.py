@@ -6,6 +6,7 @@ from typing import NamedTuple
 from .._measure.evidence import Evidence
 from .._probe import frames
 from .._records import places
+from .._records.finding import PASTE
 from .._records.places import Place
 from . import options
 
@@ -17,6 +18,7 @@ class Knob(NamedTuple):
     for_the_trainer: str  # Its key in transformers' TrainingArguments.
 
 
+LOADER_CLASS = "torch.utils.data.DataLoader"
 WORKERS = Knob("num_workers", "the DataLoader", r"workers|n_?jobs|^-j$", "dataloader_num_workers")
 PERSISTENT = Knob("persistent_workers", "the DataLoader", r"persistent.workers", "dataloader_persistent_workers")
 PINNED = Knob("pin_memory", "the DataLoader", r"pin.mem", "dataloader_pin_memory")
@@ -99,6 +101,12 @@ def turn(evidence: Evidence, knob: Knob, value: object, now: object, place: Plac
 def forcing(kind: str, argument: str) -> str:
     """Code that overrides an argument of a class of torch's. It binds no name that the script might use."""
     return f"import torch; {kind}.__init__ = lambda *a, _f={kind}.__init__, **k: _f(*a, **dict(k, {argument}))"
+
+
+def past_a_library(maker: str, kind: str, arguments: str) -> str:
+    """`arguments` is empty where they could clash with the library's others."""
+    otherwise = PASTE + forcing(kind, arguments) if arguments else "change the line."
+    return f" A library makes it, at {maker}. If none of its options reaches that line, {otherwise}"
 
 
 def sentence(*steps: str) -> str:

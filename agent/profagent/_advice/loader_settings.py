@@ -48,20 +48,8 @@ class LoaderFix(NamedTuple):
     lacks_cores: bool = False
 
 
-def _converting(evidence: Evidence) -> str:
-    return _KEEP_RANDOM if cheaper_batches.is_random(cheaper_batches.samples_of_making(evidence)) else _CONVERT
-
-
-def _for_the_rest(evidence: Evidence, loader: Loader) -> str:
-    if _converting(evidence) == _KEEP_RANDOM:
-        return _KEEP_RANDOM
-    return _KEEP_SAMPLES if loader.epochs > 1 else _CHEAPER_SAMPLES
-
-
-def past_a_library(maker: str, arguments: str) -> str:
-    """`arguments` is empty where they could clash with the library's others."""
-    otherwise = PASTE + knobs.forcing("torch.utils.data.DataLoader", arguments) if arguments else "change the line."
-    return f" A library makes it, at {maker}. If none of its options reaches that line, {otherwise}"
+def _unless_random(evidence: Evidence, doing_once: str) -> str:
+    return _KEEP_RANDOM if cheaper_batches.is_random(cheaper_batches.samples_of_making(evidence)) else doing_once
 
 
 def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
@@ -76,7 +64,9 @@ def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
         if found := options.on(evidence, "workers", loader.made_at):
             return _DIVIDE_A_STREAM * (loader.is_stream and not loader.workers) + options.setting(found, workers)
         staying = ", persistent_workers=True" if knobs.PERSISTENT.argument in fix else ""
-        return fix + past_a_library(maker, f"num_workers={workers}{staying}" if workers else "")
+        return fix + knobs.past_a_library(
+            maker, knobs.LOADER_CLASS, f"num_workers={workers}{staying}" if workers else ""
+        )
     return fix
 
 
@@ -151,23 +141,25 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     why += f", and the loader has {count(loader.workers, 'worker') if loader.workers else 'no workers'}."
     making = cheaper_batches.samples_of_making(evidence)
     cheaper = None if asleep else cheaper_batches.of(evidence, loader, making)
-    making_less = cheaper.fix if cheaper else _converting(evidence)
+    making_less = cheaper.fix if cheaper else _unless_random(evidence, _CONVERT)
     by_less = cost.saving_from_less(cheaper.share) if cheaper else 1.0
     hottest = "" if cheaper else cheaper_batches.hottest_function(making)
     if obstacle := _against_workers(loader, making):
         return LoaderFix(making_less, f"{why}{hottest} {obstacle}", saves=by_less)
     if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
-        also = cheaper.fix if cheaper else _for_the_rest(evidence, loader)
         if (cheaper or (workers and not asleep)) and saves < NEARLY_ALL:
             why += f"{hottest} These cores cannot hide all of the wait."
+            doing_once = _KEEP_SAMPLES if loader.epochs > 1 else _CHEAPER_SAMPLES
+            also = cheaper.fix if cheaper else _unless_random(evidence, doing_once)
             fix = f"{also} {fix}" if PASTE in fix else f"{fix} {also}"  # A line to paste comes last.
             if cheaper:
                 saves = cost.lighter(cheaper.share).saving(workers)
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
     if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(
-            _converting(evidence), f"{why} Workers would not help, since handing a batch over costs as much."
+            _unless_random(evidence, _CONVERT),
+            f"{why} Workers would not help, since handing a batch over costs as much.",
         )
     if asleep:
         return LoaderFix("Copy the data to a local disk first, or read it in larger pieces.", why)
@@ -193,7 +185,7 @@ def _by_its_settings(evidence: Evidence, loader: Loader | None, rank: int | None
     why = f"It has num_workers={loader.workers}" + (f", and the rank has {count(cores, 'core')}." if cores else ".")
     if cores and loader.workers >= cores - 1 and (loader.workers or cores == 1):
         more = f" Or ask for --cpus-per-task={wanted + 1}, with {wanted} workers."
-        return LoaderFix(_converting(evidence) + more * evidence.is_under_slurm, why)
+        return LoaderFix(_unless_random(evidence, _CONVERT) + more * evidence.is_under_slurm, why)
     workers = min(wanted, max(cores - 1, 2)) if cores else wanted
     return LoaderFix(_setting_workers(evidence, loader, workers), why, workers, where=places.of(loader.made_at))
 

@@ -8,7 +8,7 @@ from msgspec import field
 from .._measure import profile
 from .._measure.profile import Sample
 from .._probe import frames
-from .._records.places import Place, module_of
+from .._records.places import Place, package_of
 from .code import MODEL_ACTIVITIES
 from .host_waits import waits_for_device
 from .parts import Part
@@ -68,7 +68,7 @@ def _within(line: list[Sample], whole: float) -> list[LibraryLine]:
     found = []
     for function in profile.by_function(profile.inside_library(own))[:MOST_INSIDE]:
         place, share = profile.place_of(profile.by_line(function)[0]), round(profile.total(function) / whole, 4)
-        if share >= LEAST_INSIDE and module_of(place.path).partition(".")[0] not in profile.FRAMEWORKS:
+        if share >= LEAST_INSIDE and package_of(place.path) not in profile.FRAMEWORKS:
             found.append(LibraryLine(place.file, place.line, place.function, place.path, share=share))
     return found
 

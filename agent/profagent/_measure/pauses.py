@@ -154,8 +154,8 @@ class _Pauses:
             return ROLLOUTS if share(frames.MODEL, frames.ENVIRONMENT) else ALTERNATING
         # A host that runs ahead of its device is mostly seen at the line that reads the result. Metrics take time too.
         running = profile.total(each for each in samples if each.activity == frames.MODEL or each.device_busy) / whole
-        least = 0.5 if not share(frames.MODEL) else 0.0 if found.is_own_function else 0.1
-        if self.log.facts.trains and running >= least:
+        calls_the_model = share(frames.MODEL) > 0 and (found.is_own_function or running >= 0.1)
+        if self.log.facts.trains and (calls_the_model or running >= 0.5):
             return EVALUATION
         # A function that saves may spend most of its time on something else, such as syncing or uploading the file.
         saving = (each for each in samples if self.savers.intersection(self._new_functions(each.stack)))

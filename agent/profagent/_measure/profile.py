@@ -101,17 +101,13 @@ def hottest(samples: Iterable[Sample]) -> Place | None:
     return place_of(by_line(functions[0])[0]) if functions else None
 
 
-def _package(path: str) -> str:
-    return places.module_of(path).partition(".")[0]
-
-
 def _working_library(samples: list[Sample]) -> str:
     """The one that the hottest line calls, or the one to which a framework hands most of that time."""
     called = where.inside.partition(".")[0] if (where := hottest(samples)) else ""
     seconds: dict[str, float] = defaultdict(float)
     for each in samples if called in FRAMEWORKS else ():
         below = each.stack[: next(iter(frames.users_frames(each.stack)), 0)]
-        packages = (_package(path) for path, _, _ in reversed(below) if frames.is_installed(path))
+        packages = (places.package_of(path) for path, _, _ in reversed(below) if frames.is_installed(path))
         seconds[next((name for name in packages if name not in FRAMEWORKS), called)] += each.seconds
     return next((name for name, own in seconds.items() if own > total(samples) / 2), called)
 
@@ -120,7 +116,7 @@ def inside_library(samples: list[Sample]) -> list[Sample]:
     """Each at its innermost line in the library that does their work. A decorator's wrapper stands for its caller."""
     package, inside = _working_library(samples), []
     for each in samples if package else ():
-        own = [at for at, frame in enumerate(each.stack) if _package(frame[0]) == package]
+        own = [at for at, frame in enumerate(each.stack) if places.package_of(frame[0]) == package]
         named = [at for at in own if not places.is_a_wrapper(frames.function_at(each.stack, at))]
         inside += [replace(each, place=places.at(each.stack, at)) for at in (named or own)[:1]]
     return inside

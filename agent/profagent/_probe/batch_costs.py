@@ -42,10 +42,8 @@ class BatchCosts:
         self.dataset = 0  # The id of the latest epoch's.
         # Batches, CPU time, time asleep, bytes read and time in all. Forked workers share it; a race loses one batch.
         shared = memoryview(mmap.mmap(-1, mmap.PAGESIZE)).cast("d")
-        self.sums, self.firsts = (
-            shared[:5],
-            shared[5:10],
-        )  # A worker's first batch warms up, and counts if it is its last.
+        self.sums = shared[:5]
+        self.firsts = shared[5:10]  # A worker's first batch warms up, so these count only where there are no others.
 
     def make(self, fetch: Callable[..., Any], fetcher: Any, indices: Any) -> Any:
         self.calls += 1

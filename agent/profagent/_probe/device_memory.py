@@ -91,11 +91,12 @@ class DeviceMemoryWatch:
         self.forks += 1
         self._switch()
 
-    def after_fork(self, in_child: bool) -> None:
+    def after_fork(self) -> None:
         self.forks -= 1
-        if in_child:
-            self.is_ours, self.forks, self.switching = False, 0, thread.allocate_lock()
         self._switch()
+
+    def in_forked_child(self) -> None:
+        self.is_ours, self.forks, self.switching = False, 0, thread.allocate_lock()
 
     def _give_way(self) -> None:
         self.followed, self.lines, self.gave_way = None, False, True

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import sys
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from . import OUR_CODE, STARTED, facts, first_to_create, frames, line_numbers, source, tracebacks
+from . import OUR_CODE, STARTED, facts, first_to_create, frames, source, tracebacks
 from .originals import json, open, os, thread, time
-from .sampler import path_of
+from .sampler import frame_at, path_of
 from .schema import ALL_CHILDREN, Failed
 
 if TYPE_CHECKING:
@@ -20,14 +19,10 @@ MAX_ANCESTORS = 16
 SLOTS = 64  # For each task. A job can start thousands of Pythons that fail.
 
 
-def _frame(code: CodeType, line: int | None, offset: int) -> frames.Frame:
-    return path_of(code.co_filename), line or line_numbers.before(code, offset), code.co_name
-
-
 def _frames_from(frame: Any) -> list[frames.Frame]:
     stack = []
     while frame is not None:
-        stack.append(_frame(frame.f_code, frame.f_lineno, frame.f_lasti))
+        stack.append(frame_at(frame.f_code, frame.f_lineno, frame.f_lasti))
         frame = frame.f_back
     return stack
 
@@ -35,7 +30,7 @@ def _frames_from(frame: Any) -> list[frames.Frame]:
 def _frames_of(error: BaseException) -> list[frames.Frame]:
     stack, traceback = [], error.__traceback__
     while traceback is not None:
-        stack.append(_frame(traceback.tb_frame.f_code, traceback.tb_lineno, traceback.tb_lasti))
+        stack.append(frame_at(traceback.tb_frame.f_code, traceback.tb_lineno, traceback.tb_lasti))
         traceback = traceback.tb_next
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
         stack.append((error.filename, error.lineno, "<module>"))

@@ -51,7 +51,7 @@ class Probe:
             patcher.replace(sys.modules["os"], name, self._exec)
         os.register_at_fork(
             before=shield(self.before_fork),
-            after_in_parent=shield(lambda: self.device_memory.after_fork(in_child=False)),
+            after_in_parent=shield(self.device_memory.after_fork),
             after_in_child=shield(self.after_fork),
         )
         for module in (torch.autograd.profiler, getattr(torch.autograd, "profiler_legacy", None)):
@@ -128,7 +128,7 @@ class Probe:
     def after_fork(self) -> None:
         del self.shield.postponed[:]  # Those signals were the parent's.
         self.garbage.stop()
-        self.device_memory.after_fork(in_child=True)
+        self.device_memory.in_forked_child()
         parent, self.session = self.session, None
         if parent is not None:
             self.inherited.append(parent)  # Freeing an open profiler here could crash the child.

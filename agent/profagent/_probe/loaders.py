@@ -46,7 +46,7 @@ class LoaderWaits:
         self.waits = _Waits()
         self.by_place: dict[object, BatchCosts] = {}
         self.iterated: weakref.WeakKeyDictionary[Any, BatchCosts] = weakref.WeakKeyDictionary()
-        self.begun: weakref.WeakKeyDictionary[Any, None] = weakref.WeakKeyDictionary()
+        self.begun: weakref.WeakSet[Any] = weakref.WeakSet()
         self.loader_made, self.costs_of = patcher.shield(origins.note_loader), patcher.shield(self._costs_of)
         self.epoch_began, self.adopt = patcher.shield(self._epoch_began), patcher.shield(self._adopt)
         self.batch_timed = patcher.shield(self._batch_timed)
@@ -182,7 +182,8 @@ class LoaderWaits:
             self.iterated[batches] = costs
             costs.record.objects += loader not in self.begun
             costs.record.datasets += costs.dataset != id(loader.dataset)
-            self.begun[loader], costs.dataset = None, id(loader.dataset)
+            costs.dataset = id(loader.dataset)
+            self.begun.add(loader)
             # accelerate makes each loader anew, around a sampler of batches.
             size = loader.batch_size or getattr(loader.batch_sampler, "__dict__", {}).get("batch_size")
             costs.record.epochs, costs.record.batch_size = costs.record.epochs + 1, size if type(size) is int else 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from resource import RUSAGE_SELF, RUSAGE_THREAD, getpagesize, getrusage
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, Callable, Dict, Iterable, Tuple
 
 from . import OUR_CODE, atomic, line_numbers
@@ -74,6 +74,11 @@ def _has_installed_packages(folder: str) -> bool:
             names = []
         _holds_packages[folder] = any(name.endswith(".dist-info") for name in names)
     return _holds_packages[folder]
+
+
+def frame_at(code: CodeType, line: int | None, offset: int) -> tuple[str, int, str]:
+    """With the function's plain name, as in a traceback."""
+    return path_of(code.co_filename), line or line_numbers.before(code, offset), code.co_name
 
 
 def described(places: Iterable[atomic.Position]) -> Stack | None:

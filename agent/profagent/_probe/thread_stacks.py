@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from . import OUR_CODE, atomic, frames, line_numbers, sampler
+from . import OUR_CODE, atomic, frames, sampler
 from .frames import Frame
 from .originals import os
 
@@ -12,7 +12,7 @@ MAX_DEPTH = 64
 def snapshot() -> dict[int, list[Frame]]:
     return {
         thread: [
-            (sampler.path_of(code.co_filename), line or line_numbers.before(code, offset), code.co_name)
+            sampler.frame_at(code, line, offset)
             for code, line, offset in places
             if not code.co_filename.startswith(OUR_CODE)
         ][:MAX_DEPTH]

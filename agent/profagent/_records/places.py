@@ -30,6 +30,10 @@ def module_of(path: str) -> str:
     return (frames.in_library(path) or "").removesuffix(".py").removesuffix("/__init__").replace("/", ".")
 
 
+def package_of(path: str) -> str:
+    return module_of(path).partition(".")[0]
+
+
 def at(stack: frames.Stack, position: int) -> Place:
     path, line, _ = stack[position]
     return Place(file_name(path), line, frames.function_at(stack, position), path, called(stack[:position]))

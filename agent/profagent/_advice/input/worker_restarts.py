@@ -12,7 +12,6 @@ from ..._spool.samples import WORKERS
 from ..._text import count, duration
 from .. import knobs
 from ..advice import Advice
-from ..loader_settings import past_a_library
 from ..words import library_that_makes
 
 
@@ -43,26 +42,26 @@ def _restarts(job: Breakdown, parts: list[Part]) -> tuple[WorkerRestarts, Loader
 
 
 def _fix(evidence: Evidence, loader: Loader | None) -> str:
-    keep, maker = knobs.turn(evidence, knobs.PERSISTENT, True, False), library_that_makes(loader) if loader else ""
-    if (
-        loader
-        and loader.objects
-        and 2 * loader.finished < loader.epochs
-        and evidence.logs[0].steps <= 2 * loader.epochs
-    ):
+    keep = knobs.turn(evidence, knobs.PERSISTENT, True, False)
+    keep_the_loader_too = knobs.sentence(keep, "make the loader once, outside the loop over epochs")
+    if not loader or not loader.objects:
+        return keep_the_loader_too
+    if 2 * loader.finished < loader.epochs and evidence.logs[0].steps <= 2 * loader.epochs:
         return (
             "Steps begin the loader anew, as next(iter(loader)) does. Call iter() once, before the loop, and again "
             "only when it runs out."
         )
-    if not loader or not loader.objects or loader.objects > max(1, loader.epochs / 2):
-        if loader and loader.datasets > loader.epochs / 2 and not maker:
-            return "Each loader reads another dataset. Join those, as with ConcatDataset, or use fewer workers."
-        if loader and loader.objects and maker:
-            return f"A library makes a new loader for each epoch, at {maker}. Give it fewer workers, or longer epochs."
-        return knobs.sentence(keep, "make the loader once, outside the loop over epochs")
-    if not maker or "DataLoader" not in keep:
-        return knobs.sentence(keep)
-    return knobs.sentence(keep) + past_a_library(maker, "persistent_workers=k.get('num_workers', 0) > 0")
+    maker = library_that_makes(loader)
+    if loader.objects <= max(1, loader.epochs / 2):
+        if not maker or "DataLoader" not in keep:
+            return knobs.sentence(keep)
+        staying = "persistent_workers=k.get('num_workers', 0) > 0"
+        return knobs.sentence(keep) + knobs.past_a_library(maker, knobs.LOADER_CLASS, staying)
+    if maker:
+        return f"A library makes a new loader for each epoch, at {maker}. Give it fewer workers, or longer epochs."
+    if loader.datasets > loader.epochs / 2:
+        return "Each loader reads another dataset. Join those, as with ConcatDataset, or use fewer workers."
+    return keep_the_loader_too
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

@@ -29,10 +29,8 @@ def _fusing(evidence: Evidence, name: str) -> str:
         if maker := library_line(made_at):
             if found := options.on(evidence, "optimizer", made_at):
                 fix = f"Add 'fused': True to {found[0].name}, an argument of {found[0].owner}, beside its defaults. Or "
-            else:
-                fix += f" A library makes it, at {maker}. If none of its options reaches that line, "
-            fix += PASTE
-            fix += knobs.forcing(f"torch.optim.{name}", "fused=True")
+                return fix + PASTE + knobs.forcing(f"torch.optim.{name}", "fused=True")
+            fix += knobs.past_a_library(maker, f"torch.optim.{name}", "fused=True")
         return fix
     return "Compile its step: step = torch.compile(optimizer.step)."
 
