@@ -236,6 +236,7 @@ def test_a_call_that_keeps_the_gil_is_not_charged_to_the_line_after_it(profiled,
     assert shares[line_of(command, "sum(numbers)")] > 4 * shares.get(line_of(command, "sleep(0.002)"), 0)
 
 
+@pytest.mark.quiet
 def test_a_loop_that_ends_in_a_test_has_that_line(profiled, script):
     command = script("""
         def unseen(items, seen=list(range(3000))):
