@@ -69,6 +69,7 @@ class Allowance:
         self.nodes = _AutogradNodes()
         self.most_nodes_at_once = self.nodes_in_pass = 0
         self.operators_per_node: float = OPERATORS_PER_NODE_FORWARD + OPERATORS_PER_NODE_BACKWARD
+        self.operators_in_step = 0.0  # Or in a micro-batch: the most that a window has seen.
         self.is_granted = False
         self.close_rate = SLOW_CLOSE_BYTES_PER_SECOND
         self.limits: memory.MemoryLimits | None = None
@@ -117,7 +118,9 @@ class Allowance:
         self.needed_bytes = self.trimmed_at = memory.peak()
         self.count_operators = _operator_counter()
         self.operators_before = self.operators_at_backward = self.count_operators()
-        self.cost_at_step = self.foreseen_cost = self.operators_at_look = self.most_between_looks = 0.0
+        self.cost_at_step = self.operators_at_step = self.operators_at_look = self.most_between_looks = 0.0
+        first_step = self.operators_in_step * self.operator_bytes
+        self.foreseen_cost = first_step if first_step <= self._room() else 0.0
         if wanted.first:
             self.nodes.at_backward = self.node_number()
         self.python_calls = PythonCalls(self._operators, wanted.shapes) if wanted.stack else None
@@ -171,6 +174,8 @@ class Allowance:
             return ""
         before, self.cost_at_step = self.cost_at_step, self._cost()
         self.foreseen_cost = 2 * self.cost_at_step - before
+        operators_before, self.operators_at_step = self.operators_at_step, self._operators()
+        self.operators_in_step = max(self.operators_in_step, self.operators_at_step - operators_before)
         return self._exceeded(self.cost_at_step - before)
 
     def exceeded_by_next_look(self) -> str:
