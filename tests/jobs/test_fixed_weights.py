@@ -104,6 +104,23 @@ def test_a_generator_s_gradients_from_the_discriminator_s_loss_are_needless(prof
     assert ["# first" in each["where"]["text"] for each in found] == [True] * (not cut)
 
 
+def test_weights_that_act_inside_a_model_need_the_pass_through_it(profiled, script):
+    body = """
+        gates, end = torch.ones(512, requires_grad=True), time.time() + 2
+        class Searched(torch.nn.Linear):
+            def forward(self, x): return super().forward(x * gates)
+        net = Searched(512, 512)
+        optimizers = torch.optim.SGD([gates], 0), torch.optim.SGD(net.parameters(), 0)
+        while time.time() < end:
+            for optimizer in optimizers:
+                optimizer.zero_grad()
+                net(torch.ones(256, 512)).mean().backward()
+                optimizer.step()
+        """
+    profiled(script(body), compare=False)
+    assert [each for each in ask("report", "last")["findings"] if "detach()" in each["fix"]] == []
+
+
 @pytest.mark.parametrize("rows", [1, 64])
 def test_a_fixed_model_that_a_step_calls_for_one_item_after_another(profiled, script, rows):
     body = f"""

@@ -56,6 +56,26 @@ def test_a_slow_loader_on_one_rank_is_a_straggler_by_input(profiled, script):
     assert finding["step_share"] > 0.8 and "Set num_workers=" in finding["fix"]
 
 
+def test_one_rank_s_slow_batch_is_the_loader_s_cost_on_the_other_rank_too(profiled, script):
+    body = """
+        torch.distributed.init_process_group("gloo")
+        rank = torch.distributed.get_rank()
+        class Data(torch.utils.data.Dataset):
+            def __len__(self): return 130
+            def __getitem__(self, index):
+                time.sleep(0.6 * (index % 40 == 15 + 20 * rank))
+                return torch.ones(8, 4)
+        ddp, optimizer = torch.nn.parallel.DistributedDataParallel(model), torch.optim.SGD(model.parameters(), lr=0.1)
+        for batch in torch.utils.data.DataLoader(Data(), None, num_workers=2):
+            ddp(batch).sum().backward()
+            time.sleep(0.03)
+            optimizer.step()
+        """
+    profiled(["torchrun", "--standalone", "--nproc-per-node=2", script(body, compiler=True)[1]], compare=False)
+    (finding,) = [each for each in ask("report", "last")["findings"] if each["cause"] == "input"]
+    assert "prefetch_factor=" in finding["fix"] and "for one whose batch is later" in finding["message"]
+
+
 def test_recompilation_is_found_from_the_step_log(profiled, script):
     body = """
         torch._dynamo.config.recompile_limit = 64

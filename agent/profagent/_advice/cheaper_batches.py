@@ -12,7 +12,6 @@ from .._probe.schema import Loader
 from .._records import places
 
 LEAST_SHARE = 0.15
-_FETCHING = "torch/utils/data/_utils/fetch.py"
 _LOADING = re.compile(r"torch/utils/data/dataloader\.py")
 _DECODING = re.compile(
     r"PIL/(\w*Image(File|Plugin)\.py|Image\.py:open$)|torchvision/(io/|datasets/folder\.py:pil_loader$)|soundfile\.py"
@@ -33,15 +32,6 @@ class Cheaper(NamedTuple):
 
 def _is_in(sample: Sample, pattern: re.Pattern[str]) -> bool:
     return any(pattern.match(f"{frames.in_library(path)}:{function}") for path, _, function in sample.stack)
-
-
-def samples_of_making(evidence: Evidence) -> list[Sample]:
-    """With only the frames inside the outermost fetch."""
-    found = []
-    for each in evidence.profile.samples:
-        if fetches := [at for at, frame in enumerate(each.stack) if frames.in_library(frame[0]) == _FETCHING]:
-            found.append(replace(each, stack=each.stack[: fetches[-1]]))
-    return found
 
 
 def is_random(making: list[Sample]) -> bool:

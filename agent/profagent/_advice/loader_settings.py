@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from .._breakdown.parts import Part, Use, total
 from .._breakdown.tree import Breakdown
-from .._measure import loader_cost, pauses, profile
+from .._measure import loader_bursts, loader_cost, pauses, profile
 from .._measure.evidence import Evidence
 from .._measure.loader_cost import LoaderCost
 from .._measure.profile import Sample
@@ -36,6 +36,8 @@ _DIVIDE_A_STREAM = (
 )
 QUICK_ROW_SECONDS = 50e-6  # A row that takes no longer is only looked up, and not decoded or transformed.
 LEAST_ROWS = 8
+USUAL_PREFETCH, MOST_PREFETCH = 2, 32  # Each tensor that waits holds a file descriptor.
+MOST_AHEAD_BYTES = 1e9  # Of a rank. They lie in shared memory.
 LEAST_EXCESS = 8  # Bytes that are read for each one in a batch. Text and wide formats explain a few.
 
 
@@ -49,7 +51,7 @@ class LoaderFix(NamedTuple):
 
 
 def _unless_random(evidence: Evidence, doing_once: str) -> str:
-    return _KEEP_RANDOM if cheaper_batches.is_random(cheaper_batches.samples_of_making(evidence)) else doing_once
+    return _KEEP_RANDOM if cheaper_batches.is_random(evidence.profile.making_batches) else doing_once
 
 
 def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
@@ -112,7 +114,7 @@ def _without_a_habit(evidence: Evidence, waits: list[Part]) -> LoaderFix | None:
 
 def _reading_less(evidence: Evidence, loader: Loader) -> LoaderFix | None:
     """Where most of the time goes to reading far more than a batch holds. More workers would only read faster."""
-    making = cheaper_batches.samples_of_making(evidence)
+    making = evidence.profile.making_batches
     reading = cheaper_batches.samples_of_reading(making)
     if profile.total(reading) <= profile.total(making) / 2 or not 0 < LEAST_EXCESS * loader.size <= loader.read:
         return None
@@ -122,6 +124,29 @@ def _reading_less(evidence: Evidence, loader: Loader) -> LoaderFix | None:
     )
     why = f"It reads {size(loader.read)} for a batch of {size(loader.size)}."
     return LoaderFix(fix, why, where=profile.hottest(reading))
+
+
+def _reading_ahead(evidence: Evidence, cost: LoaderCost) -> LoaderFix | None:
+    """Where today's workers keep up with ordinary batches. Batches come in order, so a slow one holds up the rest."""
+    loader = cost.loader
+    if not loader.workers or loader.paused or not (wait := loader_bursts.rare_wait(evidence)):
+        return None
+    pace = cost.with_workers(loader.workers)
+    bursts = sum(each > wait / 4 for log in evidence.logs for each in log.log.waits) / len(evidence.logs)
+    if cost.saving(loader.workers) < ENOUGH_SAVING or 1 < loader.epochs > bursts / 2:  # Epochs begin with a wait.
+        return None
+    now, place = evidence.facts.prefetch_factor or USUAL_PREFETCH, places.of(loader.made_at)
+    room = int(MOST_AHEAD_BYTES / max(1, loader.size) / loader.workers)
+    wanted = min(now + ceil(2 * wait / pace / loader.workers), room, MOST_PREFETCH)
+    fix = "To remove the cause, find the items that are slow to load, or copy the data to a local disk first."
+    why = f"Most batches are ready in time, but now and then one is {duration(wait)} late."
+    if wanted <= now:
+        return LoaderFix(fix, why)
+    ahead = knobs.sentence(knobs.turn(evidence, knobs.PREFETCH, wanted, now, place))
+    if "DataLoader" in ahead and (maker := library_that_makes(loader)):
+        deeper = f"prefetch_factor={wanted} if k.get('num_workers') else None"
+        return LoaderFix(f"{fix} {ahead}{knobs.past_a_library(maker, knobs.LOADER_CLASS, deeper)}", why, where=place)
+    return LoaderFix(f"{ahead} {fix}", why, where=place)
 
 
 def _against_workers(loader: Loader, making: list[Sample]) -> str:
@@ -139,14 +164,15 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     asleep = loader.sleeping > cost.making / 2
     why = f"A batch takes {duration(cost.making)} to make, mostly {'waiting' if asleep else 'computing'}"
     why += f", and the loader has {count(loader.workers, 'worker') if loader.workers else 'no workers'}."
-    making = cheaper_batches.samples_of_making(evidence)
+    making = evidence.profile.making_batches
     cheaper = None if asleep else cheaper_batches.of(evidence, loader, making)
     making_less = cheaper.fix if cheaper else _unless_random(evidence, _CONVERT)
     by_less = cost.saving_from_less(cheaper.share) if cheaper else 1.0
     hottest = "" if cheaper else cheaper_batches.hottest_function(making)
     if obstacle := _against_workers(loader, making):
         return LoaderFix(making_less, f"{why}{hottest} {obstacle}", saves=by_less)
-    if workers != loader.workers and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
+    frees_no_core = asleep and 0 < workers < loader.workers
+    if workers != loader.workers and not frees_no_core and (saves := cost.saving(workers)) >= ENOUGH_SAVING:
         fix = _setting_workers(evidence, loader, workers)
         if (cheaper or (workers and not asleep)) and saves < NEARLY_ALL:
             why += f"{hottest} These cores cannot hide all of the wait."
@@ -198,7 +224,10 @@ def _fix(
     if not cost:
         return _by_its_settings(evidence, loader, rank)
     return (
-        _reading_less(evidence, cost.loader) or _in_whole_batches(evidence, cost, waits) or _by_its_cost(evidence, cost)
+        _reading_less(evidence, cost.loader)
+        or _in_whole_batches(evidence, cost, waits)
+        or _reading_ahead(evidence, cost)
+        or _by_its_cost(evidence, cost)
     )
 
 
@@ -206,7 +235,8 @@ def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> Lo
     evidence = job.evidence
     # Without workers, the training thread has its core back too.
     waited = total(waits) + total(job.leaves(Use.NO_CORE)) * bool(evidence.facts.loader_workers)
-    cost = loader_cost.of_steps(evidence, waited, job.steps.seconds - waited, rank)
+    in_slow_steps = total(each for each in job.top(Use.PAUSES).leaves() if each in waits)
+    cost = loader_cost.of_steps(evidence, waited, job.steps.seconds + in_slow_steps - waited, rank)
     return _fix(evidence, cost, loader_cost.slowest(evidence, rank), waits, rank)
 
 

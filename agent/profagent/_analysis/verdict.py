@@ -107,7 +107,7 @@ def _notes(evidence: Evidence) -> list[str]:
         notes.append(
             f"Profiling slowed the window's steps by {change:.0%}."
             if change >= 0.02
-            else "Profiling did not measurably slow the window."
+            else "Profiling did not measurably slow the window's steps."
         )
     seen, step = next((each.split.total for each in evidence.usable if each.step_count), 0), pace.logged(evidence)
     if step and 0 < seen < step.ms / 2:

@@ -120,6 +120,16 @@ def _beyond_the_others(evidence: Evidence, ranks: list[int], cause: str) -> list
     return own.behind_waits(found or samples)
 
 
+def all_loaders_are_slow(evidence: Evidence, late: Part) -> bool:
+    """Only the slowest rank then waits for batches. The others' workers get ahead while those ranks wait for it."""
+    workers = {each.facts.loader_workers for each in evidence.logs}
+    if late.detail != "input" or len(workers) != 1 or not all(workers):
+        return False
+    groups = late.ranks, set(evidence.stack_samples) - set(late.ranks)
+    own, others = (profile.total(evidence.profile_of(each).making_batches) for each in groups)
+    return others > (1 - stragglers.LATE_SHARE) * own > 0
+
+
 def of(evidence: Evidence) -> Part | None:
     """A pipeline's stages do unlike work, so none of them is late."""
     if is_pipeline(evidence):

@@ -48,6 +48,7 @@ class Use(Enum):
     RANKS = "waits for other ranks"
     LATE_RANK = "a late rank"
     UNEVEN = "uneven work"
+    OTHERS_BATCHES = "other ranks' data loaders"
     TRANSFER = "communication"
     BUBBLE = "pipeline bubble"
     OTHER_DEVICE = "waits for another device"

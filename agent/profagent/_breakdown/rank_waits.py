@@ -1,15 +1,16 @@
 """The waits in collectives that no single late rank explains. Times are shares of a step."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from statistics import fmean
 
-from .._measure import profile, stragglers
+from .._measure import loader_bursts, profile, stragglers
 from .._measure.evidence import Evidence
 from .._measure.profile import Sample
 from .._probe import frames, sampler
 from . import sleeps
 from .late_ranks import ENOUGH_SAMPLED_SECONDS, is_pipeline
-from .parts import Part, Pool, Use
+from .parts import Part, Pool, Use, carve, total
 from .usual import UsualRank
 
 UNEVEN_SHARE = 0.1  # From so large an `unevenness`, the inputs explain a wait.
@@ -51,6 +52,18 @@ def unevenness(evidence: Evidence) -> float:
     if any(list(own) == largest for own in zip(*steps, strict=True)):
         return 0.0
     return 1 - sum(map(fmean, steps)) / (sum(largest) or 1)
+
+
+def add_waits_for_batches(root: Part, evidence: Evidence) -> None:
+    """While one rank waits for a batch, the others wait for it. To them, that is uneven work or a slow step."""
+    if len(evidence.logs) < 2 or not evidence.facts.backend:
+        return
+    late = [each for each in root.leaves(Use.LATE_RANK) if each.detail == "input"]
+    own = [leaf for each in root.parts if each.use == Use.STEPS for leaf in each.leaves(Use.LOADER, Use.WORKER_STARTS)]
+    wanted = replace(late[0]) if late else Part(Use.OTHERS_BATCHES, 0.0)
+    wanted.seconds = loader_bursts.lost_by_all(evidence) - total(own + late)
+    uneven = [each for each in root.leaves(Use.RANKS) if each.use in (Use.UNEVEN, Use.UNEXPLAINED)]
+    carve(root, root.leaves(Use.SLOW_STEPS) + uneven, wanted)
 
 
 def of(usual: UsualRank, late_share: float) -> list[Part]:

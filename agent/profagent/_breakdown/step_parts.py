@@ -26,8 +26,13 @@ def _worker_starts(usual: UsualRank) -> float:
     return loader_cost.lost_to_starts(log.log.restarts, waited, log.steps, workers, first_wait) / totals.steps
 
 
-def _input(usual: UsualRank, pool: Pool) -> list[Part]:
-    loader = pool.take(host_waits.loader(usual))
+def _input(usual: UsualRank, pool: Pool, slowest: Part | None) -> list[Part]:
+    """`slowest` is the wait for ranks whose loaders are only a little slower than the others'."""
+    loader = host_waits.loader(usual)
+    if slowest:
+        loader.seconds, loader.samples = loader.seconds + slowest.seconds, slowest.samples
+        usual = UsualRank(usual.evidence)
+    loader = pool.take(loader)
     starts = Part(Use.WORKER_STARTS, min(loader.seconds, _worker_starts(usual)), is_sure=loader.is_sure)
     loader.seconds -= starts.seconds
     return [loader, starts]
@@ -97,10 +102,12 @@ def _call_of_the_model(stack: frames.Stack) -> Place | None:
 def of(evidence: Evidence, seconds: float) -> Part:
     late, pool = late_ranks.of(evidence), Pool(1.0)
     usual = UsualRank(evidence, late.ranks if late else ())
-    waits = _input(usual, pool)
-    ranks = [pool.take(late)] if late else []
-    ranks += [] if evidence.has_blanks else map(pool.take, rank_waits.of(usual, total(ranks)))
-    host, rest = _on_a_device(usual, pool, total(waits)) if usual.has_device else _on_cpus(usual, pool)
+    slowest = late if late and late_ranks.all_loaders_are_slow(evidence, late) else None
+    waits, for_slowest = _input(usual, pool, slowest), slowest.seconds if slowest else 0.0
+    ranks = [pool.take(late)] if late and not slowest else []
+    ranks += [] if evidence.has_blanks else map(pool.take, rank_waits.of(usual, total(ranks) + for_slowest))
+    own_waits = max(0.0, total(waits) - for_slowest)
+    host, rest = _on_a_device(usual, pool, own_waits) if usual.has_device else _on_cpus(usual, pool)
     outside = group(Use.HOST, waits + host, "" if usual.has_device else "outside the model")
     steps = group(Use.STEPS, [*rest, group(Use.RANKS, ranks), outside])
 

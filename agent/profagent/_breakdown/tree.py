@@ -1,7 +1,7 @@
 """The whole tree: a job from its start to its end, or a bare recording."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 
@@ -9,7 +9,7 @@ from .._measure import profile
 from .._measure.evidence import Evidence
 from .._measure.profile import Sample
 from .._probe.step_samples import END, START_UP
-from . import code, garbage_parts, pause_parts, step_parts
+from . import code, garbage_parts, pause_parts, rank_waits, step_parts
 from .parts import Part, Pool, Use, group, total
 
 
@@ -40,7 +40,11 @@ class Breakdown:
         """What is no useful work, largest first. A phase around the steps counts as one."""
         inner = [each for each in self.leaves(Use.STEPS, Use.PAUSES) if each not in self.root.useful()]
         around = [each for each in self.root.parts if each.use not in (Use.STEPS, Use.PAUSES, Use.PROGRAM)]
-        return sorted(inner + (around if self.evidence.logs else []), key=lambda each: -each.seconds)
+        alike: dict[object, Part] = {}  # One cause may lie both in steps and in pauses.
+        for each in inner + (around if self.evidence.logs else []):
+            same = alike.get(key := (each.use, each.name, each.detail, str(each.where)))
+            alike[key] = replace(same, seconds=same.seconds + each.seconds) if same else each
+        return sorted(alike.values(), key=lambda each: -each.seconds)
 
     @property
     def whole(self) -> float:
@@ -112,6 +116,7 @@ def _of_a_job(evidence: Evidence) -> Part:
         Part(Use.AFTER_PYTHON, ended - log.last_step_at - tail),
     ]
     root = group(Use.JOB, parts)
+    rank_waits.add_waits_for_batches(root, evidence)
     garbage_parts.add(root, evidence, steps.seconds + pauses.seconds)
     return root
 

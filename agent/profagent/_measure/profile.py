@@ -18,6 +18,7 @@ from .._spool.samples import WORKERS
 HELPERS = (WORKERS, sampler.OTHER_THREADS)
 POLLED_SHARE = 0.8
 FRAMEWORKS = ("torch", "lightning", "pytorch_lightning")  # They call the code that a user would know.
+_FETCHING = "torch/utils/data/_utils/fetch.py"
 _HAS_WORK = {DEVICE_BUSY: True, DEVICE_IDLE: False}
 
 
@@ -148,6 +149,15 @@ class Profile:
 
     def during(self, *phases: str) -> list[Sample]:
         return [each for each in self.samples if each.phase in phases]
+
+    @cached_property
+    def making_batches(self) -> list[Sample]:
+        """With only the frames inside the outermost fetch."""
+        found = []
+        for each in self.samples:
+            if fetches := [at for at, frame in enumerate(each.stack) if frames.in_library(frame[0]) == _FETCHING]:
+                found.append(replace(each, stack=each.stack[: fetches[-1]]))
+        return found
 
     @cached_property
     def steps(self) -> list[Sample]:

@@ -1,7 +1,7 @@
 """Finds the ranks that the others wait for. It compares durations, never hosts' clocks."""
 
 from collections import defaultdict
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -33,7 +33,8 @@ def common_steps(summaries: list[Summary]) -> list[list[Split]]:
 def transfer_share(summaries: list[Summary]) -> float:
     """Only the least wait in collectives of each step is transfer; the rest is ranks waiting for each other."""
     steps = common_steps(summaries) or [[each.split for each in summaries]]
-    return fmean(min(split.share("communication") for split in splits) for splits in steps)
+    least = [min(splits, key=lambda split: split.share("communication")) for splits in steps]
+    return sum(each.communication for each in least) / (sum(each.total for each in least) or 1)
 
 
 def _with_waits_from_work(splits: list[Split]) -> list[Split]:

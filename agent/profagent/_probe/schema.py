@@ -333,6 +333,7 @@ class Log:
     followed_seconds: float = 0.0  # All of the calls of models in that step.
     by_device: bool = False  # The steps were timed by the device's clock.
     device: DeviceUse = field(default_factory=DeviceUse)
+    waits: list[float] = field(default_factory=list)  # For batches, in each of the first steps. Buckets hide bursts.
 
 
 class MemoryPoint(NamedTuple):

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from .sampler import Table
 
 MAX_BUCKETS = 256
+MAX_WAITS = 1024
 MAX_FUNCTIONS = 96
 WARM_UP_STEPS = 3
 NEIGHBOURS = 8
@@ -85,12 +86,15 @@ class StepLog:
         self.repeated_layers: list[RepeatedLayer] = []
         self.followed_seconds = 0.0
         self.by_device = False
+        self.waits: list[float] = []
 
     def fold(self, everything: bool = False) -> None:
         """Moves steps into buckets. The newest wait for their neighbours, which tell a pause from a new pace."""
         tail = self.tail[:]
         self.samples.sort(self.folded + 1, [step.ended for step in tail])
         ready = len(tail) if everything else max(0, len(tail) - NEIGHBOURS)
+        for number, step in enumerate(tail[: min(ready, MAX_WAITS - len(self.waits))], self.folded + 1):
+            self.waits.append(round(max(0, step.loader - step.hidden - self.loading.get(number, 0)), 4))
         index = 0 if self.folded else 1  # The first step has no clear beginning, so it counts as start-up.
         while index < ready:
             number = self.folded + index + 1
@@ -247,4 +251,5 @@ class StepLog:
             followed_seconds=end.followed_seconds,
             by_device=end.by_device,
             device=self.samples.device,
+            waits=end.waits,
         )

@@ -73,9 +73,11 @@ class Unlearned:
         self.pass_at = origins.users_line(frame)
 
     def _note_cleared(self, session: Session, models: list[Any]) -> None:
-        """Another optimizer must have stepped. Where none did, a GradScaler may have skipped the step."""
+        """A later model must have learned. Weights that act inside this one, as in a search, need the pass."""
         self.before = {id(each): _state_of(each) for each in models}
-        for each in models if self.stepped else ():
+        later = (each for key, each in list(self.called.items()) if key in self.passing)
+        has_learned = any(not self.stepped.isdisjoint(map(id, weights_of(each))) for each in later)
+        for each in models if has_learned else ():
             is_cleared = self.fed.get(id(each)) not in (None, self.before[id(each)])
             if is_cleared and self.stepped.isdisjoint(map(id, weights_of(each))):
                 session.state.facts.cleared_gradient_share = round(self._size(weights_of(each)) / self.learned, 3)

@@ -33,10 +33,15 @@ class Chart(Struct):
     note: str = ""
 
 
-def window_in_words(name: str) -> str:
-    if steps := re.fullmatch(r"(?:steps|calls|marks)(\d+)-(\d+)", name):
-        return f"step {steps[1]} recorded" if steps[1] == steps[2] else f"steps {steps[1]} to {steps[2]} recorded"
-    return f"the recording named {name}"
+def window_in_words(name: str, recorded: int) -> str:
+    """Its name has the steps that were planned. It may have closed sooner."""
+    if not (planned := re.fullmatch(r"(?:steps|calls|marks)(\d+)-(\d+)", name)):
+        return f"the recording named {name}"
+    first = int(planned[1])
+    last = min(int(planned[2]), first + recorded - 1)
+    return (
+        f"steps {first} to {last} recorded" if last > first else f"{'part of ' * (not recorded)}step {first} recorded"
+    )
 
 
 def _drawable(charts: Iterable[Chart]) -> list[Chart]:
@@ -63,7 +68,7 @@ def _pace_of_the_run(logs: list[RankLog]) -> Chart:
         curves.append(curve("wait for the loader", longest, 2, "loader", " (longest)"))
     if budget.loader_wait(longest) and len(logs) > 1:
         curves.append(curve("wait for the loader", usual, 2, "loader", " (typical)", dashed=True))
-    bands = [(window_in_words(name), first, steps) for name, first, steps in logs[0].windows if steps]
+    bands = [(window_in_words(name, steps), first, steps) for name, first, steps in logs[0].windows if steps]
     most = max((each.steps for each in logs[0].log.buckets), default=1)
     note = f"a point is the mean of up to {count(most, 'step')}" * (most > 1)
     return Chart("Step time over the run", "step", "ms", curves, bands, note)

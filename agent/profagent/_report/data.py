@@ -179,7 +179,7 @@ def overview(evidence: Evidence) -> list[str]:
     if step := pace.of(evidence):
         facts.append(f"{count(step.steps, 'step')} of {duration(step.ms / 1000)}" + " on average" * (step.steps > 1))
     if evidence.runs and evidence.window and not evidence.missed_the_steps:
-        facts.append(window_in_words(evidence.window))
+        facts.append(window_in_words(evidence.window, max((each.step_count for each in ranks), default=0)))
     for engine, share in ranks[0].engines.items() if ranks else ():
         facts.append(f"{engine} {share:.0%} busy")
     return facts

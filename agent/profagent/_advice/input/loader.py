@@ -13,7 +13,6 @@ from ..._records.finding import PASTE
 from ..._records.places import Place
 from ..._text import count, duration
 from ..advice import SMALL_SHARE, Advice
-from ..cheaper_batches import samples_of_making
 from ..loader_settings import fix_in_pauses, loader_fix
 from ..words import UNSEEN_DEVICE, of_step, while_idle, who
 
@@ -48,7 +47,7 @@ def _is_a_node_full(evidence: Evidence) -> bool:
 
 def _line_to_edit(evidence: Evidence, waits: Part, loader: Loader | None) -> Place | None:
     """Nobody edits a library's dataset, so the line that makes its loader stands for it."""
-    where = waits.where or profile.hottest(samples_of_making(evidence))
+    where = waits.where or profile.hottest(evidence.profile.making_batches)
     return places.of(loader.made_at) if loader and where and frames.in_library(where.path) else where
 
 
@@ -56,10 +55,13 @@ def _in_steps(job: Breakdown) -> Advice | None:
     evidence, facts, share = job.evidence, job.evidence.facts, job.share(Use.LOADER)
     if not (parts := job.steps.leaves(Use.LOADER)):
         return None
+    parts += (by_others := job.leaves(Use.OTHERS_BATCHES))
     workers, cores, best = facts.loader_workers or 0, len(facts.worker_cpus), loader_fix(job, parts)
     waiting = f"{while_idle(job)} for {of_step(job, share)} while the DataLoader makes a batch."
     if not parts[0].is_sure:
         waiting = f"The host waits for the next batch for {of_step(job, share)}.{UNSEEN_DEVICE}"
+    if total(by_others) >= SMALL_SHARE * job.training:
+        waiting += f" Ranks wait {duration(total(by_others))} more in all for one whose batch is later."
     advice = Advice(
         rule="loader_starvation",
         cause="input",

@@ -41,11 +41,12 @@ def _for_compute(evidence: Evidence, ranks: list[int]) -> str:
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence = job.evidence
-    for part in job.leaves(Use.LATE_RANK):
+    parts = job.leaves(Use.LATE_RANK)  # The same ranks may also make some steps far longer.
+    for part in parts[:1]:
         cause, late = part.detail, who(evidence, part.ranks)
         if cause == "input":
             fix = "Find why this rank's share of the data is slower to read. "
-            fix += loader_fix(job, [part], part.ranks[0]).fix
+            fix += loader_fix(job, parts, part.ranks[0]).fix
         elif found := habits.behind(evidence, part.samples):
             fix = f"It spends that time {found[0].doing}. {found[0].fix}"
         else:
@@ -53,7 +54,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         yield Advice(
             rule="straggler",
             cause=cause,
-            parts=[part],
+            parts=parts,
             title=f"The job waits for {late}, slowed by {_SLOWED_BY[cause]}",
             message=f"The other ranks wait for {of_step(job, job.share_of([part]))}, which {late} spends on "
             f"{_SLOWED_BY[cause]}.",
