@@ -19,7 +19,7 @@ WORK, STEPS = 0.03, 400
 MAKING = own("__getitem__:8") + library("torch/utils/data/_utils/fetch.py", "fetch")
 
 
-def waiting(waits, ranks, making=0.005, busy=lambda rank: 1.0, size=0):
+def waiting(waits, ranks, making=0.005, busy=lambda rank: 1.0, size=0, epochs=1):
     """`waits(rank, step)` is for the rank's own batch. `busy(rank)` is its workers' share of their time."""
     lost = [max(waits(rank, step) for rank in range(ranks)) for step in range(STEPS)]
 
@@ -27,7 +27,8 @@ def waiting(waits, ranks, making=0.005, busy=lambda rank: 1.0, size=0):
         log = StepLog(StepSamples("", threading.RLock(), int))
         log.tail += [EndedStep(WORK + lost[step], waits(rank, step)) for step in range(STEPS)]
         waited = sum(waits(rank, step) for step in range(STEPS))
-        log.loaders = [Loader([*own("main:7")], 2, False, False, 1, STEPS, waited, 0.0001, making, size=size)]
+        log.loaders = [Loader([*own("main:7")], 2, False, True, epochs, STEPS, waited, 0.0001, making, size=size)]
+        log.loaders[0].finished = epochs
         return vars(log.settled())
 
     walls = [WORK + each for each in lost]
@@ -60,6 +61,18 @@ def test_large_batches_are_not_queued_deeper_than_memory_allows():
 
 def test_a_wait_in_every_other_step_is_a_lack_of_workers():
     assert "num_workers=" in first_finding(waiting(lambda rank, step: 0.14 * (step % 2), 1, making=0.2))["fix"]
+
+
+def test_workers_that_cannot_keep_up_with_a_cold_first_epoch_need_no_deeper_queue():
+    cold = waiting(lambda rank, step: 0.3 * (step < 50 and step % 2), 1, making=0.1, epochs=8)
+    finding = first_finding(cold)
+    assert "num_workers=" in finding["fix"] and "prefetch_factor" not in finding["fix"]
+    assert "In the first epoch a step waits 1" in finding["message"]
+
+
+def test_short_epochs_that_each_wait_for_a_first_batch_are_joined():
+    finding = first_finding(waiting(lambda rank, step: 0.06 * (step % 4 == 0), 1, making=0.06, epochs=STEPS // 4))
+    assert "ConcatDataset" in finding["fix"] and "only 4 steps" in finding["message"]
 
 
 @pytest.mark.parametrize(("others_busy", "rule"), [(0.9, "loader_starvation"), (0.3, "straggler")])

@@ -46,6 +46,11 @@ def test_only_steady_growth_counts(tmp_path, held, grows):
     assert [each.ranks for each in growths(logged(tmp_path, host=held))] == [[1]] * grows
 
 
+@pytest.mark.parametrize(("stair", "grows"), [(1, False), (130, True)])
+def test_memory_that_has_stood_still_for_longer_than_ever_before_has_stopped_growing(tmp_path, stair, grows):
+    assert bool(growths(logged(tmp_path, host=lambda n: min(n, 790) // stair * stair * 10 * MB))) == grows
+
+
 def test_a_running_job_is_told_the_rate_and_when_it_reaches_the_limit(tmp_path, monkeypatch):
     found = logged(tmp_path, host=lambda n: n * 10 * MB)
     monkeypatch.setattr(type(found), "still_running", True)

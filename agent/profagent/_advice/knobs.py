@@ -1,6 +1,7 @@
 """Says how to change a setting in the words of the user's program: its flag, its framework's key, or the argument."""
 
 import re
+from collections import defaultdict
 from typing import NamedTuple
 
 from .._measure.evidence import Evidence
@@ -110,12 +111,11 @@ def past_a_library(maker: str, kind: str, arguments: str) -> str:
 
 
 def sentence(*steps: str) -> str:
-    """Steps that end alike, as "in the DataLoader", say so once."""
-    first, *others = steps
-    verb, _, rest = first.partition(" ")
-    ending = rest[rest.find(" in ") :] if " in " in rest else ""
-    alike = [each for each in steps if each.startswith(f"{verb} ") and each.endswith(ending)]
-    joined = (", " if ending else " ").join(each.removeprefix(f"{verb} ").removesuffix(ending) for each in alike)
-    return (
-        ", and ".join([f"{verb.capitalize()} {joined}{ending}", *(each for each in others if each not in alike)]) + "."
-    )
+    """Steps that begin and end alike, as "set ... in the DataLoader", say so once."""
+    alike: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for step in steps:
+        verb, _, rest = step.partition(" ")
+        what, word, where = rest.partition(" in ")
+        alike[verb, word + where].append(what)
+    text = ", and ".join(f"{verb} {(', ' if end else ' ').join(own)}{end}" for (verb, end), own in alike.items())
+    return f"{text[0].upper()}{text[1:]}."

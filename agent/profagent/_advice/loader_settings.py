@@ -1,5 +1,6 @@
 """The fix for a slow data loader, fitted to what its batches cost and to the cores that the rank has."""
 
+from dataclasses import replace
 from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
@@ -36,6 +37,7 @@ _DIVIDE_A_STREAM = (
 )
 QUICK_ROW_SECONDS = 50e-6  # A row that takes no longer is only looked up, and not decoded or transformed.
 LEAST_ROWS = 8
+JOINED_EPOCHS = 10
 USUAL_PREFETCH, MOST_PREFETCH = 2, 32  # Each tensor that waits holds a file descriptor.
 MOST_AHEAD_BYTES = 1e9  # Of a rank. They lie in shared memory.
 LEAST_EXCESS = 8  # Bytes that are read for each one in a batch. Text and wide formats explain a few.
@@ -129,12 +131,11 @@ def _reading_less(evidence: Evidence, loader: Loader) -> LoaderFix | None:
 def _reading_ahead(evidence: Evidence, cost: LoaderCost) -> LoaderFix | None:
     """Where today's workers keep up with ordinary batches. Batches come in order, so a slow one holds up the rest."""
     loader = cost.loader
-    if not loader.workers or loader.paused or not (wait := loader_bursts.rare_wait(evidence)):
+    if not loader.workers or loader.paused or not (wait := loader_bursts.rare_wait(evidence, loader)):
+        return None
+    if cost.saving(loader.workers) < ENOUGH_SAVING:
         return None
     pace = cost.with_workers(loader.workers)
-    bursts = sum(each > wait / 4 for log in evidence.logs for each in log.log.waits) / len(evidence.logs)
-    if cost.saving(loader.workers) < ENOUGH_SAVING or 1 < loader.epochs > bursts / 2:  # Epochs begin with a wait.
-        return None
     now, place = evidence.facts.prefetch_factor or USUAL_PREFETCH, places.of(loader.made_at)
     room = int(MOST_AHEAD_BYTES / max(1, loader.size) / loader.workers)
     wanted = min(now + ceil(2 * wait / pace / loader.workers), room, MOST_PREFETCH)
@@ -147,6 +148,24 @@ def _reading_ahead(evidence: Evidence, cost: LoaderCost) -> LoaderFix | None:
         deeper = f"prefetch_factor={wanted} if k.get('num_workers') else None"
         return LoaderFix(f"{fix} {ahead}{knobs.past_a_library(maker, knobs.LOADER_CLASS, deeper)}", why, where=place)
     return LoaderFix(f"{ahead} {fix}", why, where=place)
+
+
+def _in_longer_epochs(cost: LoaderCost) -> LoaderFix | None:
+    loader = cost.loader
+    if not loader.workers or loader.paused or loader.is_stream or loader.finished < JOINED_EPOCHS:
+        return None
+    saves = replace(cost, loader=replace(loader, epochs=loader.epochs // JOINED_EPOCHS)).saving(loader.workers)
+    if saves - cost.saving(loader.workers) < ENOUGH_SAVING:
+        return None
+    fix = (
+        f"Join {JOINED_EPOCHS} epochs into one: give the DataLoader ConcatDataset([data] * {JOINED_EPOCHS}), and "
+        f"divide the number of epochs by {JOINED_EPOCHS}, also in schedules."
+    )
+    why = (
+        f"An epoch has only {count(round(loader.batches / loader.epochs), 'step')}. Workers begin its first batch, "
+        f"which takes {duration(cost.making)}, only when it is asked for."
+    )
+    return LoaderFix(fix, why, saves=saves, where=places.of(loader.made_at))
 
 
 def _against_workers(loader: Loader, making: list[Sample]) -> str:
@@ -182,6 +201,8 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
             if cheaper:
                 saves = cost.lighter(cheaper.share).saving(workers)
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
+    if longer := _in_longer_epochs(cost):
+        return longer
     if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(
             _unless_random(evidence, _CONVERT),

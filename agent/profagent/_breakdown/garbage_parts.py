@@ -6,7 +6,7 @@ from .._measure.evidence import Evidence
 from .._probe import frames
 from .._records import places
 from .._records.archived import RankLog
-from .parts import Part, Use, carve
+from .parts import Part, Use, carve, total
 
 LEAST_STEPS, LEAST_SECONDS = 5, 0.2
 PAUSE_STEPS = 5  # A call as long as so many steps lies in a pause, whatever the samples called that.
@@ -40,7 +40,10 @@ def add(root: Part, evidence: Evidence, training: float) -> None:
         if use == Use.CALLED_GARBAGE and garbage.called_seconds > PAUSE_STEPS * usual_step * garbage.calls > 0:
             pauses = sorted(root.leaves(Use.PAUSE, Use.SLOW_STEPS), key=lambda each: each not in donors)
             donors = list(dict.fromkeys(pauses + donors))
-        carve(root, donors, Part(use, share * training, where=where, ranks=ranks))
+        # Other ranks may call it in other steps, and the pauses at its line then hold the waits for them.
+        at_its_line = total(each for each in root.leaves(Use.PAUSE) if where and str(each.where) == str(where))
+        seconds = max(share * training, at_its_line if share and len(ranks) > 1 else 0.0)
+        carve(root, donors, Part(use, seconds, where=where, ranks=ranks))
 
 
 def _donors(root: Part, evidence: Evidence, line: str) -> list[Part]:

@@ -96,7 +96,9 @@ def _in_logs(evidence: Evidence) -> tuple[list[int], str, float] | None:
     for cause in causes:
         shares = _shares(evidence, cause, step_time)
         usual = sorted(shares.values())[len(shares) // 4] if shares else 0.0
-        if ranks := [rank for rank, own in shares.items() if own - usual > stragglers.LATE_SHARE]:
+        # Waits for batches and CPU times differ by chance. The time outside the model does so far less.
+        least = LEAST_SHARE if cause == "host" else stragglers.LATE_SHARE
+        if ranks := [rank for rank, own in shares.items() if own - usual > least]:
             return ranks, cause, max(shares.values()) - usual
     return None
 

@@ -86,12 +86,29 @@ def _after_worker_starts(evidence: Evidence, slow: Part, others: float) -> Part:
     return part
 
 
+def _in_other_steps(evidence: Evidence, named: NamedPauses) -> float:
+    """The same function's pauses on ranks that have them at other times than the first. Each holds up all ranks."""
+    paused = [each for log in evidence.logs for each in log.log.paused_in if each[:2] == named.function]
+    if not evidence.facts.backend or not paused:
+        return 0.0
+    seen, seconds = set(paused[0].steps), 0.0
+    for each in paused[1:]:
+        seconds += each.seconds if each.steps and seen.isdisjoint(each.steps) else 0.0
+        seen.update(each.steps)
+    return seconds
+
+
 def of(evidence: Evidence) -> Part:
     first = evidence.logs[0].rank
     own = [each for each in evidence.pauses.get(first, ()) if each.cause != WARM_UP]
-    parts = [_part(evidence, first, each) for each in own if not _is_vague(each)]
     vague = [each for each in own if _is_vague(each)]
-    pool = Pool(waited := sum(each.seconds for each in vague))
+    parts, pool = [], Pool(waited := sum(each.seconds for each in vague))
+    for each in own:
+        if not _is_vague(each):
+            parts.append(part := _part(evidence, first, each))
+            for_others = pool.take(Part(part.use, _in_other_steps(evidence, each))).seconds
+            part.count += round(part.count * for_others / (part.seconds or 1))
+            part.seconds += for_others
     for rank, named in evidence.pauses.items():
         for each in named if rank != first else ():
             if not _is_vague(each) and each.cause != WARM_UP:

@@ -19,6 +19,7 @@ LEAST_POINTS = 8
 LEAST_BYTES = 50e6
 LEAST_SHARE = 0.05  # Of the memory in use.
 EVEN_SHARE = 0.5  # Of the typical part's growth, which the last part must reach.
+LEVEL_SHARE = 0.1  # Of the run.
 SETTLING_STEPS = 25  # For so long, the heap can go on regaining what was trimmed after a window.
 SETTLING_BYTES = 200e6
 WITHOUT_STEPS_SECONDS = 600  # A shorter job without steps may just be loading its data.
@@ -44,6 +45,14 @@ class Growth(NamedTuple):
     last: int
 
 
+def _has_levelled_off(places: list[float], floors: list[int]) -> bool:
+    """It has stood still for longer than ever before, as a fragmented heap does once its holes suffice."""
+    least = (floors[-1] - floors[0]) / len(floors) / 2
+    rises = [places[at] for at in range(1, len(floors)) if floors[at] - floors[at - 1] > least]
+    *earlier, last = (b - a for a, b in pairwise([places[0], *rises, places[-1]]))
+    return last > max(LEVEL_SHARE * (places[-1] - places[0]), *earlier, 0)
+
+
 def steady_rate(points: list[tuple[float, int]]) -> float | None:
     """Growth per unit of the first column, where the level that memory never again falls below rises throughout."""
     points = points[:-1]  # The last may have been taken as the job let go of everything.
@@ -55,7 +64,7 @@ def steady_rate(points: list[tuple[float, int]]) -> float | None:
     cuts = [bisect_left(places, begin + (places[-1] - begin) * part / PARTS) for part in range(PARTS)]
     cuts = sorted({*cuts, len(points) - 1})
     rates = [(floors[b] - floors[a]) / (places[b] - places[a]) for a, b in pairwise(cuts) if places[b] > places[a]]
-    if len(rates) < PARTS - 1:
+    if len(rates) < PARTS - 1 or _has_levelled_off(places, floors):
         return None
     rate = median(rates)
     is_large = rate * (places[-1] - begin) >= max(LEAST_BYTES, LEAST_SHARE * floors[-1])

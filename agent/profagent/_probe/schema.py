@@ -290,6 +290,7 @@ class PausedIn(NamedTuple):
     function: str
     pauses: int
     seconds: float
+    steps: tuple[int, ...] = ()  # The latest few of them.
 
 
 @dataclass

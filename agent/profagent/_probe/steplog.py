@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 MAX_BUCKETS = 256
 MAX_WAITS = 1024
 MAX_FUNCTIONS = 96
+KEPT_STEPS = 3
 WARM_UP_STEPS = 3
 NEIGHBOURS = 8
 LEAST_PAUSE = 0.1
@@ -64,7 +65,7 @@ class StepLog:
         self.profiled_ranges: list[tuple[int, int]] = []
         self.disturbed: list[Recorded] = []
         self.pauses: dict[str, tuple[int, float]] = {}
-        self.paused_in: dict[tuple[str, str], tuple[int, float]] = {}
+        self.paused_in: dict[tuple[str, str], PausedIn] = {}
         self.phases: dict[int, str] = {}  # Of long steps whose samples are not settled yet.
         self.loading: dict[int, float] = {}  # By step: the part of its loader's wait that is a pause.
         self.trials: list[int] = []
@@ -197,11 +198,11 @@ class StepLog:
         self.pauses[cause] = count + 1, seconds + excess
         self.phases[number] = START_UP if cause == WARM_UP else PAUSES
         if not cause:
-            self._note_functions(table)
+            self._note_functions(number, table)
             if number in self.restarted_in or number - 1 in self.restarted_in:
                 self.paused_after_restarts += excess
 
-    def _note_functions(self, table: Table) -> None:
+    def _note_functions(self, step: int, table: Table) -> None:
         inside: dict[tuple[str, str], float] = defaultdict(float)
         for (stack, _), seconds in table.items():
             for function in {frame[::2] for frame in stack}:
@@ -209,10 +210,11 @@ class StepLog:
         least = LEAST_FUNCTION_SHARE * sum(table.values())
         for function, seconds in inside.items():
             if seconds >= least:
-                count, before = self.paused_in.get(function, (0, 0.0))
-                self.paused_in[function] = count + 1, before + seconds
+                before = self.paused_in.get(function) or PausedIn(*function, 0, 0.0)
+                steps = (*before.steps, step)[-KEPT_STEPS:]
+                self.paused_in[function] = PausedIn(*function, before.pauses + 1, before.seconds + seconds, steps)
         if len(self.paused_in) > MAX_FUNCTIONS:
-            self.paused_in = dict(sorted(self.paused_in.items(), key=lambda each: -each[1][1])[:MAX_FUNCTIONS])
+            self.paused_in = dict(sorted(self.paused_in.items(), key=lambda each: -each[1].seconds)[:MAX_FUNCTIONS])
 
     def settled(self) -> Log:
         """The log as it would be if the job ended now."""
@@ -228,7 +230,7 @@ class StepLog:
             buckets=[Bucket._make(round(value, 6) for value in bucket) for bucket in end.buckets],
             disturbed=[Recorded._make(round(value, 6) for value in step) for step in end.disturbed],
             pauses=[Pause(cause, count, round(seconds, 4)) for cause, (count, seconds) in end.pauses.items()],
-            paused_in=[PausedIn(*key, count, round(seconds, 3)) for key, (count, seconds) in end.paused_in.items()],
+            paused_in=[each._replace(seconds=round(each.seconds, 3)) for each in end.paused_in.values()],
             savers=sorted(self.samples.savers),
             trials=end.trials,
             spoiled_windows=end.spoiled_windows,

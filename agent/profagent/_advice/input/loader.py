@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import hardware, loader_cost, profile
+from ..._measure import hardware, loader_bursts, loader_cost, profile
 from ..._measure.evidence import Evidence
 from ..._probe import frames
 from ..._probe.schema import Loader
@@ -62,6 +62,8 @@ def _in_steps(job: Breakdown) -> Advice | None:
         waiting = f"The host waits for the next batch for {of_step(job, share)}.{UNSEEN_DEVICE}"
     if total(by_others) >= SMALL_SHARE * job.training:
         waiting += f" Ranks wait {duration(total(by_others))} more in all for one whose batch is later."
+    if (loader := loader_cost.slowest(evidence)) and (waits := loader_bursts.first_and_later_epochs(evidence, loader)):
+        waiting += f" In the first epoch a step waits {duration(waits[0])}, and later only {duration(waits[1])}."
     advice = Advice(
         rule="loader_starvation",
         cause="input",
@@ -70,7 +72,7 @@ def _in_steps(job: Breakdown) -> Advice | None:
         title="The job waits for its data loader",
         message=f"{waiting} {best.why}".strip(),
         fix=best.fix,
-        where=best.where or _line_to_edit(evidence, parts[0], loader_cost.slowest(evidence)),
+        where=best.where or _line_to_edit(evidence, parts[0], loader),
     )
     if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
         advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
