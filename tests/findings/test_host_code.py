@@ -1,7 +1,11 @@
+from functools import partial
+
 import pytest
 from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
+from profagent._probe.step_samples import DEVICE_IDLE
+from profagent._spool import samples
 from sampled import BACKWARD, FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
 from synthetic import GpuTrace, first_finding, logged, savings
 
@@ -213,3 +217,18 @@ def test_of_several_lines_that_throw_a_switch_the_one_that_ran_is_named():
 def test_clearing_a_model_s_gradients_is_the_optimizer_s_work():
     clearing = library("torch/nn/modules/module.py", "Module.zero_grad") + own("<module>:50", "train:18")
     assert "host_code" not in savings(logged(stacks={FORWARD_PASS: 4, clearing: 6}))
+
+
+@pytest.mark.parametrize(("name", "calls", "is_found"), [("masked_fill", 4, True), ("add", 4000, False)])
+def test_a_model_s_operators_on_the_cpu_are_told_from_its_launches(name, calls, is_found):
+    def step(trace):
+        for _ in range(calls):
+            trace.work(60_000 / calls, f"aten::{name}")
+            trace.launch(10_000 / calls)
+
+    masking = own("make_mask:8") + FORWARD_PASS[1:]
+    run = logged(GpuTrace().steps(step), accelerator="cuda")
+    run.stack_samples[0] = partial(samples.as_record, [(("steps", 1, NATIVE | DEVICE_IDLE, masking), 6.0)])
+    finding = first_finding(run)
+    assert finding["title"].endswith("in make_mask, which the model runs on the CPU") == is_found
+    assert ("device=x.device" in finding["fix"]) == is_found

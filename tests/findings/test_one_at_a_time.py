@@ -157,7 +157,7 @@ def test_calls_for_one_backward_pass_or_for_one_batch_are_no_accumulation(passes
     log, run.logs[0].facts.micro_batches = run.logs[0].log, 4
     log.items, log.loaders[0].batches = [Items(1, 4 * 32, 0, 0, 1000, 32)], 1000 * loaded
     log.buckets = [each._replace(passes=passes * each.steps) for each in log.buckets]
-    assert ("Accumulate fewer than 4" in first_finding(run)["fix"]) == (passes == loaded)
+    assert ("accumulating 4 batches in a step to 1" in first_finding(run)["fix"]) == (passes == loaded)
 
 
 def test_rows_of_one_length_need_no_padding_whatever_their_last_values():

@@ -2,6 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._analysis import no_stall, verdict
+from profagent._probe.sampler import IDLE, NATIVE
 from profagent._records.outcome import Ending
 from sampled import MODEL, SampledJob, library, own
 from synthetic import (
@@ -57,11 +58,12 @@ def test_a_preparation_counts_where_it_outlasts_the_steps_of_a_whole_job(how, st
 
 
 @pytest.mark.parametrize(
-    ("path", "function", "is_found"), [("nets/gpt.py", "forward", True), ("serve/loop.py", "poll", False)]
+    ("path", "function", "state"),
+    [("nets/gpt.py", "forward", NATIVE), ("scipy/linalg.py", "sqrtm", NATIVE), ("serve/loop.py", "poll", IDLE)],
 )
-def test_after_a_model_s_last_call_only_more_of_its_work_counts(path, function, is_found):
-    job = SampledJob(trains=False).train(5).spend(13, library(path, function) + own("<module>:7"))
-    assert ("after_last_step" in [rule for rule, _, _ in job.findings()]) == is_found
+def test_after_a_model_s_last_call_work_counts_and_a_server_s_wait_does_not(path, function, state):
+    job = SampledJob(trains=False).train(5).spend(13, library(path, function) + own("<module>:7"), state)
+    assert ("after_last_step" in [rule for rule, _, _ in job.findings()]) == (state == NATIVE)
 
 
 def test_a_line_that_imports_out_of_sight_says_so():

@@ -1,6 +1,7 @@
+import pytest
 from pytest import approx
 
-from profagent._probe.schema import CpuUse
+from profagent._probe.schema import CpuUse, Loader
 from sampled import FORWARD_PASS
 from synthetic import (
     first_finding,
@@ -34,3 +35,12 @@ def test_another_library_s_threads_hold_up_each_of_torch_s():
 
 def test_a_thread_that_mostly_sleeps_loses_no_more_than_it_waited_for_a_core():
     assert savings(logged(log={"cpu": CpuUse(100, 10.0, 0.3, 0.3, 0.7)}, threads=1, cpus=[0])) == {}
+
+
+@pytest.mark.parametrize(("computing", "rule"), [(0.03, "too_few_cpus"), (0.001, "busy_machine")])
+def test_workers_take_no_more_of_a_core_than_they_use(computing, rule):
+    loader = Loader([], 4, False, False, 1, 100, 0.0, computing)
+    run = logged(
+        log={"cpu": CpuUse(100, 10.0, 7.0, 7.0, 3.0), "loaders": [loader]}, threads=1, cpus=[0, 1], loader_workers=4
+    )
+    assert list(savings(run)) == [rule]

@@ -27,6 +27,7 @@ ACCUMULATES = f"""
     """
 
 
+@pytest.mark.quiet  # A window closes early where our own thread had to wait for a core.
 @pytest.mark.parametrize("window_mb", [60, pytest.param(26, marks=pytest.mark.thorough)])
 def test_a_few_micro_batches_stand_for_a_whole_step(simulated_gpu, site, window_mb):
     site(f"limits: {{window_mb: {window_mb}}}\npeaks: [{{name: Clockwork, bf16: 989}}]")

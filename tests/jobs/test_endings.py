@@ -233,3 +233,14 @@ def test_a_job_that_grew_and_was_killed_is_told_both_and_what_it_lost(script, pr
     assert float(growth["title"].split()[4]) == pytest.approx(2, rel=0.2) and growth["ranks"] == [0]
     assert "since the last checkpoint, at step 40" in ending["message"]
     assert ending["where"]["text"] == growth["where"]["text"] == "kept.append(torch.ones(500_000))"
+
+
+def test_a_job_that_is_stopped_in_a_call_that_keeps_the_gil_has_not_outlived_its_python(script):
+    body = """
+        train(20)
+        os.system(f"(sleep 9; kill -9 {os.getpid()}) &")
+        time.sleep(2.5), sum(range(1 << 60))
+    """
+    profagent("run", "--profile=armed", "--", *script(body), check=False)
+    seconds = {each["name"]: each["seconds"] for each in ask("report", "last")["time"]["parts"]}
+    assert seconds["after the last step"] > 8 and seconds.get("after Python", 0) < 3

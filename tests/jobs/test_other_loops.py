@@ -204,3 +204,16 @@ for _ in range(14):
     optimizer.step()
 """
     assert profiled(script(job)).steps == [[5, 6, 7, 8, 9]]
+
+
+def test_an_epoch_s_short_last_step_does_not_set_the_number_of_micro_batches(profiled, script):
+    body = """
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), 0.1)
+        for calls in (4, 4, 4, 4, 4, 3):
+            for _ in range(calls):
+                model(torch.ones(2, 4)).sum().backward()
+            optimizer.step()
+        """
+    profiled(script(body), "armed", compare=False)
+    assert ask("report", "last")["settings"]["micro_batches"] == 4

@@ -169,6 +169,12 @@ def grouping(evidence: Evidence) -> str:
     return "Put rows of like length in one batch: sort them, cut them into batches, and shuffle those."
 
 
+def _accumulating(evidence: Evidence, now: int, fewer: int) -> str:
+    if knobs.flag(evidence, knobs.ACCUMULATION, now, None) or knobs.is_under_the_trainer(evidence):
+        return f"Also {knobs.turn(evidence, knobs.ACCUMULATION, fewer, now)}."
+    return f"Also go from accumulating {now} batches in a step to {fewer}."
+
+
 def enlarging(evidence: Evidence, now: int, batch: int) -> str:
     facts = evidence.facts
     lengths = [(each.tokens or each.elements) / each.samples for each in evidence.logs[0].log.items if each.samples]
@@ -183,9 +189,10 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
         loaded = (
             round(loader.batches / log.steps) if (loader := loader_cost.for_steps(evidence)) else facts.micro_batches
         )
-        batches = min(facts.micro_batches, passes_in_a_step(evidence), loaded)
-        accumulates = f" Accumulate fewer than {batches} batches in a step." * (batches > 1)
-        return fix + (accumulates or " Check that the model still learns as well.")
+        batches = max(1, min(facts.micro_batches, passes_in_a_step(evidence), loaded))
+        if batches > 1:
+            fix += f" {_accumulating(evidence, batches, max(1, batches * now // batch))}"
+        return fix + " Check that the model still learns as well." * bool(batches * now % batch)
     if now == 1 and not is_called_by_a_library(evidence):
         fix += " The code that uses the model's result must then take a whole batch."
     is_uneven = lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths)

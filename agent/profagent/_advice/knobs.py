@@ -24,6 +24,7 @@ WORKERS = Knob("num_workers", "the DataLoader", r"workers|n_?jobs|^-j$", "datalo
 PERSISTENT = Knob("persistent_workers", "the DataLoader", r"persistent.workers", "dataloader_persistent_workers")
 PINNED = Knob("pin_memory", "the DataLoader", r"pin.mem", "dataloader_pin_memory")
 PREFETCH = Knob("prefetch_factor", "the DataLoader", r"prefetch", "dataloader_prefetch_factor")
+ACCUMULATION = Knob("accumulation", "the loop", r"accum|update.freq", "gradient_accumulation_steps")
 BATCH = Knob(
     "batch_size", "the DataLoader", r"^(?!.*(eval|val|test)).*batch(.?size)?$|^-b$", "per_device_train_batch_size"
 )

@@ -252,10 +252,16 @@ def _fix(
     )
 
 
+def lost_to_workers(job: Breakdown) -> float:
+    """Of the training thread's waits for a core. New workers take one too, while they start."""
+    starting = total(job.leaves(Use.WORKER_STARTS, Use.AFTER_WORKER_STARTS))
+    return min(total(job.leaves(Use.NO_CORE)), loader_cost.workers_cpu_seconds(job.evidence) + starting)
+
+
 def loader_fix(job: Breakdown, waits: list[Part], rank: int | None = None) -> LoaderFix:
     evidence = job.evidence
     # Without workers, the training thread has its core back too.
-    waited = total(waits) + total(job.leaves(Use.NO_CORE)) * bool(evidence.facts.loader_workers)
+    waited = total(waits) + lost_to_workers(job) * bool(evidence.facts.loader_workers)
     in_slow_steps = total(each for each in job.top(Use.PAUSES).leaves() if each in waits)
     cost = loader_cost.of_steps(evidence, waited, job.steps.seconds + in_slow_steps - waited, rank)
     return _fix(evidence, cost, loader_cost.slowest(evidence, rank), waits, rank)

@@ -1,10 +1,12 @@
 """What the host does while the device, or on CPUs the model, has to wait. Times are shares of a step."""
 
+import re
 from collections.abc import Collection
 
 from .._measure import budget, busy, hardware, profile, totals
 from .._measure.profile import Sample
 from .._probe import frames, sampler
+from .._records.summary import Summary
 from . import code, inside_the_model, sleeps
 from .code import MODEL_ACTIVITIES
 from .parts import Part, Pool, Use, in_proportion, total
@@ -13,7 +15,11 @@ from .usual import UsualRank
 
 LEAST_KERNELS = 10  # Fewer say nothing of the cost of launching.
 LEAST_READ_SHARE = 0.1
+MOST_BACKWARD_TIMES = 8  # As long as its forward pass. Twice is usual.
 SAMPLING_ERROR_SECONDS = 0.3
+LONGEST_LAUNCH_MS = 0.5
+# The others may also plan, allocate, copy, or launch many kernels.
+_COMPUTES = re.compile(r"aten::(?!.*(conv|attention|lstm|gru|rnn|foreach|fused|linalg|empty|copy|item|pin_))(?!to$)")
 _LAUNCHING = (*MODEL_ACTIVITIES, frames.COMMUNICATION)
 _GENERAL = (Use.HOST_CODE, Use.LAUNCHES)
 
@@ -49,8 +55,18 @@ def _long_gaps(usual: UsualRank) -> float:
     return total(each for each in usual.pieces("host") if each.use == Use.HOST_CODE) * usual.stretch
 
 
+def _operators_on_the_cpu(summary: Summary) -> float:
+    """While the device waits. They take far longer than a launch."""
+    own = (each for each in summary.while_idle if _COMPUTES.match(each.name))
+    ms = sum(each.ms for each in own if each.ms * max(1, summary.step_count) > LONGEST_LAUNCH_MS * each.calls)
+    return ms / summary.split.total if summary.device else 0.0
+
+
 def _in_the_model(usual: UsualRank, samples: list[Sample], whole: float, outside: list[Sample]) -> list[Part]:
-    return inside_the_model.host_code(samples, whole, _long_gaps(usual) * whole - profile.total(outside))
+    long_gaps = _long_gaps(usual) * whole - profile.total(outside)
+    on_the_cpu = usual.typical(_operators_on_the_cpu) * usual.stretch * whole
+    on_the_cpu -= profile.total(each for each in outside if each.may_be_an_operator)
+    return inside_the_model.host_code(samples, whole, long_gaps, on_the_cpu)
 
 
 def _host_code(usual: UsualRank, samples: list[Sample], loop: code.Loop, whole: float) -> list[Sample]:
@@ -90,14 +106,23 @@ def _window_pieces(usual: UsualRank) -> list[Part]:
     return pieces
 
 
+def _has_an_unseen_forward_pass(usual: UsualRank) -> bool:
+    """The calls of modules cannot explain so long a backward pass. A model's other methods may compute too."""
+    computing = [each for each in usual.samples if not is_wait_for_ranks(each, usual.evidence)]
+    forward, backward = (
+        profile.total(each for each in computing if each.activity == own) for own in (frames.MODEL, frames.BACKWARD)
+    )
+    return backward > MOST_BACKWARD_TIMES * forward
+
+
 def _without_operators(usual: UsualRank, host: list[Sample], loop: code.Loop) -> list[Sample]:
     """A library may compute with torch outside any module. The window then has operators that no call explains."""
     if not usual.summaries or not usual.summaries[0].step_count:
         return host
     whole = profile.total(usual.samples)
-    native = [
-        each for each in host if not each.activity and each.state == sampler.NATIVE and loop.may_be_the_loss(each)
-    ]
+    native = [each for each in host if not each.activity and each.state == sampler.NATIVE]
+    if not _has_an_unseen_forward_pass(usual):
+        native = list(filter(loop.may_be_the_loss, native))
     unplaced = busy.in_long_calls(usual.evidence, busy.SHORT_CALL_MS) * whole - (whole - profile.total(host))
     computing = set(map(id, native)) if unplaced > profile.total(native) / 2 else set()
     return [each for each in host if id(each) not in computing]

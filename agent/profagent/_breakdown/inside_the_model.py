@@ -1,4 +1,4 @@
-"""Code in a model's forward pass that neither runs nor launches an operator."""
+"""Code in a model's forward pass that neither does nor launches the device's work."""
 
 import re
 from collections import defaultdict
@@ -27,8 +27,11 @@ def _caller(sample: Sample) -> int:
     return next(own, 0)
 
 
-def host_code(samples: list[Sample], whole: float, long_gaps: float) -> list[Part]:
-    """As shares of `whole`. Launching keeps the GIL too, so Python counts only where a window has gaps as long."""
+def host_code(samples: list[Sample], whole: float, long_gaps: float, on_the_cpu: float) -> list[Part]:
+    """As shares of `whole`. Samples cannot tell it from launching, so a window must show as much of it.
+
+    For Python, that is long gaps between kernels. For native code, it is operators that ran on the CPU.
+    """
     functions: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     for each in samples:
         if each.activity == frames.MODEL:
@@ -39,6 +42,8 @@ def host_code(samples: list[Sample], whole: float, long_gaps: float) -> list[Par
         seconds, in_python = profile.total(own), profile.total(each for each in own if each.state == sampler.PYTHON)
         if frames.is_users(path) and in_python >= ONLY_PYTHON * seconds and long_gaps > seconds / 2:
             long_gaps -= seconds
+        elif frames.is_users(path) and in_python < seconds / 2 < on_the_cpu:
+            long_gaps, on_the_cpu = long_gaps - seconds, on_the_cpu - seconds
         else:
             own = [each for each in own if any(_is_a_host_library(frame[0]) for frame in each.stack[: _caller(each)])]
         if (share := profile.total(own) / whole) >= LEAST_SHARE:

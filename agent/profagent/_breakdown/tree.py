@@ -9,8 +9,11 @@ from .._measure import profile
 from .._measure.evidence import Evidence
 from .._measure.profile import Sample
 from .._probe.step_samples import END, START_UP
+from .._records import places
 from . import code, garbage_parts, pause_parts, rank_waits, step_parts
 from .parts import Part, Pool, Use, group, total
+
+LEAST_SILENT_SECONDS = 5  # The probe writes every second, and the collector needs a moment to miss it.
 
 
 @dataclass
@@ -99,6 +102,21 @@ def _tail_samples(evidence: Evidence) -> list[Sample]:
     return samples.behind_waits(samples.during(END))
 
 
+def _with_the_last_call(evidence: Evidence, tail: Part) -> Part:
+    """A call that keeps the GIL silences the probe too. If the job is killed in it, no log has that time."""
+    nodes = (each.ending for run in evidence.runs for each in run.manifests if each.ending)
+    killed = (each for node in nodes for each in node.deaths if each.is_rank and each.job_step == evidence.job_step)
+    death = max(killed, key=lambda each: each.gone_at, default=None)
+    silent = death.gone_at - max(log.updated for log in evidence.logs) if death else 0.0
+    if not death or silent < LEAST_SILENT_SECONDS:
+        return tail
+    call = Part(Use.CODE, silent, "a call that had not returned", where=places.of(death.stack))
+    parts = tail.parts or [Part(Use.UNEXPLAINED, tail.seconds)]
+    whole = group(Use.TAIL, sorted([call, *parts], key=lambda each: -each.seconds))
+    whole.where = whole.parts[0].where
+    return whole
+
+
 def _of_a_job(evidence: Evidence) -> Part:
     totals, log = evidence.budget, evidence.logs[0]
     assert totals
@@ -112,8 +130,8 @@ def _of_a_job(evidence: Evidence) -> Part:
         steps,
         pauses,
         Part(Use.PROFILING, totals.profiling),
-        _phase(Use.TAIL, tail, _tail_samples(evidence)),
-        Part(Use.AFTER_PYTHON, ended - log.last_step_at - tail),
+        last := _with_the_last_call(evidence, _phase(Use.TAIL, tail, _tail_samples(evidence))),
+        Part(Use.AFTER_PYTHON, ended - log.last_step_at - last.seconds),
     ]
     root = group(Use.JOB, parts)
     rank_waits.add_waits_for_batches(root, evidence)

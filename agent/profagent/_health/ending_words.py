@@ -15,7 +15,7 @@ from . import ending as endings
 if TYPE_CHECKING:  # `status` needs only the sentence, and must not load NumPy.
     from .._measure.evidence import Evidence
 
-LAST_SEEN = "The line is the last that it was seen at, up to a second before."
+LAST_SEEN = "The line is the last that it was seen at."
 _OUTPUT = "The job's output has the whole traceback."
 _LESS_MEMORY = "Hold less in memory, use fewer loader workers, or ask Slurm for more with --mem."
 _DIED, _KILLED = "The job died{at}, of {exception}", "The job was killed by {signal}{rank}"

@@ -1,7 +1,7 @@
 """How long a batch would take with another number of workers, from what one costs to make and to hand over."""
 
 from dataclasses import dataclass, replace
-from math import ceil, log2
+from math import ceil, inf, log2
 
 from .._probe.schema import Loader, WorkerRestarts
 from .._records import places
@@ -130,10 +130,22 @@ def sharing_cores(evidence: Evidence, log: RankLog) -> tuple[list[RankLog], int]
     return sharing, len({cpu for each in sharing for cpu in each.facts.cpus})
 
 
+def workers_cpu_seconds(evidence: Evidence) -> float:
+    """The longest that they can have kept a rank from its core. Sending a batch costs about as much as taking it."""
+    loaders = [each for each in evidence.logs[0].log.loaders if each.workers] if evidence.logs else []
+    if not loaders or any(each.computing is None for each in loaders):
+        return inf
+    return sum(((each.computing or 0) + each.sleeping + 2 * each.taking) * each.batches for each in loaders)
+
+
 def workers_crowd_the_job(evidence: Evidence) -> bool:
     sharing, cores = sharing_cores(evidence, evidence.logs[0]) if evidence.logs else ([], 0)
     workers = sum(each.facts.loader_workers or 0 for each in sharing)
-    return bool(workers) and workers + sum(each.facts.threads for each in sharing) > cores
+    if not workers or workers + sum(each.facts.threads for each in sharing) <= cores:
+        return False
+    log = evidence.logs[0]
+    queued = log.log.cpu.queued * log.steps / max(1, log.log.cpu.steps)
+    return workers_cpu_seconds(evidence) + log.log.restarts.seconds >= queued / 2
 
 
 def _cost(evidence: Evidence, log: RankLog, loader: Loader, rest: float, wait: float) -> LoaderCost | None:

@@ -34,6 +34,15 @@ def _in_a_node_that_ran_before(trace: Trace, rows: Indices, node: Indices) -> ND
     return np.isin(node, np.delete(nodes, np.unique(trace.sequence[nodes], return_index=True)[1]))
 
 
+def _coo_share(trace: Trace, rows: Indices) -> float:
+    """With a matrix in CSR format, the operator calls itself once more."""
+    calls = rows[trace.mask(Kind.OPERATOR, named="^aten::addmm$")[rows]]
+    calls = np.setdiff1d(calls, trace.parent[calls])
+    in_coo = np.isin(trace.parent[calls], trace.rows(Kind.OPERATOR, named="^aten::_sparse_addmm$"))
+    lengths = trace.end[calls] - trace.start[calls]
+    return round(float(lengths[in_coo].sum() / (lengths.sum() or 1)), 3)
+
+
 def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Work | None:
     """Per step, of the rows that `counts` marks. None where the trace has no shapes."""
     rows = trace.rows(Kind.OPERATOR, named="^aten::") if len(trace.details) > 1 else np.zeros(0, np.intp)
@@ -52,6 +61,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
     sums: dict[str, OperatorWork] = {}
     formats: dict[str, Counter[str]] = defaultdict(Counter)
     batches: dict[str, Counter[int]] = defaultdict(Counter)
+    sparse: set[str] = set()  # Their time has work in it that shapes do not tell.
     odd: Counter[int] = Counter()
     squares: Counter[int] = Counter()
     work, backward_flops = Work(0.0, "", []), 0.0
@@ -62,6 +72,8 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
     counted_keys = zip(keys[firsts].tolist(), np.bincount(groups, weights).tolist(), strict=True)
     for (label, counted, detail, is_outermost, is_backward, is_again), calls in counted_keys:
         inputs, name = inputs_in(trace.details[detail]), trace.names[label]
+        if inputs and inputs.is_sparse:
+            sparse.add(name)
         if found := inputs and arithmetic.of(trace.names[counted], inputs):
             own, times = sums.setdefault(name, OperatorWork(name, 0, 0, "")), calls / max(1, steps)
             own.flops, own.bytes = own.flops + found.flops * times, own.bytes + found.bytes * times
@@ -91,5 +103,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
     work.backward_flops, work.item_loops = backward_flops, item_loops.of(trace, max(1, steps), counts)
     work.oversized = oversized.of(trace, rows)
     work.squares = _squares(trace, squares, sum(each.bytes for each in sums.values()))
-    work.operators = sorted(sums.values(), key=lambda each: (-each.flops, -each.bytes))[:MAX_OPERATORS]
+    work.coo_share = _coo_share(trace, rows) if sparse else 0.0
+    known = (each for each in sums.values() if each.name not in sparse)
+    work.operators = sorted(known, key=lambda each: (-each.flops, -each.bytes))[:MAX_OPERATORS]
     return work

@@ -51,6 +51,7 @@ class Inspection:
         self.active = False
         self.model: Any = lambda: None
         self.calls: list[Items] = []
+        self.counts: list[int] = []  # Of the calls in the latest steps that were looked at.
         self.batches: Any = lambda: None  # The training loader's iterator.
         self.clocks: tuple[int, float, tuple[float, ...]] | None = None  # With the step, and our stalls so far.
         self.machine_noted = False
@@ -121,7 +122,7 @@ class Inspection:
     def begin_anew(self) -> None:
         """With another model, or a better marker of steps."""
         self.due, self.active, self.clocks, self.calls = 0, False, None, []
-        self.evaluations = Evaluations()
+        self.evaluations, self.counts = Evaluations(), []
 
     def _record(self, session: Session) -> None:
         found, calls, self.calls = session.state.facts, self.calls, []
@@ -131,7 +132,8 @@ class Inspection:
             self.machine_noted = True
             settings.note_machine(self.torch, found)
         if calls:
-            found.micro_batches = len(calls)
+            self.counts = counts = [*self.counts[-2:], len(calls)]  # The last step of an epoch may have fewer.
+            found.micro_batches = sorted(counts)[1] if len(counts) == 3 else len(calls)
             session.log.add_items(self._sum(session.steps, calls))
 
     def note_clocks(self, session: Session) -> None:

@@ -125,6 +125,7 @@ class Work(Versioned):
     item_loops: list[ItemLoop] = []
     oversized: list[Oversized] = []
     repeated_flops: float = 0.0  # The part of `flops` in nodes of a graph that an earlier backward pass has crossed.
+    coo_share: float = 0.0  # Of the time of aten::addmm, that with a sparse matrix in COO format.
 
 
 class Piece(Struct, array_like=True, omit_defaults=True):

@@ -29,6 +29,7 @@ _SWITCHES = {
     "precision": r"set_float32_matmul_precision\(",
     "retain_graph": r"\.backward\([^)]*retain_graph ?= ?True",
     "pipeline": r"\bSchedule[A-Z1]\w+\(",
+    "sparse": r"\b(sparse\.mm|spmm)\(",
     "softmax": r"softmax\(",
     "attention": r"scaled_dot_product_attention\(|sdpa_kernel\(",
     "threads": r"set_num_threads\(|[\"']OMP_NUM_THREADS",

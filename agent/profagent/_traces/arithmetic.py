@@ -102,7 +102,7 @@ def of(operator: str, inputs: Inputs) -> Arithmetic | None:
     tensors = [(prod(shape), kind) for shape, kind in zip(shapes, inputs.types, strict=False) if shape]
     if not operator.startswith("aten::") or not tensors or max(tensors)[0] > MOST_ELEMENTS:
         return None
-    if _PARTIAL.search(name) or is_view(name):
+    if _PARTIAL.search(name) or is_view(name) or inputs.is_sparse:
         return None
 
     def value(at: int) -> Any:

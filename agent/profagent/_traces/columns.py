@@ -39,6 +39,7 @@ _POLLING = {
     for prefix in ("cuda", "hip")
     for call in ("EventQuery", "StreamIsCapturing", "StreamGetCaptureInfo", "StreamGetPriority", "GetDevice")
 }
+_MAY_BE_SPARSE = ("aten::mm", "aten::addmm", "aten::bmm")
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _RARE_PHASES = {"M", "i", "I", "B", "E", "b"}
 _NO_ARGS = Args()
@@ -71,7 +72,7 @@ class _Labels(dict[tuple[str | None, object], int]):
             name = _ADDRESS.sub("", name.removeprefix("nn.Module: "))
         elif kind in (Kind.OPERATOR, Kind.ANNOTATION):
             kind = host_kind(name, kind)
-            if name.startswith(("aten::convolution", "aten::_scaled_dot_product")):
+            if name.startswith(("aten::convolution", "aten::_scaled_dot_product")) or name in _MAY_BE_SPARSE:
                 self.with_values.add(self.known[kind, name])
         return self.known[kind, name]
 
@@ -127,7 +128,8 @@ class Columns:
         for at in [at for at, code in enumerate(codes, -len(codes)) if code in with_values] if with_values else ():
             if args[at].shapes:
                 own = args[at]
-                self.detail[at] = details[Detail(bytes(own.shapes), bytes(own.types), None, bytes(own.values))]
+                detail = Detail(bytes(own.shapes), bytes(own.types), None, bytes(own.values), bytes(own.strides))
+                self.detail[at] = details[detail]
 
     def _rare(self, event: Event) -> Event | None:
         """Takes in an event that is no whole span. The end of a begin and end pair gives the span."""

@@ -50,6 +50,7 @@ class Args(msgspec.Struct, gc=False):
     shapes: msgspec.Raw = field(default=msgspec.Raw(), name="Input Dims")
     types: msgspec.Raw = field(default=msgspec.Raw(), name="Input type")
     values: msgspec.Raw = field(default=msgspec.Raw(), name="Concrete Inputs")
+    strides: msgspec.Raw = field(default=msgspec.Raw(), name="Input Strides")
     xla_correlation: Any = field(default=None, name="correlation_id")
     xla_operator: Any = field(default=None, name="hlo_op")
     xla_step: Any = field(default=None, name="step_num")

@@ -65,6 +65,7 @@ class Detail(NamedTuple):
     types: bytes = b""
     message: Message | None = None
     values: bytes = b""  # Of a convolution's or attention's arguments that are no tensors, such as a stride.
+    strides: bytes = b""  # Of those operators' tensors, and of a product's.
 
 
 class Inputs(NamedTuple):
@@ -73,6 +74,7 @@ class Inputs(NamedTuple):
     shapes: list[Any]
     types: list[str]
     values: list[str]
+    is_sparse: bool = False  # One of them is. It has a shape, and no strides.
 
 
 @lru_cache(1 << 16)  # A job's ranks have the same names.
@@ -84,7 +86,10 @@ def _is_found(pattern: str, name: str) -> bool:
 def inputs_in(detail: Detail) -> Inputs | None:
     with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         types, values = (msgspec.json.decode(each or b"[]", type=list[str]) for each in (detail.types, detail.values))
-        return Inputs(msgspec.json.decode(detail.shapes, type=list[Any]), types, values)
+        shapes = msgspec.json.decode(detail.shapes, type=list[Any])
+        strides = msgspec.json.decode(detail.strides or b"[]", type=list[Any])
+        is_sparse = any(shape and own == [] for shape, own in zip(shapes, strides, strict=False))
+        return Inputs(shapes, types, values, is_sparse)
     return None
 
 

@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import loader_cost
+from ..._probe.schema import CpuUse
 from ..._text import count
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..loader_settings import loader_fix
 
 CROWDING = 1.5
+
+
+def _cores_used(use: CpuUse) -> float:
+    return (use.user + use.system) / (use.wall or 1)
 
 
 def _symptoms(job: Breakdown) -> list[Part]:
@@ -24,7 +29,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     (sharing, cores), use = loader_cost.sharing_cores(evidence, first), first.log.cpu
     threads, workers = (sum(getattr(log.facts, each) or 0 for log in sharing) for each in ("threads", "loader_workers"))
     waiting = f"The training thread waits for a core for {use.queued / (use.wall or 1):.0%} of the time."
-    left_for_others = cores * use.wall - sum(log.log.cpu.user + log.log.cpu.system for log in sharing)
+    left_for_others = use.wall * (cores - sum(_cores_used(log.log.cpu) for log in sharing))
     advice = Advice(
         rule="busy_machine",
         cause="machine",
@@ -61,7 +66,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         best, advice.where = loader_fix(job, job.steps.leaves(Use.LOADER)), loader_cost.made_at(evidence)
         if best.workers is not None and best.workers < (first.facts.loader_workers or 0):
             advice.fix = best.fix
-    elif cores and left_for_others < use.queued / 2:
+    elif cores and left_for_others < use.queued / 2 < use.user + use.system - use.running:
         advice.rule, advice.cause = "too_many_threads", "threads"
         advice.title = "The job's own threads take each other's cores"
         advice.message = f"{waiting} Another library's threads, such as NumPy's, run beside torch's."

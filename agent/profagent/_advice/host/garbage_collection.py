@@ -44,4 +44,12 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             fix = "Call gc.freeze() once the libraries and the data are loaded, so that collections are quick."
         if garbage_parts.are_in_turn(job.evidence, use):
             message, fix = f"{message} The ranks collect at different times, and each waits for the others.", _IN_STEP
-        yield Advice(rule="garbage_collection", cause="garbage", parts=parts, title=title, message=message, fix=fix)
+        yield Advice(
+            rule="garbage_collection",
+            cause="garbage",
+            parts=parts,
+            title=title,
+            message=message,
+            fix=fix,
+            has_a_line=use == Use.CALLED_GARBAGE,
+        )

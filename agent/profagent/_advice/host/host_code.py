@@ -41,6 +41,10 @@ _ON_THE_DEVICE = (
     "If it computes on arrays or tensors, keep those on the device, and use torch there. Otherwise do it once, before "
     "the loop, or in a DataLoader's workers."
 )
+_MADE_THERE = (
+    "Make its tensors on the device, by passing device=x.device where it first makes one. If its result is the same "
+    "in each step, compute it once, and keep it there."
+)
 _COPYING = (
     "That is a copy or a conversion. Copy from pinned memory, as with the DataLoader's pin_memory=True, with "
     "non_blocking=True. Change the number format afterwards, on the device."
@@ -57,6 +61,13 @@ def _works_on_arrays(part: Part) -> bool:
     return profile.total(each for each in own if each.state == sampler.NATIVE) > profile.total(part.samples) / 2
 
 
+def _runs_operators(job: Breakdown, part: Part) -> bool:
+    """On the CPU, in a model that is on a device."""
+    own = [each for each in part.samples if each.library.partition("/")[0] in ("", "torch")]
+    native = profile.total(each for each in own if each.state == sampler.NATIVE)
+    return job.evidence.has_device and part.detail == frames.MODEL and native > profile.total(part.samples) / 2
+
+
 def _for_preparing(job: Breakdown, part: Part) -> str:
     """torch's own operators use all cores already, so workers gain them little."""
     if not job.evidence.has_device:
@@ -69,7 +80,8 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     share, evidence = job.share_of([part]), job.evidence
     doing = _DOING.get(part.detail, f"in {part.name}, outside the model")
     if part.detail == frames.MODEL:
-        doing = f"in {part.name}, which the model runs in Python or NumPy"
+        how = "on the CPU" if _runs_operators(job, part) else "in Python or NumPy"
+        doing = f"in {part.name}, which the model runs {how}"
     message = f"{while_idle(job)} for {of_step(job, share)}, over the whole run."
     if not part.is_sure:
         message = f"That is {of_step(job, share)}, over the whole run.{UNSEEN_DEVICE}"
@@ -82,6 +94,8 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
     if part.detail == frames.PREPARING and not is_a_library_s:
         fix = _for_preparing(job, part)
+    elif _runs_operators(job, part):
+        fix = _MADE_THERE
     elif evidence.has_device and part.name in ("aten::to", "aten::copy_", "aten::_to_copy"):
         fix = _COPYING
     elif evidence.has_device and not part.detail and _works_on_arrays(part):

@@ -13,7 +13,7 @@ from ..._records.finding import PASTE
 from ..._records.places import Place
 from ..._text import count, duration
 from ..advice import SMALL_SHARE, Advice
-from ..loader_settings import fix_in_pauses, loader_fix
+from ..loader_settings import fix_in_pauses, loader_fix, lost_to_workers
 from ..words import UNSEEN_DEVICE, of_step, while_idle, who
 
 BUSY_SHARE = 0.9
@@ -77,7 +77,8 @@ def _in_steps(job: Breakdown) -> Advice | None:
     if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
         advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
         others = job.steps.leaves(Use.WORKER_STARTS, Use.NO_CORE)
-        advice.saves = (total(parts) * best.saves + total(others)) / total(parts + others)
+        saved = (total(parts) + lost_to_workers(job)) * best.saves + total(job.steps.leaves(Use.WORKER_STARTS))
+        advice.saves = saved / total(parts + others)
         advice.parts, advice.comes_first = parts + others, True
     elif 0 < cores <= workers / 2 and (freeing := _freeing_workers(evidence)):
         advice.rule, advice.fix, advice.message = "workers_share_cores", freeing, waiting

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.code import MODEL_ACTIVITIES
 from ..._breakdown.parts import Part, Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
@@ -97,8 +96,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         yield _advice(job, start, "start_up", "The job takes long to start", "before steady steps began", fix)
     else:
         yield from _preparation(job, start)
-    # A server waits after its last call. A library that calls forward() itself goes on working, unseen as steps.
-    is_work = evidence.facts.trains is not False or any(each.detail in MODEL_ACTIVITIES for each in _largest(tail))
+    # A server waits after its last call.
+    is_work = evidence.facts.trains is not False or any(each.detail != frames.WAITING for each in _largest(tail))
     if tail.seconds >= max(least, USUAL_END_SECONDS) and is_work and not evidence.has_hung:
         title = f"The job goes on for {duration(tail.seconds)} after its last step"
         fix = _AT_END.get(_activity(job, tail), _CHEAPER + _ELSEWHERE * bool(evidence.gpus))

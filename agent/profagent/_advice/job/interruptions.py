@@ -93,13 +93,16 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
     last, where = _after_the_last_step(job, longest), None
     if cause == pauses.EVALUATION:
         loading = job.top(Use.PAUSES).leaves(Use.LOADER, Use.WORKER_STARTS)
-        parts = parts + loading if total(loading) < total(parts) else parts  # Otherwise the loader is what to mend.
+        if total(loading) < total(parts):
+            parts = parts + loading
+        else:  # The loader is what to mend.
+            last = [each for each in last if each.detail != frames.LOADER]
         if knobs.is_under_the_trainer(job.evidence):
             fix = _UNDER_THE_TRAINER
         elif knobs.is_under_lightning(job.evidence):
             fix = _UNDER_LIGHTNING
         else:
-            fix += " Let all ranks share it." * (len(job.evidence.logs) > 1)
+            fix += " Let all ranks share it." * (len(longest.ranks) < len(job.evidence.logs))
             fix += options.naming(options.around(job.evidence, "evaluation", longest.samples), "for how often")
         fix, where = _small_batches(job) or (fix, None)
     elif found := habits.behind(job.evidence, longest.samples):

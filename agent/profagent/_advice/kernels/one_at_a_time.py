@@ -171,6 +171,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     share = (min(job.share_of(parts), _share_at_calls(evidence)) - needed) * (1 - now / batch)
     if share < (LEAST_SAVED if log.facts.trains is False else SAVED_SHARE):
         return
+    # A batch enlarges the calls that are large already, and on CPUs that makes them slower for each item.
+    if not evidence.has_device and total(job.leaves(Use.LARGE_STEPS)) > job.steps.seconds:
+        return
     few = "one item" if items <= 1 else f"only {count(round(items), 'item')}"
     yield Advice(
         rule="one_at_a_time",

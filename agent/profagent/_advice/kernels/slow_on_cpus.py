@@ -21,6 +21,7 @@ LAYOUT_SPEED_UP, POOLING_SPEED_UP = 1.6, 4  # Only in channels_last does pooling
 CONVERSION_FLOPS, SLOWER_KERNELS = 60, 1.15
 LARGE_IMAGE = 3 * 128 * 128  # Elements. For a job that ends before the step with shapes.
 CONV1D_SPEED_UPS = 2.5, 7
+CSR_SPEED_UPS = 1.5, 6  # A backward pass has to transpose the matrix, so training gains less.
 BF16_SPEED_UP, LEAST_BF16_SHARE = 4, 0.35
 # Below these, converting the tensors costs more than the product gains.
 LEAST_CALL_FLOPS, LEAST_FLOPS_PER_BYTE = 2e7, 40
@@ -122,6 +123,27 @@ def _spanning_filters(job: Breakdown) -> Iterator[Advice]:
         )
 
 
+def _sparse_format(job: Breakdown) -> Iterator[Advice]:
+    work, parts = job.evidence.work_of(job.evidence.usable[0]), job.leaves(Use.MATRIX)
+    if work and work.coo_share and parts:
+        share = min(job.share_of(parts), _share(job, _calls(job, "^aten::addmm$")[1]) * work.coo_share)
+        usual, most = (share / job.share_of(parts) * (1 - 1 / each) for each in CSR_SPEED_UPS)
+        yield Advice(
+            rule="sparse_format",
+            cause="layout",
+            parts=parts,
+            saves=most,
+            usually_saves=usual if job.evidence.facts.trains else None,
+            least=LARGE_SHARE,
+            comes_first=True,
+            title="A sparse matrix is multiplied in the slow COO format",
+            message=f"That takes {of_step(job, share)}, on one core. The saving assumes that it becomes up to "
+            f"{CSR_SPEED_UPS[1]} times as fast.",
+            fix="Convert it once, where it is made: matrix = matrix.to_sparse_csr(). The products stay as they are.",
+            where=job.evidence.mention("sparse"),
+        )
+
+
 def _gains_from_bf16(rate: OperatorRate) -> bool:
     is_large = rate.flops_per_byte * rate.bytes_per_call >= LEAST_CALL_FLOPS
     return rate.format == "fp32" and rate.flops_per_byte >= LEAST_FLOPS_PER_BYTE and is_large
@@ -187,5 +209,6 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if job.evidence.usable and job.evidence.logs and not job.evidence.has_device:
         yield from _layout(job)
         yield from _spanning_filters(job)
+        yield from _sparse_format(job)
         yield from _precision(job)
         yield from _dropout(job)
