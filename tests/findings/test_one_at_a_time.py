@@ -3,7 +3,7 @@ from msgspec.structs import replace
 from pytest import approx
 
 from profagent._probe.schema import Items, Loader
-from sampled import FORWARD_PASS, MODEL, library, own
+from sampled import FORWARD_PASS, MODEL, SampledJob, library, own
 from synthetic import GpuTrace, first_finding, logged, savings
 
 
@@ -198,3 +198,15 @@ def test_the_line_to_edit_is_the_loader_s_where_that_gives_the_single_items(batc
     run = serving(1, batch_size=batch_size)
     run.logs[0].log.loaders = [Loader(own("main:7"), 0, False, False, 1, 100)]
     assert first_finding(run)["where"]["line"] == line
+
+
+@pytest.mark.parametrize(("seconds", "is_advised"), [(0.2, True), (2.0, False)])
+def test_on_cpus_no_batch_is_advised_where_large_calls_take_most_of_the_time(seconds, is_advised):
+    job = SampledJob(trains=False)
+    for _ in range(4):
+        for _ in range(100):
+            job.spend(0.01, FORWARD_PASS).train(1, 0.0)
+        job.spend(seconds, MODEL + own("<module>:50", "train:19"))
+    job.train(1, 0.0)
+    job.facts.micro_batches, job.log.items = 1, [Items(1, 1, 0, 0, 128)]
+    assert ("one_at_a_time" in [rule for rule, _, _ in job.findings()]) == is_advised
