@@ -25,9 +25,13 @@ def likeliest(samples: Profile, in_workers: bool) -> list[Place]:
         inside = profile.total(each for each in running if (frame[0], frame[2]) in each.functions)
         return distance(frame) <= NEAR_LINES and inside >= LOOP_SHARE * profile.total(running)
 
+    def may_run(frame: Frame) -> bool:
+        """A worker runs few of the job's files."""
+        return not in_workers or not seen or any(each[0] == frame[0] for each in seen)
+
     found = [
         frame
         for name, frame in samples.mentions
-        if name == "keeps" or (name == "keeps_locally" and is_in_the_loop(frame))
+        if (name == "keeps" and may_run(frame)) or (name == "keeps_locally" and is_in_the_loop(frame))
     ]
     return [places.at([frame], 0) for frame in sorted(found, key=distance)[:MOST]]

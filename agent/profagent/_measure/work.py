@@ -79,6 +79,9 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
             own.flops, own.bytes = own.flops + found.flops * times, own.bytes + found.bytes * times
             own.calls, own.filter_bytes = own.calls + times, own.filter_bytes + found.filter_bytes * times
             own.spanning_flops += found.flops * times * found.spans_a_side
+            if not arithmetic.is_large(found.flops, found.bytes):
+                own.small_flops += found.flops * times
+                own.small_bytes += found.bytes * times
             formats[name][found.format] += round((found.flops or found.bytes) * calls)
             work.flops += found.flops * times * is_outermost
             backward_flops += found.flops * times * is_outermost * is_backward

@@ -26,6 +26,8 @@ _VIEW = re.compile(
 _WITHOUT_OUTPUT = re.compile(r"copy_|fill_|sum|mean|a?(max|min)|arg(max|min)|(linalg_vector_)?norm|var|std|any|all")
 MOST_ELEMENTS = 1 << 60
 LONG_SIDE = 16
+# On CPUs, below these, converting the tensors to 16 bits costs more than the product gains.
+LEAST_CALL_FLOPS, LEAST_FLOPS_PER_BYTE = 2e7, 40
 
 
 class Arithmetic(NamedTuple):
@@ -80,6 +82,10 @@ def _attention(shapes: list[Shape], backward: bool, is_causal: bool) -> tuple[in
     if backward:
         return 2 * pairs * (3 * query[-1] + 2 * value[-1]), prod(query) + prod(key) + prod(value)
     return 2 * pairs * (query[-1] + value[-1]), prod(query[:-1]) * value[-1]
+
+
+def is_large(flops: float, moved: float) -> bool:
+    return flops >= max(LEAST_CALL_FLOPS, LEAST_FLOPS_PER_BYTE * moved)
 
 
 def is_counted(operator: str) -> bool:

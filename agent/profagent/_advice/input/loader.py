@@ -17,6 +17,7 @@ from ..loader_settings import fix_in_pauses, loader_fix, lost_to_workers
 from ..words import UNSEEN_DEVICE, of_step, while_idle, who
 
 BUSY_SHARE = 0.9
+_NEEDLESS_WORKERS = "The loader's workers cost more than they save"
 _BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 
 
@@ -51,7 +52,7 @@ def _line_to_edit(evidence: Evidence, waits: Part, loader: Loader | None) -> Pla
     return places.of(loader.made_at) if loader and where and frames.in_library(where.path) else where
 
 
-def _in_steps(job: Breakdown) -> Advice | None:
+def _in_steps(job: Breakdown, paused: Advice | None) -> Advice | None:
     evidence, facts, share = job.evidence, job.evidence.facts, job.share(Use.LOADER)
     if not (parts := job.steps.leaves(Use.LOADER)):
         return None
@@ -74,12 +75,15 @@ def _in_steps(job: Breakdown) -> Advice | None:
         fix=best.fix,
         where=best.where or _line_to_edit(evidence, parts[0], loader),
     )
-    if best.workers == 0 and share >= job.share(Use.WORKER_STARTS):
-        advice.rule, advice.title = "too_many_workers", "The loader's workers cost more than they save"
-        others = job.steps.leaves(Use.WORKER_STARTS, Use.NO_CORE)
-        saved = (total(parts) + lost_to_workers(job)) * best.saves + total(job.steps.leaves(Use.WORKER_STARTS))
-        advice.saves = saved / total(parts + others)
-        advice.parts, advice.comes_first = parts + others, True
+    in_pauses = paused.seconds if paused and paused.fix == best.fix else 0.0
+    starts = (job if in_pauses else job.steps).leaves(Use.WORKER_STARTS, Use.AFTER_WORKER_STARTS)
+    # Where starting them is most of the cost, keeping them is the smaller change.
+    if best.workers == 0 and total(parts) + lost_to_workers(job) + in_pauses >= total(starts):
+        advice.rule, advice.title = "too_many_workers", _NEEDLESS_WORKERS
+        advice.parts, advice.comes_first = parts + starts + job.steps.leaves(Use.NO_CORE), True
+        advice.saves = ((total(parts) + lost_to_workers(job)) * best.saves + total(starts)) / total(advice.parts)
+        if total(starts) >= SMALL_SHARE * job.training:
+            advice.message += f" Starting and ending them takes another {duration(total(starts))}."
     elif 0 < cores <= workers / 2 and (freeing := _freeing_workers(evidence)):
         advice.rule, advice.fix, advice.message = "workers_share_cores", freeing, waiting
         advice.title = f"The loader's {workers} workers share {count(cores, 'core')}"
@@ -109,7 +113,8 @@ def _in_pauses(job: Breakdown) -> Advice | None:
         cause="input",
         parts=parts + last,
         saves=best.saves,
-        title="Training stops to wait for a data loader",
+        comes_first=bool(last),
+        title=_NEEDLESS_WORKERS if best.workers == 0 else "Training stops to wait for a data loader",
         message=f"Ordinary steps do not read it. {count(longest.count, 'pause')} waited {duration(total(parts))} for "
         f"it in all, in {who(job.evidence, longest.ranks)}. {best.why}".strip(),
         fix=best.fix,
@@ -119,13 +124,14 @@ def _in_pauses(job: Breakdown) -> Advice | None:
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     """Two loaders with one fix make one finding."""
-    found = sorted(filter(None, (_in_steps(job), paused := _in_pauses(job))), key=lambda each: -each.seconds)
+    paused = _in_pauses(job)
+    found = sorted(filter(None, (_in_steps(job, paused), paused)), key=lambda each: -each.seconds)
     if len(found) == 2 and found[0].fix == found[1].fix:
         first, second = found[0], found.pop()
         at = f", at {second.where}" * (second.where not in (None, first.where))
         first.message += f" The same fix helps a second loader{at}."
         first.saves = (first.seconds + second.seconds) / total(first.parts + second.parts)
-        first.parts += second.parts
+        first.parts, first.comes_first = first.parts + second.parts, first.comes_first or second.comes_first
     elif paused and PASTE not in paused.fix:
         paused.fix += " If it is for validation, you can also validate less often."
     yield from found

@@ -25,6 +25,7 @@ _AT_START = {
 _PREPARE_ONCE = "Prepare the data once, in a job without GPUs, and load the result."
 _AT_END = {
     frames.MODEL: "If that is a last evaluation, make it smaller, or use a larger batch and any other ranks for it.",
+    frames.LOADER: "If that is a last evaluation, make it smaller, or fit its loader's workers to the cores.",
     frames.CHECKPOINT: "Save less, or write to a local disk and copy from there.",
     frames.COMMUNICATION: "The ranks wait for one of them. Let the others end, or move its work to a job of its own.",
 }

@@ -5,12 +5,13 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import items, profile, throughput
+from ..._measure import fixed_costs, items, profile, throughput
 from ..._measure.evidence import Evidence
 from ..._measure.throughput import OperatorRate
 from ..._records import places
 from ..._records.finding import PASTE
 from ..._records.summary import OperatorWork
+from ..._traces import arithmetic
 from .. import knobs
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
@@ -23,9 +24,7 @@ LARGE_IMAGE = 3 * 128 * 128  # Elements. For a job that ends before the step wit
 CONV1D_SPEED_UPS = 2.5, 7
 CSR_SPEED_UPS = 1.5, 6  # A backward pass has to transpose the matrix, so training gains less.
 BF16_SPEED_UP, LEAST_BF16_SHARE = 4, 0.35
-# Below these, converting the tensors costs more than the product gains.
-LEAST_CALL_FLOPS, LEAST_FLOPS_PER_BYTE = 2e7, 40
-LEAST_CALL_MS = 0.5  # The time that one core takes for so many FLOPs.
+LEAST_CALL_MS = 0.5  # The time that one core takes for the smallest product that gains.
 SLOW_DRAWS_BYTES_PER_S, RAND_SPEED_UP = 1e9, 2.5
 _DROPOUT_BY_RAND = (
     "import torch; torch.nn.functional.dropout = lambda x, p=.5, training=True, inplace=False: "
@@ -144,15 +143,25 @@ def _sparse_format(job: Breakdown) -> Iterator[Advice]:
         )
 
 
-def _gains_from_bf16(rate: OperatorRate) -> bool:
-    is_large = rate.flops_per_byte * rate.bytes_per_call >= LEAST_CALL_FLOPS
-    return rate.format == "fp32" and rate.flops_per_byte >= LEAST_FLOPS_PER_BYTE and is_large
+def _share_in_large_calls(own: OperatorWork) -> float:
+    """Of an operator's time. One thin product may move more bytes than all of its others."""
+    flops, moved = own.flops - own.small_flops, own.bytes - own.small_bytes
+    if not own.small_flops and not arithmetic.is_large(flops / (own.calls or 1), moved / (own.calls or 1)):
+        return 0.0  # A stored run may have only the sums.
+    per_byte = fixed_costs.FLOPS_PER_BYTE["cpu"]
+    return (flops + per_byte * moved) / (own.flops + per_byte * own.bytes)
+
+
+def _large_ms(evidence: Evidence, rates: list[OperatorRate]) -> float:
+    work = evidence.work_of(evidence.usable[0])
+    shares = {each.name: _share_in_large_calls(each) for each in (work.operators if work else ()) if each.flops}
+    return sum(each.ms * shares.get(each.name, 0.0) for each in rates if each.format == "fp32")
 
 
 def _large_without_shapes(job: Breakdown) -> float:
     """A job may end before the step in which FLOPs are counted. Each row does 2 FLOPs with a weight of 4 bytes."""
     seen, (calls, ms) = items.of_rank(job.evidence.logs[0]), _calls(job, "^aten::(add)?mm$")
-    has_many_rows = seen and max(seen.samples, seen.tokens) / 2 >= LEAST_FLOPS_PER_BYTE
+    has_many_rows = seen and max(seen.samples, seen.tokens) / 2 >= arithmetic.LEAST_FLOPS_PER_BYTE
     return ms if has_many_rows and job.evidence.facts.dtype == "float32" and ms >= LEAST_CALL_MS * calls else 0.0
 
 
@@ -162,7 +171,7 @@ def _precision(job: Breakdown) -> Iterator[Advice]:
     if not facts.cpu_has_bf16 or facts.autocast != "off" or _calls(job, "cholesky|linalg_(solve|eig|svd|inv|lu|qr)")[0]:
         return
     rates = speeds.operators if (speeds := throughput.of(job.evidence)) else []
-    large_ms = sum(each.ms for each in rates if _gains_from_bf16(each)) if rates else _large_without_shapes(job)
+    large_ms = _large_ms(job.evidence, rates) if rates else _large_without_shapes(job)
     share = min(job.share_of(parts), _share(job, large_ms))
     if share < LEAST_BF16_SHARE:
         return
