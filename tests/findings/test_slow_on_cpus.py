@@ -26,6 +26,17 @@ def test_bf16_is_not_advised_where_it_would_be_slower_or_wrong():
     assert multiplying(256, cpu_has_bf16=False) == multiplying(1) == multiplying(256, "aten::linalg_cholesky_ex") == {}
 
 
+def test_one_thin_product_does_not_hide_the_large_ones_of_the_same_operator():
+    def step(trace):
+        for rows, columns, microseconds in ((256, 4096, 6000), (2, 16384, 3000)):
+            shapes = {"Input Dims": [[rows, 1024], [1024, columns]], "Input type": ["float"] * 2}
+            with trace.inside("aten::mm", **shapes):
+                trace.host += microseconds
+
+    run = logged(GpuTrace().steps(step), stacks={FORWARD_PASS: 1}, cpu_has_bf16=True, autocast="off")
+    assert savings(run)["fp32_on_cpus"] == pytest.approx(0.5, abs=0.05)
+
+
 def without_shapes(rows, stack=FORWARD_PASS):
     trace = GpuTrace().steps(lambda trace: trace.work(9000, "aten::addmm"))
     log = {"items": [Items(1, rows, 0, 0, rows * 4096)]}

@@ -217,3 +217,22 @@ def test_an_epoch_s_short_last_step_does_not_set_the_number_of_micro_batches(pro
         """
     profiled(script(body), "armed", compare=False)
     assert ask("report", "last")["settings"]["micro_batches"] == 4
+
+
+@pytest.mark.parametrize(("makes", "is_a_pause"), [("", True), ("model = torch.nn.Linear(4, 4)", False)])
+def test_a_new_optimizer_for_the_same_weights_begins_no_new_start_up(profiled, script, makes, is_a_pause):
+    body = f"""
+        def fit(model):
+            optimizer = torch.optim.SGD(model.parameters(), 0.1)
+            for _ in range(30):
+                model(torch.ones(2, 4)).sum().backward()
+                optimizer.step()
+        model = torch.nn.Linear(4, 4)
+        for _ in range(4):
+            time.sleep(0.5)
+            {makes}
+            fit(model)
+        """
+    profiled(script(body), "armed", compare=False)
+    seconds = {each["name"]: each["seconds"] for each in ask("report", "last")["time"]["parts"]}
+    assert (seconds.get("pauses", 0) > 1.4) == is_a_pause

@@ -7,7 +7,7 @@ import weakref
 from dataclasses import replace
 from typing import Any
 
-from . import device_clock, facts, first_to_create, schema
+from . import device_clock, facts, first_to_create, schema, unseen
 from .originals import os, thread, time
 from .sampling_thread import sampling
 from .schema import Plan, PlannedWindow
@@ -21,6 +21,7 @@ from .windows import Windows
 FORWARD, MARK_STEP, OPTIMIZER = 1, 2, 3
 _WINDOW_PREFIX = {FORWARD: "calls", MARK_STEP: "marks", OPTIMIZER: "steps"}
 NEVER = 1 << 62
+MOST_WRITES = 4  # To a parameter, in one step or in setting it up.
 RIVAL_CALLS = 8
 STEPS_WATCHED_BEFORE_A_WINDOW = 4
 RECORDED_HELPERS = 8
@@ -91,7 +92,7 @@ class Session:
             for window in self.plan.windows:
                 self.add_window(replace(window, first=window.first + after))
 
-    def follows(self, source: Any, part: int = 0) -> bool:
+    def follows(self, source: Any, part: int = 0, parameter: Any = None) -> bool:
         """Of several models, optimizers or parts of one, only one counts steps: the first, until it falls silent."""
         leader = self.leader()
         if leader is source and part == self.part:
@@ -100,12 +101,17 @@ class Session:
         calls = self.rivals[id(source), part] = self.rivals.get((id(source), part), 0) + 1
         if leader is not None and calls < (2 if leader is source else RIVAL_CALLS) and len(self.rivals) < 1000:
             return False
-        if self.steps and leader is not source:
+        if self.steps and leader is not source and not (part == self.part and self._has_learned(parameter, calls)):
             self.log.begin_trial(self.steps + 1)
             self.inspect_at = 0
         self.leader, self.part = weakref.ref(source), part
         self.rivals.clear()
         return True
+
+    def _has_learned(self, parameter: Any, steps: int) -> bool:
+        """Before its new optimizer's steps. Otherwise it is a new model's, which has got the id of the old one's."""
+        with unseen.no_modes(self.torch):
+            return bool(getattr(parameter, "_version", 0) > MOST_WRITES * (steps + 1))
 
     def add_window(self, wanted: PlannedWindow) -> None:
         with self.file.lock:

@@ -273,7 +273,7 @@ class StepMarkers:
         clock, parameter = self.autograd_clock(), _first_parameter(optimizer)
         # ZeRO steps once per part of the parameters, with no forward pass between; stage 3 moves the clock even so.
         # A part goes by its id, since swap_tensors refuses a tensor that has a weak reference.
-        if clock != self.clock_at_step and session.follows(optimizer, id(parameter)):
+        if clock != self.clock_at_step and session.follows(optimizer, id(parameter), parameter):
             self.clock_at_step = clock
             if not session.steps or self.inspection.active:
                 with unseen.no_modes(self.torch):

@@ -129,7 +129,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if len(found) == 2 and found[0].fix == found[1].fix:
         first, second = found[0], found.pop()
         at = f", at {second.where}" * (second.where not in (None, first.where))
-        first.message += f" The same fix helps a second loader{at}."
+        first.message += f" The same fix helps {'a second' if second is paused else 'the training'} loader{at}."
         first.saves = (first.seconds + second.seconds) / total(first.parts + second.parts)
         first.parts, first.comes_first = first.parts + second.parts, first.comes_first or second.comes_first
     elif paused and PASTE not in paused.fix:
