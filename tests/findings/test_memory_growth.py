@@ -81,8 +81,18 @@ def test_what_windows_may_add_to_a_node_s_memory_is_no_growth(tmp_path, windows,
     log = found.logs[0]
     log.windows, pace = windows, (log.last_step_at - log.first_step_at) / 40
     log.facts.loader_workers, each = workers, 4 * MB * (1 + workers)
-    found.samples = [Samples(node=log.host, held=[(log.first_step_at + n * pace, GB + n * each) for n in range(40)])]
+    held = [(log.first_step_at + n * pace, len(found.logs) * GB + n * each) for n in range(40)]
+    found.samples = [Samples(node=log.host, held=held)]
     assert len(growths(found)) == findings
+
+
+def test_a_node_that_holds_only_its_ranks_is_judged_by_their_own_logs(tmp_path):
+    found = logged(tmp_path, host=lambda n: 4 * GB)
+    log = found.logs[0]
+    pace, ranks = (log.last_step_at - log.first_step_at) / 40, (4 + len(found.logs)) * GB
+    held = [(log.first_step_at + n * pace, ranks - (39 - n) * 100 * MB) for n in range(40)]
+    found.samples = [Samples(node=log.host, held=held)]
+    assert not growths(found)
 
 
 def test_a_week_s_log_is_bounded_and_leaves_out_a_window_s_memory(monkeypatch):

@@ -44,3 +44,9 @@ def test_workers_take_no_more_of_a_core_than_they_use(computing, rule):
         log={"cpu": CpuUse(100, 10.0, 7.0, 7.0, 3.0), "loaders": [loader]}, threads=1, cpus=[0, 1], loader_workers=4
     )
     assert list(savings(run)) == [rule]
+
+
+def test_a_flag_that_sets_the_threads_is_named():
+    run = crowded(8)
+    run.arguments = {"--epochs": "8", "--max-threads": "8"}
+    assert first_finding(run)["fix"].startswith("Pass --max-threads 4.")

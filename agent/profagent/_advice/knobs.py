@@ -25,6 +25,7 @@ PERSISTENT = Knob("persistent_workers", "the DataLoader", r"persistent.workers",
 PINNED = Knob("pin_memory", "the DataLoader", r"pin.mem", "dataloader_pin_memory")
 PREFETCH = Knob("prefetch_factor", "the DataLoader", r"prefetch", "dataloader_prefetch_factor")
 ACCUMULATION = Knob("accumulation", "the loop", r"accum|update.freq", "gradient_accumulation_steps")
+THREADS = Knob("threads", "torch", r"thread", "")
 BATCH = Knob(
     "batch_size", "the DataLoader", r"^(?!.*(eval|val|test)).*batch(.?size)?$|^-b$", "per_device_train_batch_size"
 )

@@ -6,8 +6,9 @@ from math import inf
 from statistics import median
 from typing import NamedTuple
 
-from .._measure import budget, memory_use
+from .._measure import budget, loader_cost, memory_use
 from .._measure.evidence import Evidence
+from .._probe.schema import MemoryPoint
 from .._records.archived import RankLog, Samples
 from .._records.finding import Finding
 from .._text import count, duration, name_ranks, size
@@ -87,6 +88,12 @@ def _of_rank(log: RankLog, kind: str) -> Growth | None:
     return Growth(log.host, log.rank, per_step * pace, per_step, getattr(points[0], kind), getattr(points[-2], kind))
 
 
+def _logged_on(host: str, evidence: Evidence) -> list[list[MemoryPoint]]:
+    """By rank. Empty unless each has enough points."""
+    logged = [log.memory.points for log in evidence.logs if log.host == host]
+    return logged if all(len(each) >= LEAST_POINTS for each in logged) else []
+
+
 def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     log = next((each for each in evidence.logs if each.host == samples.node), None)
     began, ended = (budget.warm_at(log), log.last_step_at) if log else (0.0, inf)
@@ -106,6 +113,9 @@ def _of_node(samples: Samples, evidence: Evidence) -> Growth | None:
     processes = sum(1 + (each.facts.loader_workers or 0) for each in evidence.logs if each.host == samples.node)
     if log and log.windows and per_second * seconds < SETTLING_BYTES * processes and not was_killed:
         return None  # Only a rank's own log leaves out what our windows add, and its forked workers count that again.
+    own = _logged_on(samples.node, evidence)
+    if own and not was_killed and points[-2][1] - sum(each[-2].host for each in own) < per_second * seconds / 2:
+        return None  # Little lies outside the ranks, and their own logs, which are finer, show no growth.
     return Growth(samples.node, None, per_second, per_step, points[0][1], points[-2][1])
 
 
@@ -120,6 +130,12 @@ def _seconds_left(evidence: Evidence, kind: str, growths: list[Growth]) -> float
             since = max(0.0, log.last_step_at - log.memory.room_at)
             left.append(log.memory.host_room / sum(each.per_second for each in own) - since)
     return max(0.0, min(left)) if left else None
+
+
+def _workers_have_ended(evidence: Evidence) -> bool:
+    """With their epoch, so a longer job would have needed no more memory."""
+    loader = loader_cost.for_steps(evidence)
+    return bool(loader and loader.workers and not loader.persistent and loader.finished)
 
 
 def _keeps_no_graphs(evidence: Evidence) -> bool:
@@ -140,7 +156,7 @@ def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
     message = f"The memory of {holder} rose steadily from {size(worst.first)} to {size(worst.last)}, by {hourly}."
     if kind == "workers":
         message += " The ranks' own did not, so it is in loader workers or other helpers."
-    left = _seconds_left(evidence, kind, growths)
+    left = None if kind == "workers" and _workers_have_ended(evidence) else _seconds_left(evidence, kind, growths)
     if left is not None and not (evidence.ending and evidence.ending.how == "out_of_memory"):
         steps = f" ({count(round(left * worst.per_second / worst.per_step), 'step')})" if worst.per_step else ""
         if evidence.still_running:
@@ -163,8 +179,7 @@ def _finding(evidence: Evidence, kind: str, growths: list[Growth]) -> Finding:
 
 
 def _is_outside_ranks(growth: Growth, evidence: Evidence) -> bool:
-    logged = [log.memory.points for log in evidence.logs if log.host == growth.host]
-    if not logged or min(map(len, logged)) < LEAST_POINTS:
+    if not (logged := _logged_on(growth.host, evidence)):
         return False
     return sum(points[-2].host - points[0].host for points in logged) < (growth.last - growth.first) / 2
 

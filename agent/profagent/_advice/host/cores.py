@@ -7,6 +7,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import loader_cost
 from ..._probe.schema import CpuUse
 from ..._text import count
+from .. import knobs
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..loader_settings import loader_fix
 
@@ -46,7 +47,12 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         runs = f"{count(len(sharing), 'rank')} run {threads}" if len(sharing) > 1 else f"torch runs {threads}"
         advice.rule, advice.cause, advice.title = "too_many_threads", "threads", "There are more threads than cores"
         advice.message = f"On {first.host}, {runs} threads on {count(cores, 'core')}. {waiting}"
-        advice.fix = f"Call torch.set_num_threads({fitting}), or export OMP_NUM_THREADS={fitting}."
+        advice.fix = (
+            f"Call torch.set_num_threads({fitting}), in place of any such call that the script has. If it has none, "
+            f"you can export OMP_NUM_THREADS={fitting}."
+        )
+        if knobs.flag(evidence, knobs.THREADS, first.facts.threads, None):
+            advice.fix = knobs.sentence(knobs.turn(evidence, knobs.THREADS, fitting, first.facts.threads))
         advice.where = evidence.mention("threads")
         if not evidence.has_device and use.wall:
             # Threads that wait for a sleeping one do nothing useful. What is left is the user CPU time.

@@ -14,6 +14,9 @@ ENOUGH_TOKENS = 1024  # On CPUs, a batch of so many is as quick for each token a
 
 def _fix(evidence: Evidence, seen: items.ItemsPerStep) -> str:
     fix = batches.grouping(evidence)
+    evidence.add_texts([line := evidence.mention("padding")])
+    if line and "pad_sequence(" in line.text and len(batches.row_sizes(evidence)) > 1:
+        return fix
     if knobs.is_under_the_trainer(evidence):  # Dataset.map pads a thousand rows alike, whatever `padding` says.
         return f"Tokenize without padding=, and let a collator such as DataCollatorWithPadding pad each batch. {fix}"
     if len(batches.row_sizes(evidence)) == 1:
