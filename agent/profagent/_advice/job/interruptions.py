@@ -22,7 +22,7 @@ _TITLES_AND_FIXES = {
     ),
     pauses.EVALUATION: (
         "Evaluation holds up training",
-        "Evaluate less often, on a sample, or in larger batches under torch.no_grad().",
+        "Evaluate less often, or on a sample. If it takes few items at a time, use larger batches, under no_grad().",
     ),
     frames.LOGGING: ("Logging holds up training", "Log less often, and draw images and histograms in another process."),
     frames.WAITING: ("Training stops and waits", "Fetch what this line waits for ahead of time, in another thread."),
