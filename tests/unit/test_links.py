@@ -52,7 +52,7 @@ def test_forward_and_backward_kernels_lead_to_one_module():
     assert named(read.forward_of(kernels)) == [None, "aten::mm", None]
     assert named(read.module_of(kernels)) == ["Linear_1", "Linear_1", None]
     assert named(read.enclosing(kernels, Kind.PYTHON)) == ["net.py(7): f", None, None]
-    assert [read.inputs_of(row) for row in kernels] == [(*inputs.values(), []), None, None]
+    assert [read.inputs_of(row) for row in kernels] == [(*inputs.values(), [], False), None, None]
     assert trace.report()["device_operators"] == [
         {"name": "aten::matmul", "calls": 1, "device_ms": 0.2},
         {"name": "aten::mm", "calls": 1, "device_ms": 0.1},
