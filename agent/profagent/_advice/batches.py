@@ -192,7 +192,8 @@ def enlarging(evidence: Evidence, now: int, batch: int) -> str:
         batches = max(1, min(facts.micro_batches, passes_in_a_step(evidence), loaded))
         if batches > 1:
             fix += f" {_accumulating(evidence, batches, max(1, batches * now // batch))}"
-        return fix + " Check that the model still learns as well." * bool(batches * now % batch)
+        keeps_a_step_s_items = batches * now % batch == 0
+        return fix if keeps_a_step_s_items else f"{fix} Check that the model still learns as well."
     if now == 1 and not is_called_by_a_library(evidence):
         fix += " The code that uses the model's result must then take a whole batch."
     is_uneven = lengths and max(lengths) > UNEVEN_LENGTHS * fmean(lengths)

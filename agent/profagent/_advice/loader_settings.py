@@ -158,8 +158,8 @@ def _in_longer_epochs(cost: LoaderCost) -> LoaderFix | None:
     if saves - cost.saving(loader.workers) < ENOUGH_SAVING:
         return None
     fix = (
-        f"Join {JOINED_EPOCHS} epochs into one: give the DataLoader ConcatDataset([data] * {JOINED_EPOCHS}), and "
-        f"divide the number of epochs by {JOINED_EPOCHS}, also in schedules."
+        f"Join {JOINED_EPOCHS} epochs into one: give ConcatDataset([data] * {JOINED_EPOCHS}) to the DataLoader and "
+        f"to any sampler. Divide the number of epochs by {JOINED_EPOCHS}, also in schedules."
     )
     why = (
         f"An epoch has only {count(round(loader.batches / loader.epochs), 'step')}. Workers begin its first batch, "

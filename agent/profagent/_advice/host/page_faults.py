@@ -19,7 +19,7 @@ KEEP_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": "4000000000"}
 def _restarts_workers(job: Breakdown) -> bool:
     """After each fork, the job must copy the pages that it has kept, which costs more than fresh ones."""
     return any(
-        each.workers and not each.persistent and each.epochs > max(1, each.objects)
+        each.workers and not each.persistent and each.epochs > (2 if each.objects > 1 else 1)
         for log in job.evidence.logs[:1]
         for each in log.log.loaders
     )
