@@ -20,7 +20,12 @@ def judged(gpu, case, steps, spec):
 
 @pytest.mark.parametrize(
     ("case", "spec"),
-    [("runs_ahead", "torch"), ("hidden_work", "armed"), ("hidden_garbage", "torch"), ("hidden_loader", "armed")],
+    [
+        ("runs_ahead", "torch"),
+        ("hidden_work", "armed"),
+        pytest.param("hidden_garbage", "torch", marks=pytest.mark.thorough),
+        ("hidden_loader", "armed"),
+    ],
 )
 def test_host_work_that_the_device_does_not_wait_for_is_no_finding(gpu, case, spec):
     truth, report, findings = judged(gpu, case, 160, spec)
@@ -28,7 +33,7 @@ def test_host_work_that_the_device_does_not_wait_for_is_no_finding(gpu, case, sp
     assert report["mean_step_ms"] == pytest.approx(1000 * truth["step"], rel=0.25)
 
 
-@pytest.mark.parametrize("spec", ["armed", "torch"])
+@pytest.mark.parametrize("spec", [pytest.param("armed", marks=pytest.mark.thorough), "torch"])
 def test_a_read_that_lets_the_device_run_dry_is_named_with_what_the_host_does_then(gpu, spec):
     _, _, findings = judged(gpu, "exposed_work", 120, spec)
     assert "log_metrics" in json.dumps(findings[0]) and "augment" in json.dumps(findings[0])
@@ -79,7 +84,7 @@ while time.time() < end:
     ("pieces", "rule"),
     [
         ("[h[i, :9].mean(0) for i in range(64)]", "tiny_operators"),
-        ("[h.sum() * len([row[0, 0].item() for row in h])]", "tiny_operators"),
+        pytest.param("[h.sum() * len([row[0, 0].item() for row in h])]", "tiny_operators", marks=pytest.mark.thorough),
         ("[h[:, t].tanh() for t in range(80)]", "small_batch"),
     ],
     ids=["over items", "reads of items", "over time"],

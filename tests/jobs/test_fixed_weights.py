@@ -49,10 +49,10 @@ def finding(rule):
     ("setup", "is_found"),
     [
         ("front.eval()", True),
-        ("", True),
+        pytest.param("", True, marks=pytest.mark.thorough),
         ("optimizer = torch.optim.SGD([x], 1e-6); optimizer.zero_grad = front.zero_grad", False),
-        ("front.eval().requires_grad_(False)", False),
-        ("optimizer = torch.optim.SGD(front.eval().parameters(), 1e-6)", False),
+        pytest.param("front.eval().requires_grad_(False)", False, marks=pytest.mark.thorough),
+        pytest.param("optimizer = torch.optim.SGD(front.eval().parameters(), 1e-6)", False, marks=pytest.mark.thorough),
     ],
     ids=["in eval mode", "nothing clears them", "perhaps updated by hand", "frozen", "trained in eval mode"],
 )
@@ -71,7 +71,11 @@ def test_a_teacher_needs_no_backward_pass_at_all(profiled, script):
 
 @pytest.mark.parametrize(
     ("setup", "collate", "is_found"),
-    [("", "None", True), ("front[0].requires_grad_()", "None", False), ("", "RandomShift()", False)],
+    [
+        ("", "None", True),
+        pytest.param("front[0].requires_grad_()", "None", False, marks=pytest.mark.thorough),
+        ("", "RandomShift()", False),
+    ],
     ids=["a frozen front", "gradients pass through it", "augmented"],
 )
 def test_frozen_layers_that_see_the_same_inputs_in_each_epoch(profiled, script, setup, collate, is_found):

@@ -64,7 +64,7 @@ for _ in range(120):
         ("decoder", ["Slow (0) computes the same 4 times in a step"]),
         ("labels", ["Slow computes the same in every step"]),
         ("noisy", []),
-        ("whole_data", []),
+        pytest.param("whole_data", [], marks=pytest.mark.thorough),
     ],
 )
 def test_only_a_layer_whose_result_could_be_used_again_is_named(profiled, script, model, titles):

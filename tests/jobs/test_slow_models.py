@@ -154,7 +154,10 @@ for _ in range(6000):
     assert ("small_batch" in [each["rule"] for each in ask("report", "last")["findings"]]) == wants_more
 
 
-@pytest.mark.parametrize(("part", "workers", "is_excess"), [(":1", 0, True), (":1", 1, True), (":", 0, False)])
+@pytest.mark.parametrize(
+    ("part", "workers", "is_excess"),
+    [pytest.param(":1", 0, True, marks=pytest.mark.thorough), (":1", 1, True), (":", 0, False)],
+)
 def test_a_dataset_that_reads_a_whole_file_for_a_row_is_told_so(profiled, script, tmp_path, part, workers, is_excess):
     body = f"""
         import numpy as np
