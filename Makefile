@@ -23,7 +23,7 @@ check: lint
 
 # Tests marked `quiet` judge a job by its timing, so they have the machine to themselves. Its neighbours can still
 # disturb one, so those that fail run a second time. No other test does.
-# Those marked `thorough` are slow variants of other tests, and would take CI past its 20 minutes.
+# Those marked `thorough` are slow variants of other tests, and would take CI past its 30 minutes.
 test: LEFT_OUT = and not thorough
 test test-all: lint
 	$(BIN)/pytest -n 3 --dist worksteal -m "not quiet $(LEFT_OUT)"

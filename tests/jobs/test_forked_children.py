@@ -2,6 +2,10 @@
 
 import subprocess
 
+import pytest
+
+pytestmark = pytest.mark.slow
+
 # A global stream of C++, and a handler of C's: each writes only at exit.
 LIBRARY = """
 #include <cstdlib>

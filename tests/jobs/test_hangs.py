@@ -4,7 +4,11 @@ import os
 import signal
 import subprocess
 
+import pytest
+
 from support import BIN, ask, until
+
+pytestmark = pytest.mark.slow
 
 RANKS = """
 import torch.distributed as dist

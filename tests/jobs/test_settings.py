@@ -10,6 +10,8 @@ from pytest import approx
 from profagent._probe import origins
 from support import ask
 
+pytestmark = pytest.mark.slow
+
 MODEL = """
     import gc, json
     from torch import nn
