@@ -43,10 +43,13 @@ def loader_wait(log: RankLog) -> float:
     return max(0.0, sum(each.loader - each.hidden for each in steps) / number) if number else 0.0
 
 
+def mean_wait(buckets: list[Bucket]) -> float:
+    return sum(each.loader - each.hidden for each in buckets) / (sum(each.steps for each in buckets) or 1)
+
+
 def loader_share(log: RankLog, step_time: float) -> float:
     """Of a step with that wait. The recorded steps may have waited far longer than those that set `step_time`."""
-    buckets, wait = steady(log), loader_wait(log)
-    usual = sum(each.loader - each.hidden for each in buckets) / (sum(each.steps for each in buckets) or 1)
+    usual, wait = mean_wait(steady(log)), loader_wait(log)
     return wait / (step_time + max(0.0, wait - usual))
 
 

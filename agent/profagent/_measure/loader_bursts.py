@@ -3,7 +3,7 @@
 from itertools import accumulate, pairwise
 from statistics import fmean, median
 
-from .._probe.schema import Bucket, Loader
+from .._probe.schema import Loader
 from .._probe.steplog import WARM_UP_STEPS
 from . import budget
 from .evidence import Evidence
@@ -35,15 +35,11 @@ def rare_wait(evidence: Evidence, loader: Loader) -> float:
     return 0.0 if is_in_rounds or 1 < loader.epochs > fmean(map(len, late)) / 2 else wait
 
 
-def _mean_wait(buckets: list[Bucket]) -> float:
-    return max(0.0, sum(each.loader - each.hidden for each in buckets) / sum(each.steps for each in buckets))
-
-
 def first_and_later_epochs(evidence: Evidence, loader: Loader) -> tuple[float, float] | None:
     """A step's wait in each, where later epochs wait far less, as when they find the files in the system's cache."""
     log = evidence.logs[0]
     first = [each for each in log.log.buckets if each.first * loader.finished <= log.steps]
     if not first or not (later := log.log.buckets[len(first) :]):
         return None
-    cold, warm = _mean_wait(first), _mean_wait(later)
+    cold, warm = (max(0.0, budget.mean_wait(each)) for each in (first, later))
     return (cold, warm) if warm < (1 - NEARLY_ALL) * cold else None

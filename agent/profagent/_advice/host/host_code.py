@@ -55,17 +55,10 @@ _ON_TENSORS = r"torch/(nn/)?functional|torchvision/transforms/(_functional_tenso
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
 
 
-def _works_on_arrays(part: Part) -> bool:
-    """In native code that a line of the user's calls itself, or through NumPy."""
-    own = [each for each in part.samples if each.library.partition("/")[0] in ("", "numpy")]
+def _is_native(part: Part, library: str) -> bool:
+    """Mostly in native code that a line of the user's calls itself, or through that library."""
+    own = [each for each in part.samples if each.library.partition("/")[0] in ("", library)]
     return profile.total(each for each in own if each.state == sampler.NATIVE) > profile.total(part.samples) / 2
-
-
-def _runs_operators(job: Breakdown, part: Part) -> bool:
-    """On the CPU, in a model that is on a device."""
-    own = [each for each in part.samples if each.library.partition("/")[0] in ("", "torch")]
-    native = profile.total(each for each in own if each.state == sampler.NATIVE)
-    return job.evidence.has_device and part.detail == frames.MODEL and native > profile.total(part.samples) / 2
 
 
 def _for_preparing(job: Breakdown, part: Part) -> str:
@@ -79,8 +72,9 @@ def _for_preparing(job: Breakdown, part: Part) -> str:
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     share, evidence = job.share_of([part]), job.evidence
     doing = _DOING.get(part.detail, f"in {part.name}, outside the model")
+    runs_cpu_operators = evidence.has_device and part.detail == frames.MODEL and _is_native(part, "torch")
     if part.detail == frames.MODEL:
-        how = "on the CPU" if _runs_operators(job, part) else "in Python or NumPy"
+        how = "on the CPU" if runs_cpu_operators else "in Python or NumPy"
         doing = f"in {part.name}, which the model runs {how}"
     message = f"{while_idle(job)} for {of_step(job, share)}, over the whole run."
     if not part.is_sure:
@@ -94,11 +88,11 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
     if part.detail == frames.PREPARING and not is_a_library_s:
         fix = _for_preparing(job, part)
-    elif _runs_operators(job, part):
+    elif runs_cpu_operators:
         fix = _MADE_THERE
     elif evidence.has_device and part.name in ("aten::to", "aten::copy_", "aten::_to_copy"):
         fix = _COPYING
-    elif evidence.has_device and not part.detail and _works_on_arrays(part):
+    elif evidence.has_device and not part.detail and _is_native(part, "numpy"):
         fix = _ON_THE_DEVICE
     elif is_a_library_s and part.detail not in _FIXES:
         fix, least = _IN_A_LIBRARY, LARGE_SHARE

@@ -77,11 +77,12 @@ def _in_steps(job: Breakdown, paused: Advice | None) -> Advice | None:
     )
     in_pauses = paused.seconds if paused and paused.fix == best.fix else 0.0
     starts = (job if in_pauses else job.steps).leaves(Use.WORKER_STARTS, Use.AFTER_WORKER_STARTS)
+    waited = total(parts) + lost_to_workers(job)
     # Where starting them is most of the cost, keeping them is the smaller change.
-    if best.workers == 0 and total(parts) + lost_to_workers(job) + in_pauses >= total(starts):
+    if best.workers == 0 and waited + in_pauses >= total(starts):
         advice.rule, advice.title = "too_many_workers", _NEEDLESS_WORKERS
         advice.parts, advice.comes_first = parts + starts + job.steps.leaves(Use.NO_CORE), True
-        advice.saves = ((total(parts) + lost_to_workers(job)) * best.saves + total(starts)) / total(advice.parts)
+        advice.saves = (waited * best.saves + total(starts)) / total(advice.parts)
         if total(starts) >= SMALL_SHARE * job.training:
             advice.message += f" Starting and ending them takes another {duration(total(starts))}."
     elif 0 < cores <= workers / 2 and (freeing := _freeing_workers(evidence)):

@@ -6,15 +6,16 @@ from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
 from ..._measure import items
 from ..._measure.evidence import Evidence
+from ..._records.places import Place
 from .. import batches, knobs
 from ..advice import LARGE_SHARE, Advice
 
 ENOUGH_TOKENS = 1024  # On CPUs, a batch of so many is as quick for each token as a larger one.
 
 
-def _fix(evidence: Evidence, seen: items.ItemsPerStep) -> str:
+def _fix(evidence: Evidence, seen: items.ItemsPerStep, line: Place | None) -> str:
     fix = batches.grouping(evidence)
-    evidence.add_texts([line := evidence.mention("padding")])
+    evidence.add_texts([line])
     if line and "pad_sequence(" in line.text and len(batches.row_sizes(evidence)) > 1:
         return fix
     if knobs.is_under_the_trainer(evidence):  # Dataset.map pads a thousand rows alike, whatever `padding` says.
@@ -33,6 +34,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     seen = items.of_rank(job.evidence.logs[0]) if job.evidence.logs else None
     if not seen or seen.padding_share <= batches.USUAL_PADDING:
         return
+    line = job.evidence.mention("padding")
     yield Advice(
         rule="padding",
         cause="padding",
@@ -42,7 +44,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         title=f"{seen.padding_share:.0%} of each batch is padding",
         message=f"A step holds {seen.tokens:,.0f} tokens and {seen.padding:,.0f} of padding, which the model computes "
         "on too.",
-        fix=_fix(job.evidence, seen),
-        where=job.evidence.mention("padding"),
+        fix=_fix(job.evidence, seen, line),
+        where=line,
         has_a_line=False,
     )
