@@ -4,10 +4,10 @@ import pytest
 from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
-from profagent._probe.step_samples import DEVICE_IDLE
+from profagent._probe.step_samples import DEVICE_BUSY, DEVICE_IDLE
 from profagent._spool import samples
 from sampled import BACKWARD, FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
-from synthetic import GpuTrace, first_finding, logged, savings
+from synthetic import GpuTrace, first_finding, logged, report_on, savings
 
 DECODE = own("<module>:50", "train:19", "decode:4", "<listcomp>:5")
 
@@ -228,7 +228,23 @@ def test_a_model_s_operators_on_the_cpu_are_told_from_its_launches(name, calls, 
 
     masking = own("make_mask:8") + FORWARD_PASS[1:]
     run = logged(GpuTrace().steps(step), accelerator="cuda")
-    run.stack_samples[0] = partial(samples.as_record, [(("steps", 1, NATIVE | DEVICE_IDLE, masking), 6.0)])
-    finding = first_finding(run)
+    sums = [(("steps", 1, NATIVE | DEVICE_IDLE, masking), 6.0)]
+    sums += [(("steps", 1, NATIVE | DEVICE_BUSY, own("make_mask:7") + FORWARD_PASS[1:]), 1.0)]
+    run.stack_samples[0] = partial(samples.as_record, sums)
+    report = report_on(run)
+    finding, beside = report["findings"][0], {each["line"]: each.get("device") for each in report["lines"]}
+    assert beside[7] == ("while the GPU works" if is_found else "waits for the GPU")
     assert finding["title"].endswith("in make_mask, which the model runs on the CPU") == is_found
     assert ("device=x.device" in finding["fix"]) == is_found
+
+
+def test_a_library_s_loop_around_the_user_s_model_is_still_the_library_s():
+    fit = library("agents/trainer.py", "train") + own("<module>:50")
+    stacks = {MODEL + own("compute:4") + MODEL[1:] + fit: 6, library("agents/memory.py", "sample") + fit: 4}
+    assert "a library's code" in first_finding(logged(stacks=stacks))["fix"]
+
+
+@pytest.mark.parametrize(("functions", "is_found"), [(6, False), (15, True)])
+def test_many_small_functions_are_a_finding_only_where_they_are_much_of_a_step(functions, is_found):
+    stacks = {own("<module>:50", "train:18", f"helper{number}:{number}"): 0.2 for number in range(functions)}
+    assert ("host_code" in savings(logged(stacks={FORWARD_PASS: 10 - 0.2 * functions} | stacks))) == is_found

@@ -6,7 +6,7 @@ import pytest
 
 from profagent._measure.loader_cost import LoaderCost
 from profagent._probe.batch_costs import tensors_in
-from profagent._probe.schema import LOADING, Loader, Pause
+from profagent._probe.schema import LOADING, Loader, Pause, WorkerRestarts
 from profagent._records.archived import PrivateTexts
 from profagent._records.finding import words_and_code
 from sampled import library
@@ -224,3 +224,11 @@ def test_what_is_drawn_at_random_cannot_be_done_once(transform, words):
     making = library("torchvision/transforms/transforms.py", transform)
     making += library("torch/utils/data/_utils/fetch.py", "fetch") + tuple(MADE_AT)
     assert words in first_finding(waiting(0.1, 0.05, 1, computing=0.1, stacks={making: 10}))["fix"]
+
+
+def test_needless_workers_and_their_starts_are_one_finding():
+    run = waiting(0.02, 0.01, 8, 10, epochs=5, computing=0.001, taking=0.01)
+    run.logs[0].log.restarts = WorkerRestarts(4, 0.7)
+    (finding,) = report_on(run)["findings"]
+    assert finding["rule"] == "too_many_workers" and "Starting and ending them" in finding["message"]
+    assert finding["step_share"] > 0.6

@@ -4,10 +4,14 @@ from types import SimpleNamespace
 import pytest
 
 from profagent._analysis import verdict
+from profagent._health import leak_lines
+from profagent._measure.profile import Profile
 from profagent._probe import memory_log
-from profagent._probe.schema import WARM_UP, MemoryLog, MemoryPoint, Pause, WorkerRestarts
+from profagent._probe.schema import WARM_UP, Loader, MemoryLog, MemoryPoint, Pause, WorkerRestarts
 from profagent._records.archived import Samples
 from profagent._records.outcome import Ending
+from profagent._spool import samples
+from sampled import own
 from synthetic import run_evidence
 
 GB, MB = 10**9, 10**6
@@ -17,8 +21,8 @@ def logged(tmp_path, host=lambda step: 0, device=lambda step: 0):
     """Rank 1 makes ten steps a second."""
     found = run_evidence(tmp_path)
     for log in found.logs:
-        own = log.rank == 1
-        points = [MemoryPoint(n / 10, n, GB + own * int(host(n)), own * int(device(n))) for n in range(1, 900, 10)]
+        grows = log.rank == 1
+        points = [MemoryPoint(n / 10, n, GB + grows * int(host(n)), grows * int(device(n))) for n in range(1, 900, 10)]
         log.memory, log.facts.device_bytes = MemoryLog(points, 12 * GB, log.last_step_at), 80 * GB
     return found
 
@@ -167,3 +171,22 @@ def test_workers_that_end_with_each_epoch_hold_no_growth(tmp_path):
         Samples(node=log.host, held=[(log.first_step_at + n * pace, GB + n * 100 * MB) for n in range(40)])
     ]
     assert growths(found) == []
+
+
+@pytest.mark.parametrize("persistent", [False, True])
+def test_only_workers_that_outlast_their_epoch_lead_the_report_and_reach_a_limit(tmp_path, persistent):
+    found = logged(tmp_path)
+    log, found.ending = found.logs[0], Ending("finished", "", 0, None)
+    pace = (log.last_step_at - log.first_step_at) / 40
+    log.log.loaders = [Loader([], 2, False, persistent, 1, log.steps, finished=1)]
+    log.log.pauses = [Pause("checkpoint", 2, 20 * pace)]
+    held = [(log.first_step_at + n * pace, GB + n * 100 * MB) for n in range(40)]
+    found.samples = [Samples(node=log.host, held=held)]
+    assert ("reached the limit" in growths(found)[0].message) == persistent
+    assert (verdict.judge(found).findings[0].rule == "memory_growth") == persistent
+
+
+def test_a_worker_s_growth_is_not_blamed_on_a_file_that_no_worker_runs():
+    seen = Profile([samples.as_record([((samples.WORKERS, 1, 1, own("__getitem__:14")), 8.0)])])
+    seen.mentions = [("keeps", ("/home/ada/model.py", 39, "forward")), ("keeps", *own("load:60"))]
+    assert [each.line for each in leak_lines.likeliest(seen, in_workers=True)] == [60]

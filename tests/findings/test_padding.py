@@ -2,7 +2,8 @@ import pytest
 from pytest import approx
 
 from profagent._probe.schema import Items
-from sampled import FORWARD_PASS, MODEL, library, own
+from profagent._records.archived import PrivateTexts
+from sampled import FORWARD_PASS, MODEL, SCRIPT, library, own
 from synthetic import first_finding, logged, savings
 
 
@@ -23,3 +24,13 @@ def test_under_the_trainer_the_collator_is_to_pad():
     stack = MODEL + library("transformers/trainer.py", "Trainer.train") + own("main:9")
     items = [Items(step, 8, 300, 700, 1000) for step in range(5)]
     assert "DataCollatorWithPadding" in first_finding(logged(log={"items": items}, stacks={stack: 10}))["fix"]
+
+
+@pytest.mark.parametrize(
+    ("text", "pads_late"), [("pad_sequence(rows)", True), ("tokenizer(rows, padding=True)", False)]
+)
+def test_a_collator_that_pads_already_is_not_asked_for(text, pads_late):
+    stack = MODEL + library("transformers/trainer.py", "Trainer.train") + own("main:9")
+    run = logged(log={"items": [Items(step, 8, 300, 700, 1000 + step) for step in range(5)]}, stacks={stack: 10})
+    run.profile.mentions, run.private = [("padding", *own("collate:4"))], [PrivateTexts(lines={SCRIPT: {4: text}})].copy
+    assert ("DataCollatorWithPadding" not in first_finding(run)["fix"]) == pads_late

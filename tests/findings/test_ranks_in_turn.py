@@ -7,6 +7,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe import sampler
+from profagent._probe.schema import Garbage
 from sampled import BACKWARD_PASS, SampledJob, own
 from synthetic import report_on
 
@@ -38,3 +39,17 @@ def test_a_rank_that_alone_spends_a_seventh_of_each_step_elsewhere_costs_a_seven
     first = report_on_ranks([SampledJob().train(300, also=each) for each in doing])["findings"][0]
     assert (first["rule"], first["ranks"], first["where"]["line"]) == ("straggler", [0], 7)
     assert first["step_share"] == approx(1 / 7, abs=0.01)
+
+
+@pytest.mark.parametrize("line", [SUMMARY, own("<module>:55")], ids=["in a function", "at the top level"])
+@pytest.mark.parametrize("collects", [False, True])
+def test_pauses_in_turn_add_up_wherever_their_line_is_and_whatever_it_does(line, collects):
+    jobs = [SampledJob() for _ in range(3)]
+    for turn in range(15):
+        for rank, job in enumerate(jobs):
+            job.train(20).spend(2.0, *((line, sampler.PYTHON) if turn % 3 == rank else (BACKWARD_PASS, sampler.IDLE)))
+            job.log.garbage = Garbage(320, 10.0, 5, 10.0, list(line)) if collects else Garbage()
+    report = report_on_ranks([job.train(20) for job in jobs])
+    first = report["findings"][0]
+    assert (first["rule"], first["where"]["line"]) == ("garbage_collection" if collects else "pauses", line[0][1])
+    assert first["lost_share"] * report["time"]["seconds"] == approx(30, rel=0.02)

@@ -60,6 +60,25 @@ def test_training_that_follows_an_evaluation_is_what_is_judged(profiled, script)
     assert (rank["steps"], ask("report", "last")["window"]) == (7, "steps5-9")
 
 
+DESCENT = """
+point = torch.ones(8, requires_grad=True)
+for _ in range(10):
+    point = (point - 0.1 * torch.autograd.grad(point.sin().sum(), point)[0]).detach().requires_grad_()
+print(point.sum().item())
+"""
+
+
+def test_without_a_model_or_an_optimizer_the_backward_passes_are_the_steps(profiled, script):
+    outcome = profiled(script(DESCENT))
+    assert (outcome.status["ranks"][0]["steps"], outcome.steps) == (10, [[5, 6, 7, 8, 9]])
+    assert "aten::sin" in [each["name"] for each in ask("report", "last")["ranks"][0]["operators"]]
+
+
+def test_backward_passes_before_training_are_start_up(profiled, script):
+    (rank,) = profiled(script(DESCENT + "train(6)")).status["ranks"]
+    assert (rank["steps"], rank["windows"]) == (6, ["steps5-9"])
+
+
 ACCUMULATES = """
 import torch.distributed as group
 if ranks := "RANK" in os.environ:

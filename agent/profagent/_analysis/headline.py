@@ -39,7 +39,7 @@ def put_first(findings: list[Finding], evidence: Evidence) -> str:
         findings[:] = leading + ends + growths + [each for each in others if each not in leading]
         causes = growths[:1] or hangs
         _point_at_the_growth(ends, growths, evidence)
-    elif ending and ending.how == "finished" and all(map(memory_growth.is_of_results, growths)):
+    elif ending and ending.how == "finished" and all(memory_growth.is_bounded(each, evidence) for each in growths):
         findings[:] = others[:1] + growths + others[1:]  # It has got through its inputs, and they fitted.
         causes = findings[:1]
     else:  # Of a job that was stopped, there is most to learn from what held it up.

@@ -127,7 +127,7 @@ def verdict(job: Breakdown, has_small_findings: bool) -> tuple[Kind, str]:
         span = "the job" if evidence.logs else "the recorded time"
         return "nothing to fix", f"Nothing to fix: {worker} for {useful:.0%} of {span}{speed}."
     in_steps = working / job.training
-    time = "training time" if evidence.logs and evidence.facts.trains is not False else "time"
+    time = "training time" if evidence.logs and evidence.facts.trains else "time"
     headline = f"No large stall: {worker} for {in_steps:.0%} of the {time}{speed}."
     outside = max((each for each in job.root.parts if each.use in _AROUND), key=lambda e: e.seconds, default=None)
     if evidence.logs and outside and outside.seconds >= 2 * LARGE_SHARE * job.whole:

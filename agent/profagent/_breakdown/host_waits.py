@@ -152,8 +152,11 @@ def _sampled_idle(usual: UsualRank) -> list[Part]:
     parts = _by_function(usual, host, loop, whole) + inside
     taken = {id(each) for each in host} | {id(each) for part in inside for each in part.samples}
     launching = [each for each in idle if id(each) not in taken]
-    forward = profile.hottest(each for each in launching if each.activity == frames.MODEL)  # Nobody edits backward().
-    return [*parts, Part(Use.LAUNCHES, profile.total(launching) / whole, where=forward, samples=launching)]
+    # Nobody edits backward(). Without a model, the forward pass is plain code.
+    in_model, plain = (
+        profile.hottest(each for each in launching if each.activity == own) for own in (frames.MODEL, "")
+    )
+    return [*parts, Part(Use.LAUNCHES, profile.total(launching) / whole, where=in_model or plain, samples=launching)]
 
 
 def busy_share(usual: UsualRank) -> float | None:

@@ -11,7 +11,7 @@ from .._probe import frames
 from .._records.places import Place, package_of
 from .code import MODEL_ACTIVITIES
 from .host_waits import waits_for_device
-from .parts import Part
+from .parts import Part, Use
 from .tree import Breakdown
 
 Beside = Literal["", "waits for the GPU", "while the GPU works"]
@@ -48,10 +48,13 @@ def samples(job: Breakdown) -> list[Sample]:
     return timed(job.root) if job.evidence.logs else job.evidence.profile.whole
 
 
-def _beside(line: list[Sample]) -> Beside:
+def _beside(job: Breakdown, line: list[Sample]) -> Beside:
     busy = [each for each in line if each.device_busy]
     if profile.total(busy) <= profile.total(line) / 2:
         return ""
+    on_the_host = {each.name for each in job.leaves(Use.HOST_CODE) if each.detail == frames.MODEL}
+    if profile.place_of(line).function in on_the_host:  # Though the model calls it.
+        return "while the GPU works"
     waits = (each for each in busy if waits_for_device(each) or each.activity in MODEL_ACTIVITIES)
     return "waits for the GPU" if profile.total(waits) > profile.total(busy) / 2 else "while the GPU works"
 
@@ -79,7 +82,9 @@ def hottest(job: Breakdown, most: int) -> list[Line]:
     for line in profile.by_line(sampled)[:most] if whole > 0 else ():
         place, seconds = profile.place_of(line), profile.total(line)
         known = place.file, place.line, place.function, place.path, place.inside
-        found.append(Line(*known, share=round(seconds / whole, 4), seconds=round(seconds, 3), device=_beside(line)))
+        found.append(
+            Line(*known, share=round(seconds / whole, 4), seconds=round(seconds, 3), device=_beside(job, line))
+        )
         found[-1].imports = profile.total(each for each in line if each.activity == frames.IMPORT) > seconds / 2
         found[-1].within = _within(line, whole)
     return found

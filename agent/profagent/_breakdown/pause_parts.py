@@ -6,7 +6,7 @@ from statistics import median
 from .._measure import items, loader_cost, pauses, profile
 from .._measure.evidence import Evidence
 from .._measure.pauses import NamedPauses
-from .._probe import frames
+from .._probe import frames, sampler
 from .._probe.schema import LOADING, SUSPENDED, WARM_UP
 from .parts import Part, Pool, Use, group, total
 
@@ -22,7 +22,10 @@ _NAMES = {frames.CHECKPOINT: "checkpoints", frames.COMPILE: "compiling", LOADING
 
 
 def _is_vague(named: NamedPauses) -> bool:
-    return named.cause in ("", frames.WAITING, pauses.SLOW_STEPS) and not named.is_own_function
+    """It may be a wait for another rank. A wait lets go of the GIL."""
+    in_python = profile.total(each for each in named.samples if each.state == sampler.PYTHON)
+    is_own = named.is_own_function or (not named.cause and in_python > profile.total(named.samples) / 2)
+    return named.cause in ("", frames.WAITING, pauses.SLOW_STEPS) and not is_own
 
 
 def _ranks_like(evidence: Evidence, rank: int, named: NamedPauses) -> list[int]:

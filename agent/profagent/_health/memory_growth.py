@@ -194,8 +194,9 @@ def check(evidence: Evidence, whole: float) -> list[Finding]:
     return [_finding(evidence, kind, growths) for kind, growths in found.items() if growths]
 
 
-def is_of_results(growth: Finding) -> bool:
-    return growth.fix == _FIXES["results"]
+def is_bounded(growth: Finding, evidence: Evidence) -> bool:
+    """By the job's inputs, or by an epoch."""
+    return growth.fix == _FIXES["results"] or (growth.fix == _FIXES["workers"] and _workers_have_ended(evidence))
 
 
 def is_on_the_host(growth: Finding) -> bool:

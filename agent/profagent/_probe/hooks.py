@@ -132,7 +132,7 @@ class Probe:
         parent, self.session = self.session, None
         if parent is not None:
             self.inherited.append(parent)  # Freeing an open profiler here could crash the child.
-            warmed_up = parent.state.facts.trains is False  # As a server does, before it forks its workers.
+            warmed_up = not parent.state.facts.trains  # As a server does, before it forks its workers.
             self.may_begin = (not parent.steps or warmed_up) and parent.windows.current is None
             self.started, self.parent = time.time(), facts.identity(self.torch, parent.state.task)
             parent.windows.forget_after_fork()

@@ -18,8 +18,8 @@ from .steplog import LEAST_PAUSE, EndedStep, StepLog
 from .windows import Windows
 
 # What counts as a step. A better marker replaces a worse one, and the count starts again.
-FORWARD, MARK_STEP, OPTIMIZER = 1, 2, 3
-_WINDOW_PREFIX = {FORWARD: "calls", MARK_STEP: "marks", OPTIMIZER: "steps"}
+BACKWARD, FORWARD, MARK_STEP, OPTIMIZER = 1, 2, 3, 4
+_WINDOW_PREFIX = {BACKWARD: "passes", FORWARD: "calls", MARK_STEP: "marks", OPTIMIZER: "steps"}
 NEVER = 1 << 62
 MOST_WRITES = 4  # To a parameter, in one step or in setting it up.
 RIVAL_CALLS = 8
@@ -76,7 +76,7 @@ class Session:
             self.clock = None
             self.log.spoiled_windows += [window.name for window in self.state.windows if window.first]
             self.samples.count_anew()
-            self.state.facts.trains = marker != FORWARD
+            self.state.facts.trains = None if marker == BACKWARD else marker != FORWARD
             self.state.first_step_at, self.inspect_at = 0.0, 0
             self.schedule = []
             self.plan_windows(delay)

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import TYPE_CHECKING, NamedTuple
 
-from . import sampler
+from . import frames, sampler
 from .schema import (
     LOADING,
     SUSPENDED,
@@ -203,10 +203,12 @@ class StepLog:
                 self.paused_after_restarts += excess
 
     def _note_functions(self, step: int, table: Table) -> None:
+        """Without what may be a wait for another rank's pause, which the loop's own function would hold too."""
         inside: dict[tuple[str, str], float] = defaultdict(float)
         for (stack, _), seconds in table.items():
-            for function in {frame[::2] for frame in stack}:
-                inside[function] += seconds
+            if frames.activity(stack) not in (frames.BACKWARD, frames.COMMUNICATION):
+                for function in {frame[::2] for frame in stack}:
+                    inside[function] += seconds
         least = LEAST_FUNCTION_SHARE * sum(table.values())
         for function, seconds in inside.items():
             if seconds >= least:

@@ -19,7 +19,7 @@ from .originals import time
 from .patches import GRAPH, Bypass, Patcher
 from .repeated_layers import RepeatedLayers
 from .repeats import Repeats
-from .session import FORWARD, MARK_STEP, OPTIMIZER, Session
+from .session import BACKWARD, FORWARD, MARK_STEP, OPTIMIZER, Session
 from .single_calls import SingleCalls
 from .unlearned import Unlearned
 
@@ -312,6 +312,7 @@ class StepMarkers:
         optimizer, self.stepped_in_backward = self.stepped_in_backward, None
         if optimizer is not None:
             self._optimizer_stepped(optimizer)
+        self._tick(BACKWARD)
         session.windows.after_backward(session.steps + 1)
 
     def _graph_capture(self, original: Original, graph: Any, *args: Any, **kwargs: Any) -> Any:

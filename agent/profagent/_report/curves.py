@@ -35,7 +35,7 @@ class Chart(Struct):
 
 def window_in_words(name: str, recorded: int) -> str:
     """Its name has the steps that were planned. It may have closed sooner."""
-    if not (planned := re.fullmatch(r"(?:steps|calls|marks)(\d+)-(\d+)", name)):
+    if not (planned := re.fullmatch(r"[a-z]+(\d+)-(\d+)", name)):
         return f"the recording named {name}"
     first = int(planned[1])
     last = min(int(planned[2]), first + recorded - 1)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ..._breakdown import garbage_parts
-from ..._breakdown.parts import Use
+from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
 from ..._records.places import Place
 from ..._text import count, duration
@@ -20,6 +20,7 @@ _WORDS = {
         "Call gc.freeze() once the data is loaded, or gc.disable() and then gc.collect() every few hundred steps.",
     ),
 }
+_IN_TURN = " The ranks collect at different times, and each waits for the others."
 _IN_STEP = "Call gc.disable() before the loop, and gc.collect() at the same step on all ranks, every few hundred steps."
 
 
@@ -43,7 +44,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             message += f" The call is a library's, at {caller}."
             fix = "Call gc.freeze() once the libraries and the data are loaded, so that collections are quick."
         if garbage_parts.are_in_turn(job.evidence, use):
-            message, fix = f"{message} The ranks collect at different times, and each waits for the others.", _IN_STEP
+            message, fix = message + _IN_TURN, _IN_STEP
+        elif len(job.evidence.logs) > 1 and total(parts) > 1.5 * seconds * worst.steps / garbage.steps:
+            message += _IN_TURN
         yield Advice(
             rule="garbage_collection",
             cause="garbage",

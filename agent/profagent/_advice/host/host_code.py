@@ -8,6 +8,7 @@ from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames, sampler
+from ..._records import places
 from .. import options
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, of_step, while_idle
@@ -50,6 +51,7 @@ _COPYING = (
     "non_blocking=True. Change the number format afterwards, on the device."
 )
 ENVIRONMENTS = 8
+MOST_SPREAD = 2 * LARGE_SHARE
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _ON_TENSORS = r"torch/(nn/)?functional|torchvision/transforms/(_functional_tensor|v2/functional/)"
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
@@ -69,6 +71,14 @@ def _for_preparing(job: Breakdown, part: Part) -> str:
     return _TRANSFORM_THERE if profile.total(on_tensors) > profile.total(part.samples) / 2 else _PREPARE_ELSEWHERE
 
 
+def _is_in_a_library_s_loop(job: Breakdown, part: Part) -> bool:
+    """Under a framework, one call of the user's runs everything, and no line of theirs could be made cheaper."""
+    calls = (each.stack for each in job.evidence.profile.steps if each.activity == frames.MODEL)
+    lines = (places.at(stack, at) for stack in calls for at in frames.users_frames(stack))
+    call = (str(part.where), part.where.inside) if part.where and part.where.inside else None
+    return any((str(each), each.inside) == call for each in lines)
+
+
 def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     share, evidence = job.share_of([part]), job.evidence
     doing = _DOING.get(part.detail, f"in {part.name}, outside the model")
@@ -79,13 +89,9 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     message = f"{while_idle(job)} for {of_step(job, share)}, over the whole run."
     if not part.is_sure:
         message = f"That is {of_step(job, share)}, over the whole run.{UNSEEN_DEVICE}"
-    if part.name == SPREAD:
-        message += " The line is the hottest of them."
-    # Under a framework, one line of the user's runs everything, and none of theirs could be made cheaper.
-    calls = (each.place for each in evidence.profile.steps if each.activity == frames.MODEL and each.place)
-    in_model = {(str(each), each.inside) for each in calls}
-    is_a_library_s = part.where and part.where.inside and (str(part.where), part.where.inside) in in_model
-    fix, least = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE
+    fix, least, is_a_library_s = _FIXES.get(part.detail, _CHEAPER), SMALL_SHARE, _is_in_a_library_s_loop(job, part)
+    if part.name == SPREAD:  # No one edit saves much of it.
+        least, message = MOST_SPREAD, f"{message} The line is the hottest of them."
     if part.detail == frames.PREPARING and not is_a_library_s:
         fix = _for_preparing(job, part)
     elif runs_cpu_operators:
@@ -95,7 +101,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     elif evidence.has_device and not part.detail and _is_native(part, "numpy"):
         fix = _ON_THE_DEVICE
     elif is_a_library_s and part.detail not in _FIXES:
-        fix, least = _IN_A_LIBRARY, LARGE_SHARE
+        fix, least = _IN_A_LIBRARY, max(least, LARGE_SHARE)
         if part.where and part.name == f"{part.where.file}:{part.where.line}":
             doing = "in a library's own loop, outside the model"
         if part.name.endswith(".__next__") or part.detail == frames.PREPARING:

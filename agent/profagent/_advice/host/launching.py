@@ -6,6 +6,7 @@ from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import throughput
 from ..._measure.evidence import Evidence
+from ..._probe import frames
 from ..._text import duration, size
 from .. import batches
 from ..advice import LARGE_SHARE, Advice
@@ -64,6 +65,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     )
     if is_gaudi(evidence):
         advice.fix = "Use a larger batch; in lazy mode call htcore.mark_step() after backward and after the optimizer."
+    elif {each.activity for each in evidence.profile.steps} == {"", frames.BACKWARD}:  # No model, and so no batch.
+        advice.fix = f"Work on larger tensors in place of any loop there, or wrap that function in {_GRAPHS}."
     elif evidence.logs and (fitting := batches.growth_that_fits(evidence)):
         growth = min(fitting, batches.most_growth(evidence), _growth_that_fills(job))
         if growth == 1:

@@ -7,6 +7,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import loader_cost, pauses, profile
 from ..._measure.profile import Sample
 from ..._probe import frames
+from ..._probe.schema import Loader
 from ..._records import places
 from ..._records.places import Place
 from ..._text import count, duration
@@ -20,13 +21,13 @@ _TITLES_AND_FIXES = {
         "Save less often, or in the background: torch.distributed.checkpoint.async_save, or write to a local disk and "
         "copy from there.",
     ),
-    pauses.EVALUATION: (
-        "Evaluation holds up training",
-        "Evaluate less often, or on a sample. If it takes few items at a time, use larger batches, under no_grad().",
-    ),
+    pauses.EVALUATION: ("Evaluation holds up training", "Evaluate less often, or on a sample."),
     frames.LOGGING: ("Logging holds up training", "Log less often, and draw images and histograms in another process."),
     frames.WAITING: ("Training stops and waits", "Fetch what this line waits for ahead of time, in another thread."),
-    "": ("Training stops now and then", "Do that work less often, or outside the training loop."),
+    "": (
+        "Training stops now and then",
+        "Do that work less often, or make it cheaper, as with whole arrays in place of a loop.",
+    ),
     pauses.SLOW_STEPS: (
         "Some steps take far longer than the others",
         "They run the same code as the others. Look at their data, and at what else uses the node or its network.",
@@ -50,11 +51,15 @@ _FEEDING_FIXES = {
 }
 
 
-def _small_batches(job: Breakdown) -> tuple[str, Place | None] | None:
-    """Of the loader that gives the most batches beside the one for training."""
+def _second_loader(job: Breakdown) -> Loader | None:
+    """The one that gives the most batches beside the one for training."""
     main = loader_cost.for_steps(job.evidence)
     others = [each for each in job.evidence.logs[0].log.loaders if each is not main] if main else []
-    loader = max(others, key=lambda each: each.batches, default=None)
+    return max(others, key=lambda each: each.batches, default=None)
+
+
+def _small_batches(job: Breakdown) -> tuple[str, Place | None] | None:
+    main, loader = loader_cost.for_steps(job.evidence), _second_loader(job)
     if not main or not loader or not 0 < SMALLER * loader.batch_size <= main.batch_size:
         return None
     given = f"Its loader gives {count(loader.batch_size, 'item')} at a time, and training's gives {main.batch_size}."
@@ -102,6 +107,8 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
         elif knobs.is_under_lightning(job.evidence):
             fix = _UNDER_LIGHTNING
         else:
+            if not _second_loader(job):  # Its batches are unknown.
+                fix += " If it takes few items at a time, use larger batches, under no_grad()."
             fix += " Let all ranks share it." * (len(longest.ranks) < len(job.evidence.logs))
             fix += options.naming(options.around(job.evidence, "evaluation", longest.samples), "for how often")
         fix, where = _small_batches(job) or (fix, None)
