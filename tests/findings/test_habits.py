@@ -17,6 +17,7 @@ def findings(stack, text="", state=PYTHON):
     [
         (library("torch/nn/init.py", "kaiming_uniform_"), "net = resnet18()", NATIVE, "Build it once"),
         ((("/usr/lib/python3.11/copy.py", 1, "deepcopy"),), "", PYTHON, "load_state_dict"),
+        ((("/usr/lib/python3.11/random.py", 1, "Random.sample"),), "", PYTHON, "A deque"),
         (library("sklearn/metrics/_ranking.py", "roc_auc_score"), "", NATIVE, "once an epoch"),
         (library("pandas/core/indexing.py", "_LocationIndexer.__getitem__"), "", PYTHON, "to_numpy"),
         (library("h5py/_hl/files.py", "File.__init__"), "", PYTHON, "keep it open"),

@@ -5,9 +5,10 @@ from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
 from profagent._probe.step_samples import DEVICE_BUSY, DEVICE_IDLE
+from profagent._records.archived import PrivateTexts
 from profagent._spool import samples
-from sampled import BACKWARD, FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
-from synthetic import GpuTrace, first_finding, logged, report_on, savings
+from sampled import BACKWARD, BACKWARD_PASS, FORWARD_PASS, MODEL, SAVE, SCRIPT, SampledJob, library, own
+from synthetic import DOWNLOAD, GEMM, GpuTrace, first_finding, logged, report_on, savings
 
 DECODE = own("<module>:50", "train:19", "decode:4", "<listcomp>:5")
 
@@ -219,11 +220,14 @@ def test_clearing_a_model_s_gradients_is_the_optimizer_s_work():
     assert "host_code" not in savings(logged(stacks={FORWARD_PASS: 4, clearing: 6}))
 
 
-@pytest.mark.parametrize(("name", "calls", "is_found"), [("masked_fill", 4, True), ("add", 4000, False)])
-def test_a_model_s_operators_on_the_cpu_are_told_from_its_launches(name, calls, is_found):
+@pytest.mark.parametrize(("calls", "launches", "is_found"), [(4, False, True), (4, True, False), (4000, False, False)])
+def test_a_model_s_operators_on_the_cpu_are_told_from_its_launches(calls, launches, is_found):
     def step(trace):
         for _ in range(calls):
-            trace.work(60_000 / calls, f"aten::{name}")
+            with trace.inside("aten::masked_fill"):
+                trace.host += 60_000 / calls
+                if launches:
+                    trace.launch(5)
             trace.launch(10_000 / calls)
 
     masking = own("make_mask:8") + FORWARD_PASS[1:]
@@ -248,3 +252,39 @@ def test_a_library_s_loop_around_the_user_s_model_is_still_the_library_s():
 def test_many_small_functions_are_a_finding_only_where_they_are_much_of_a_step(functions, is_found):
     stacks = {own("<module>:50", "train:18", f"helper{number}:{number}"): 0.2 for number in range(functions)}
     assert ("host_code" in savings(logged(stacks={FORWARD_PASS: 10 - 0.2 * functions} | stacks))) == is_found
+
+
+@pytest.mark.parametrize(("launches", "is_found"), [(False, True), (True, False)])
+def test_a_backward_pass_on_the_cpu_is_told_from_one_that_launches(launches, is_found):
+    def step(trace):
+        trace.launch(10_000)
+        trace.synchronize()
+        for _ in range(20):
+            with trace.inside("autograd::engine::evaluate_function: NormBackward0"):
+                trace.host += 1
+                with trace.inside("aten::mul"):
+                    trace.host += 3000
+                    if launches:
+                        trace.launch(5)
+
+    run = logged(GpuTrace().steps(step), accelerator="cuda")
+    run.stack_samples[0] = partial(samples.as_record, [(("steps", 1, NATIVE | DEVICE_IDLE, BACKWARD_PASS), 7.0)])
+    assert ("backward pass runs on the CPU" in first_finding(run)["title"]) == is_found
+
+
+@pytest.mark.parametrize("is_a_loop", [False, True], ids=["a line of the user's", "a library's fit()"])
+def test_a_line_that_takes_tensors_to_the_cpu_is_one_finding(is_a_loop):
+    def step(trace):
+        trace.launch(20_000, GEMM)
+        trace.launch(20_000, *DOWNLOAD, blocks=True)
+        trace.host += 60_000
+
+    line = own("<module>:50", "train:22")
+    run = logged(GpuTrace().steps(step), accelerator="cuda")
+    stacks = {(DEVICE_IDLE, library("numpy/lib/x.py", "percentile") + line): 6.0, (DEVICE_BUSY, line): 3.9}
+    stacks[DEVICE_BUSY, MODEL + line if is_a_loop else FORWARD_PASS] = 0.1
+    sums = [(("steps", 1, NATIVE | state, stack), seconds) for (state, stack), seconds in stacks.items()]
+    run.stack_samples[0] = partial(samples.as_record, sums)
+    run.private = [PrivateTexts(lines={SCRIPT: {22: "top = np.percentile(weights.cpu(), 99)"}})].copy
+    shares = [each["step_share"] for each in report_on(run)["findings"]]
+    assert sum(shares) == approx(0.8, abs=0.02) and (len(shares) == 1) != is_a_loop

@@ -1,5 +1,8 @@
+import pytest
 from pytest import approx
 
+from profagent._probe.schema import Items
+from profagent._records.summary import ItemLoop, Work
 from sampled import BACKWARD_PASS, MODEL, library, own
 from synthetic import GpuTrace, first_finding, logged, savings
 
@@ -37,3 +40,16 @@ def test_nobody_is_told_to_vectorise_a_library_s_loop_as_if_it_were_their_own():
 def test_a_loop_that_calls_the_whole_model_is_told_to_batch_its_inputs():
     found = logged(GpuTrace().steps(loop, 3), stacks={MODEL + own("train:20"): 9}, micro_batches=100)
     assert first_finding(found)["fix"].startswith("It calls the model 100 times. Batch those inputs")
+
+
+@pytest.mark.parametrize(("in_operators", "is_found"), [(True, True), (False, False)])
+def test_a_loop_over_items_is_not_blamed_for_another_library_s_work_on_each(in_operators, is_found):
+    def step(trace):
+        for _ in range(1600):
+            trace.work(50 if in_operators else 5, "aten::dot")
+            trace.host += 5 if in_operators else 50
+
+    stacks = {own("<module>:50", "train:19", "match:6"): 9, MODEL + own("<module>:50", "train:20"): 1}
+    run = logged(GpuTrace().steps(step, 3), stacks=stacks, log={"items": [Items(2, 16, 0, 0)]}, batch_size=16)
+    run.usable[0].work = Work(flops=0, format_of_most="", operators=[], item_loops=[ItemLoop(16, 0.9, 0.0)])
+    assert ("one by one" in first_finding(run)["title"]) == is_found

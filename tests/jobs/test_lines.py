@@ -138,20 +138,22 @@ def test_the_report_says_so_where_a_python_may_not_be_read_from_outside(script):
 
 
 @pytest.mark.quiet
-def test_a_few_milliseconds_of_python_keep_their_line_and_the_job_its_switch_interval(profiled, script):
+def test_python_between_brief_calls_of_torch_keeps_its_line_and_the_job_its_switch_interval(profiled, script):
     body = (
         BUSY
         + """
-seen, matrix, end = set(), torch.ones(300, 300), time.monotonic() + 7
+seen, matrix, end = set(), torch.ones(300, 300), time.monotonic() + 5
 while time.monotonic() < end:
-    busy(0.003)
+    for _ in range(40):
+        busy(0.0005)
+        matrix[0] + 1
     matrix @ matrix
     seen.add(sys.getswitchinterval())
 print(seen)
 """
     )
     assert profiled(script(body), "armed", compare=False).done.stdout == "{0.005}\n"
-    assert sum(each["seconds"] for each in ask("report", "last")["lines"] if each["function"] == "busy") > 1.5
+    assert sum(each["seconds"] for each in ask("report", "last")["lines"] if each["function"] == "busy") > 3
 
 
 def test_a_suspended_job_and_an_idle_server_have_not_hung(script, site):

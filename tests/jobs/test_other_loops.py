@@ -76,7 +76,14 @@ def test_without_a_model_or_an_optimizer_the_backward_passes_are_the_steps(profi
 
 def test_backward_passes_before_training_are_start_up(profiled, script):
     (rank,) = profiled(script(DESCENT + "train(6)")).status["ranks"]
-    assert (rank["steps"], rank["windows"]) == (6, ["steps5-9"])
+    assert (rank["steps"], ask("report", "last")["window"]) == (6, "steps5-9")
+
+
+def test_a_model_under_vmap_is_not_taken_to_get_one_item(profiled, script):
+    body = "for _ in range(6): torch.vmap(model)(torch.ones(64, 4))"
+    outcome = profiled(script(body, compiler=True), "armed", compare=False)
+    (log,) = (json.loads(path.read_text()) for path in Path(outcome.status["path"]).glob("steplogs/**/*.json"))
+    assert (log["steps"], log["log"].get("items", [])) == (6, [])
 
 
 ACCUMULATES = """

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from profagent._breakdown import lines, tree
 from profagent._errors import Unreadable
 from profagent._measure.evidence import Evidence
-from profagent._probe import frames, sampler
+from profagent._probe import frames, handover, sampler
 from profagent._records import packed, places
 from profagent._records.archived import StackSamples
 from profagent._ship import stack_samples
@@ -142,16 +142,13 @@ def test_the_user_s_own_frame_is_found(stack, expected):
 
 @pytest.mark.parametrize("own", [None, 0.02])
 def test_a_switch_interval_that_the_job_sets_outlasts_the_quick_handover(own):
-    seen, before = [], sys.getswitchinterval()
-
-    def job_runs(_):
-        if own:
-            sys.setswitchinterval(own)
-        seen.append(sys.getswitchinterval())
-
+    before = sys.getswitchinterval()
     try:
-        sampler.with_quick_handover(job_runs, 0)
-        assert [*seen, sys.getswitchinterval()] == pytest.approx([own or before] * 2)
+        with handover.quick():
+            if own:
+                sys.setswitchinterval(own)
+            seen = sys.getswitchinterval()
+        assert [seen, sys.getswitchinterval()] == pytest.approx([own or before] * 2)
     finally:
         sys.setswitchinterval(before)
 

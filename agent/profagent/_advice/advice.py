@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from .._breakdown.parts import Part, total
+from .._breakdown.parts import Part, Use, total
 from .._records.places import Place
 
 SMALL_SHARE = 0.05  # Of the training time. A smaller loss is not worth the reader's attention.
@@ -26,6 +26,11 @@ class Advice:
     setting: str = ""  # Of several pieces that change the same setting or line, only the costliest is shown.
     is_sure: bool = True
     comes_first: bool = False  # It names what causes these parts, so other advice has only what it leaves.
+    keeps_on_the_device: bool = False  # So the fix also ends the copies, reads and host code at its line.
+
+    @property
+    def largest_part(self) -> Part:
+        return max(self.parts, key=lambda each: each.seconds, default=Part(Use.JOB, 0))
 
     @property
     def seconds(self) -> float:

@@ -60,6 +60,10 @@ _HABITS = [
         "Use np.random.default_rng().choice(n, k, replace=False), which draws only k numbers; or torch.randint, if an "
         "item may come twice.",
         text=r"\brandom\.choice\(.*replace ?= ?False|\b(permutation|randperm)\((?!.*device).*\)\[:"),
+    Habit("drawing items with random.sample",
+        "A deque is walked from its end for each item. Keep the items in a list or in arrays that are overwritten in "
+        "turn, and draw positions with np.random.randint.",
+        calls=r"random\.py:sample$", during=("",)),
     Habit("searching a list", "Build a dict from each item to its position once, and look the items up there.",
         text=r"\w\.index\(", states=(sampler.PYTHON,)),
     Habit("testing for membership", "If `in` looks through a list here, make that list a set, once.",

@@ -8,6 +8,7 @@ from .._measure import pace
 from .._measure.stragglers import ENOUGH_STEPS
 from .._records.finding import Finding
 from .._text import duration
+from . import round_trips
 from .advice import LARGE_SHARE, SMALL_SHARE, Advice
 
 LEAST_SECONDS = 0.5  # Of a logged job. Less may be the machine's noise, or a few samples' chance.
@@ -35,7 +36,7 @@ def _without_advice(job: Breakdown, advised: set[Part]) -> list[Advice]:
 
 
 def _finding(job: Breakdown, advice: Advice, taken: dict[Part, float]) -> Finding:
-    evidence, largest = job.evidence, max(advice.parts, key=lambda each: each.seconds, default=Part(Use.JOB, 0))
+    evidence, largest = job.evidence, advice.largest_part
     is_brief = not evidence.logs and all(each.step_count < ENOUGH_STEPS for each in evidence.usable[:1])
     placed = [each for top in job.root.walk() if largest in top.leaves() and (each := top.where)]
     passes_at, message = placed[-1] if placed and advice.has_a_line else None, advice.message
@@ -77,6 +78,7 @@ def round_down(share: float) -> float:
 
 def findings(job: Breakdown, advice: list[Advice]) -> list[Finding]:
     """Costliest first. One of unknown cost stands between the large ones and the small."""
+    advice = round_trips.joined(job, advice)
     advice = advice + _without_advice(job, {part for each in advice for part in each.parts})
     left, useful = {each: each.seconds for each in job.leaves()}, set(job.root.useful())
     least_seconds = LEAST_SECONDS if job.evidence.logs else 0.0

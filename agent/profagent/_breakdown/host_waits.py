@@ -1,12 +1,10 @@
 """What the host does while the device, or on CPUs the model, has to wait. Times are shares of a step."""
 
-import re
 from collections.abc import Collection
 
 from .._measure import budget, busy, hardware, profile, totals
 from .._measure.profile import Sample
 from .._probe import frames, sampler
-from .._records.summary import Summary
 from . import code, inside_the_model, sleeps
 from .code import MODEL_ACTIVITIES
 from .parts import Part, Pool, Use, in_proportion, total
@@ -17,9 +15,6 @@ LEAST_KERNELS = 10  # Fewer say nothing of the cost of launching.
 LEAST_READ_SHARE = 0.1
 MOST_BACKWARD_TIMES = 8  # As long as its forward pass. Twice is usual.
 SAMPLING_ERROR_SECONDS = 0.3
-LONGEST_LAUNCH_MS = 0.5
-# The others may also plan, allocate, copy, or launch many kernels.
-_COMPUTES = re.compile(r"aten::(?!.*(conv|attention|lstm|gru|rnn|foreach|fused|linalg|empty|copy|item|pin_))(?!to$)")
 _LAUNCHING = (*MODEL_ACTIVITIES, frames.COMMUNICATION)
 _GENERAL = (Use.HOST_CODE, Use.LAUNCHES)
 
@@ -55,16 +50,21 @@ def _long_gaps(usual: UsualRank) -> float:
     return total(each for each in usual.pieces("host") if each.use == Use.HOST_CODE) * usual.stretch
 
 
-def _operators_on_the_cpu(summary: Summary) -> float:
-    """While the device waits. They take far longer than a launch."""
-    own = (each for each in summary.while_idle if _COMPUTES.match(each.name))
-    ms = sum(each.ms for each in own if each.ms * max(1, summary.step_count) > LONGEST_LAUNCH_MS * each.calls)
-    return ms / summary.split.total if summary.device else 0.0
+def _on_the_cpu(usual: UsualRank, in_backward: bool) -> float:
+    return usual.typical(lambda each: each.signs.on_the_cpu_ms[in_backward] / each.split.total) * usual.stretch
+
+
+def _backward_on_the_cpu(usual: UsualRank, idle: list[Sample], whole: float) -> list[Part]:
+    """Samples cannot tell it from launching. Where the window shows it as most of that time, all of it is taken so."""
+    own = [each for each in idle if each.activity == frames.BACKWARD]
+    if not 0 < (share := profile.total(own) / whole) < 2 * _on_the_cpu(usual, in_backward=True):
+        return []
+    return [Part(Use.HOST_CODE, share, "the backward pass", samples=own, detail=frames.BACKWARD)]
 
 
 def _in_the_model(usual: UsualRank, samples: list[Sample], whole: float, outside: list[Sample]) -> list[Part]:
     long_gaps = _long_gaps(usual) * whole - profile.total(outside)
-    on_the_cpu = usual.typical(_operators_on_the_cpu) * usual.stretch * whole
+    on_the_cpu = _on_the_cpu(usual, in_backward=False) * whole
     on_the_cpu -= profile.total(each for each in outside if each.may_be_an_operator)
     return inside_the_model.host_code(samples, whole, long_gaps, on_the_cpu)
 
@@ -148,7 +148,7 @@ def _sampled_idle(usual: UsualRank) -> list[Part]:
     whole, loop = profile.total(usual.timed_samples), code.Loop(usual.samples)
     idle = [each for each in usual.timed_samples if not each.device_busy and each.activity != frames.LOADER]
     host = _host_code(usual, idle, loop, whole)
-    inside = _in_the_model(usual, idle, whole, host)
+    inside = _in_the_model(usual, idle, whole, host) + _backward_on_the_cpu(usual, idle, whole)
     parts = _by_function(usual, host, loop, whole) + inside
     taken = {id(each) for each in host} | {id(each) for part in inside for each in part.samples}
     launching = [each for each in idle if id(each) not in taken]

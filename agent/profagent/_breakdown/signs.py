@@ -3,15 +3,18 @@
 import numpy as np
 
 from .._measure import kernel_owners
+from .._measure.intervals import Spans
 from .._measure.window import Window
 from .._records.summary import Signs
 from .._traces.links import NO_ROW
-from .._traces.names import TO_DEVICE, TO_HOST
+from .._traces.names import BACKWARD_NODE, TO_DEVICE, TO_HOST
 from .._traces.table import Kind, Trace, inputs_in
 
 BLOCKED_SHARE = 0.9
 LEAST_KERNELS, LEAST_KERNEL_US = 10, 20.0  # A shorter kernel can end before its launch returns anyway.
 LEAST_CALLS, MOST_CALLS = 4, 256
+LEAST_CPU_OPERATOR_US = 200.0  # A shorter one may only make a view, or reserve memory.
+_ATEN = r"^aten::"
 _RANGES = Kind.OPERATOR, Kind.ANNOTATION
 
 
@@ -26,12 +29,13 @@ def of(window: Window) -> Signs:
     if window.has_device:
         signs.launches_block = _launches_block(window)
         signs.sees_every_kernel = not (window.lost.share or len(trace.rows(Kind.RUNTIME, named="GraphLaunch")))
+        signs.on_the_cpu_ms = _on_the_cpu(window)
         signs.copying_ms = max(
             window.per_step(lambda each: each.spans(Kind.COPY, named=way))  # noqa: B023
             for way in (TO_DEVICE, TO_HOST)
         )
     else:
-        rows = trace.rows(Kind.OPERATOR, named=r"^aten::")
+        rows = trace.rows(Kind.OPERATOR, named=_ATEN)
         starts = np.sort(trace.start[rows[trace.enclosing(rows, Kind.OPERATOR) == NO_ROW]])
         counts = window.in_steps(lambda start, end: np.diff(np.searchsorted(starts, [start, end]), axis=0)[0] * 1.0)
         signs.python_calls = float(counts.mean())
@@ -44,6 +48,19 @@ def _launches_block(window: Window) -> bool:
     is_kernel = trace.kind[launches.rows] == Kind.KERNEL
     telling = is_kernel & (end - start >= LEAST_KERNEL_US) & (launches.call_start <= start)
     return bool(telling.sum() >= LEAST_KERNELS and (launches.call_end >= end)[telling].mean() >= BLOCKED_SHARE)
+
+
+def _on_the_cpu(window: Window) -> tuple[float, float]:
+    trace, calls = window.trace, window.trace.rows(Kind.RUNTIME)
+    rows = trace.rows(Kind.OPERATOR, named=_ATEN)
+    rows = rows[trace.end[rows] - trace.start[rows] > LEAST_CPU_OPERATOR_US]
+    if not len(rows) or not len(calls):
+        return 0.0, 0.0
+    callers = trace.enclosing(calls, Kind.OPERATOR, named=_ATEN)
+    rows = rows[Spans.of(trace, callers[callers != NO_ROW]).between(trace.start[rows], trace.end[rows]) == 0]
+    goes_back = trace.enclosing(rows, Kind.OPERATOR, named=BACKWARD_NODE) != NO_ROW
+    forward, backward = Spans.of(trace, rows[~goes_back]), Spans.of(trace, rows[goes_back])
+    return window.per_step(lambda each: each.host & forward), window.per_step(lambda each: each.host & backward)
 
 
 def _is_between_stages(trace: Trace) -> bool:

@@ -36,8 +36,7 @@ def call(function: Callable[..., Any], *args: Any) -> Iterator[Any]:
 run: Callable[[Links], None] = deque(maxlen=0).extend
 
 
-def _without_collections(links: Links) -> Links:
-    was_on: list[bool] = []
+def _without_collections(links: Links, was_on: list[bool]) -> Links:
     return chain(map(was_on.append, call(_is_enabled)), call(_disable), links, starmap(_enable, compress([()], was_on)))
 
 
@@ -53,7 +52,7 @@ def hold_collections() -> Links:
     Thresholds serve, and not gc.disable, because one can tell afterwards whether the job has changed them meanwhile.
     """
     held = call(_set_thresholds, _HELD, _HELD, _HELD)
-    return _without_collections(chain(_note_thresholds(), held, call(_holders.append, None)))
+    return _without_collections(chain(_note_thresholds(), held, call(_holders.append, None)), [])
 
 
 def allow_collections() -> Links:
@@ -72,26 +71,24 @@ def jobs_thresholds() -> tuple[int, ...]:
     return tuple(_jobs_thresholds)
 
 
-def _one_gil_stops_all() -> bool:
+def _one_gil_stops_all() -> Links:
     """Otherwise, reading another thread's frames can crash. A second interpreter may have a GIL of its own."""
-    second = _api.PyInterpreterState_Next(ctypes.c_void_p(_api.PyInterpreterState_Head()))
-    return not second and bool(getattr(sys, "_is_gil_enabled", lambda: True)())
+    second = map(_api.PyInterpreterState_Next, map(ctypes.c_void_p, call(_api.PyInterpreterState_Head)))
+    return map(not_, second) if getattr(sys, "_is_gil_enabled", lambda: True)() else ()
 
 
-def all_stacks() -> dict[int, list[Position]]:
-    """Each thread's code and lines, innermost first.
+def all_stacks(first: Links = ()) -> dict[int, list[Position]]:
+    """Each thread's code and lines, innermost first, as they are at the end of `first`.
 
     No frame is kept for a moment: if its function returned meanwhile, its files would stay open and its locks taken.
     """
-    if not _one_gil_stops_all():
-        return {}
     tops: dict[int, Any] = {}
     threads: list[int] = []
     frames: list[Any] = []
     places: list[Position] = []
     has_caller: list[bool] = []
     links = chain(
-        map(tops.update, call(_top_frames)),
+        map(tops.update, starmap(_top_frames, compress([()], _one_gil_stops_all()))),
         call(threads.extend, tops),
         call(frames.extend, tops.values()),
         call(frames.extend, islice(filter(None, map(_back, frames)), MOST_FRAMES)),  # It reads what it has added.
@@ -99,11 +96,12 @@ def all_stacks() -> dict[int, list[Position]]:
         call(has_caller.extend, map(bool, map(_back, frames))),
         map(methodcaller("clear"), (tops, frames)),
     )
-    collects = _is_enabled()
+    was_on: list[bool] = []
     try:
-        run(_without_collections(links))  # Before 3.11.9, a collection inside _current_frames can also deadlock.
+        # Before 3.11.9, a collection inside _current_frames can also deadlock.
+        run(chain(first, _without_collections(links, was_on)))
     except Exception:  # The job's audit hook forbids it, or memory has run out.
-        if collects:
+        if any(was_on):
             _enable()
         raise
     stacks: dict[int, list[Position]] = {thread: [] for thread in threads}

@@ -32,8 +32,11 @@ def _tensors(torch: Any, value: Any, name: str = "", depth: int = 0) -> Iterator
 
 def _can_be_read(torch: Any, tensor: Any) -> bool:
     """Reading a lazy device's tensor would split its graph, and one inside vmap has no values."""
-    transformed = getattr(torch._C, "_are_functorch_transforms_active", bool)()
-    return type(tensor) is torch.Tensor and tensor.device.type in ("cpu", "cuda") and not transformed
+    return type(tensor) is torch.Tensor and tensor.device.type in ("cpu", "cuda") and not _is_transformed(torch)
+
+
+def _is_transformed(torch: Any) -> bool:
+    return bool(getattr(torch._C, "_are_functorch_transforms_active", bool)())
 
 
 def _is_plain(torch: Any, tensor: Any) -> bool:
@@ -117,7 +120,7 @@ def _count(torch: Any, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
     found = list(_tensors(torch, (args, kwargs)))
     named = dict(found)
     main = next((named[name] for name in _MAIN_NAMES if name in named), found[0][1] if found else None)
-    if main is None or getattr(main, "is_nested", False):
+    if main is None or getattr(main, "is_nested", False) or _is_transformed(torch):  # vmap hides the batch.
         return None
     shape, elements = [int(size) for size in main.shape], int(main.numel())
     is_integer = main.dtype in (torch.int64, torch.int32)

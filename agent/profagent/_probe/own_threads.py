@@ -92,9 +92,12 @@ class OwnThread:
     def sleep(self, seconds: float) -> bool:
         """From the thread itself. True if it was woken before the time."""
         woken: list[bool] = []
-        wait = map(woken.append, atomic.call(self.alarm.acquire, True, max(0.0, seconds)))
-        atomic.run(chain(atomic.allow_collections(), wait, atomic.hold_collections()))
+        atomic.run(self.sleeping(seconds, woken))
         return woken[0]
+
+    def sleeping(self, seconds: float, woken: list[bool]) -> atomic.Links:
+        wait = map(woken.append, atomic.call(self.alarm.acquire, True, max(0.0, seconds)))
+        return chain(atomic.allow_collections(), wait, atomic.hold_collections())
 
     def wake(self) -> None:
         try:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import sys
 from resource import RUSAGE_SELF, RUSAGE_THREAD, getpagesize, getrusage
 from types import CodeType, FrameType
-from typing import Any, Callable, Dict, Iterable, Tuple
+from typing import Any, Callable, Dict, Iterable, List, Tuple
 
-from . import OUR_CODE, atomic, line_numbers
+from . import OUR_CODE, atomic, handover, line_numbers
 from .imports import file_of
 from .originals import open, os, time
 
 Stack = Tuple[Tuple[str, int, str], ...]
 Table = Dict[Tuple[Stack, int], float]
+Sleeping = Callable[[float, List[bool]], atomic.Links]  # The list learns whether it was cut short.
 
 # What the thread was doing: running Python code, running native code without the GIL, or nothing. In the last state
 # the whole process was stopped, as by `scontrol suspend`.
@@ -27,9 +28,8 @@ WRITE_SECONDS = 1.0
 REST_PER_SAMPLE, REST_PER_WRITE = 500, 2000  # Times what each took, so deep stacks and large tables cost no more.
 MAX_STACKS, MAX_THREADS = 1000, 8
 INNER_FRAMES, OUTER_FRAMES, MAX_DEPTH = 56, 24, 400
-USUAL_HANDOVER, QUICK_HANDOVER = 0.005, 0.0001  # How long a thread waits for the GIL before it demands it.
-HELD_UP = 2 * USUAL_HANDOVER  # Only native code keeps the GIL for longer.
-BRIEF_WAIT, BRIEF_WAITS_SHARE, LEAD_SECONDS = 0.0005, 0.04, 0.007
+HELD_UP = 2 * handover.USUAL  # Only native code keeps the GIL for longer.
+BRIEF_WAIT, YIELDED_SHARE, QUICK_DECAY = 0.0005, 0.04, 0.99
 _PARKED = ("/threading.py", "/selectors.py", "/concurrent/futures/thread.py")
 # Put after a folder of installed packages, where its name does not say so. The path still leads to the same file.
 INSTALLED = "/././"
@@ -109,23 +109,6 @@ def stack_of(frame: FrameType | None) -> Stack | None:
     return described(places)
 
 
-def with_quick_handover(sleep: Callable[[float], bool], seconds: float) -> bool:
-    """Sleeps, and then gets the GIL at once. The job keeps an interval of its own, and cannot read ours."""
-    interval = sys.getswitchinterval
-    if interval() != USUAL_HANDOVER:
-        return sleep(seconds)
-    ours = USUAL_HANDOVER
-    sys.getswitchinterval = lambda: USUAL_HANDOVER if interval() == ours else interval()
-    try:
-        sys.setswitchinterval(QUICK_HANDOVER)
-        ours = interval()
-        return sleep(seconds)
-    finally:
-        if interval() == ours:
-            sys.setswitchinterval(USUAL_HANDOVER)
-        sys.getswitchinterval = interval
-
-
 class Sampler:
     def __init__(self, spool: str, thread: int) -> None:
         self.path = f"{spool}/samples/{time.time_ns()}-{os.getpid()}"
@@ -140,21 +123,21 @@ class Sampler:
         self.others: Table = {}
         self.kept: dict[int, Any] = {}  # Stacks for the sample that is due.
         self.others_are_parked = False
-        self.brief_waits = 0.0  # The share of recent wake-ups that waited until the job let go of the GIL.
+        self.yielded = 0.0  # The share of recent wake-ups that waited until the job let go of the GIL.
         # In a process that counts steps, this takes the training thread's samples and gives their tables back.
         self.steps: Any = None
 
-    def run(self, stop_requested: Callable[[float], bool]) -> None:
-        """`stop_requested` sleeps for so long, unless the thread must end. A later call goes on where this one was."""
+    def run(self, sleeping: Sleeping) -> None:
+        """Returns once a sleep is cut short. A later call goes on where this one was."""
         if self.sampled_at == self.started:
             self.write()  # The file tells the collector that this process needs no sampling from outside.
         while True:
             own_cpu = time.thread_time()
-            gil_was_busy = self._sleep(stop_requested, max(self.due - time.monotonic(), BRIEF_WAIT))
+            gil_was_busy = self._sleep(sleeping, max(self.due - time.monotonic(), BRIEF_WAIT))
             if gil_was_busy is None:
                 return
-            # Asking the device lets go of the GIL, and the job could then leave the call that has held us up.
-            self.keep_stacks_if_held_up()
+            if gil_was_busy:  # Asking the device lets go of the GIL, and the job would then move on.
+                self.kept = self.kept or atomic.all_stacks()
             if self.steps:
                 self.steps.ask_device()
             now, woken_cpu, cpu_before, self.cpu = time.monotonic(), time.thread_time(), self.cpu, time.process_time()
@@ -200,25 +183,33 @@ class Sampler:
         usual = max(FIRST_INTERVAL, LATER_INTERVAL * min(1, (self.sampled_at - self.started) / LATER_AFTER))
         return max(usual, min(min(self.costs) * REST_PER_SAMPLE, 1)) * (0.5 + self.jitter / 2**31)
 
-    def _sleep(self, stop_requested: Callable[[float], bool], seconds: float) -> bool | None:
+    def _sleep(self, sleeping: Sleeping, seconds: float) -> bool | None:
         """Gives whether the GIL was in use on waking, or None if the thread must end.
 
-        The last milliseconds of a stretch of Python end before the GIL is demanded, and would count for the next native
-        call. Where that is common, the thread wakes early, to shorten the handover for the moment that it has drawn.
-        That must not make the job's own threads switch more often.
+        Where the job often yields the GIL before that is demanded, the handover is shortened. That must not make the
+        job's own threads switch more often.
         """
-        lead = LEAD_SECONDS * (self.brief_waits > BRIEF_WAITS_SHARE and self.others_are_parked)
         waits, due = self._waits(), time.monotonic() + seconds
-        if stop_requested(seconds - lead):
+        is_quick = self.yielded > YIELDED_SHARE and self.others_are_parked
+        must_end: list[bool] = []
+        if is_quick:
+            with handover.quick():  # The job takes the GIL back as quickly, so no Python may run before the reading.
+                stacks = atomic.all_stacks(sleeping(seconds, must_end))
+        else:
+            stacks = {}
+            atomic.run(sleeping(seconds, must_end))
+        if must_end[0]:
             return None
-        was_brief = self._waits() > waits + 1 and BRIEF_WAIT < time.monotonic() - (due - lead) < USUAL_HANDOVER
-        self.brief_waits += (was_brief - self.brief_waits) / 32
-        left = due - time.monotonic()
-        if lead and left > 0:
-            waits = self._waits()
-            if with_quick_handover(stop_requested, left):
-                return None
-        return self._waits() > waits + 1
+        self.kept = self.kept or stacks
+        wakes, late = self._waits() - waits - 1, time.monotonic() - due
+        if is_quick:
+            # Only the usual handover shows whether this is still needed. It also serves a call that keeps the GIL
+            # better: if the watcher comes first after one, it has the time to read the stacks.
+            self.yielded *= QUICK_DECAY if late < HELD_UP else 0.5
+        else:
+            was_demanded = late >= handover.USUAL and wakes <= 3 + late / handover.USUAL
+            self.yielded += ((wakes > 0 and late > BRIEF_WAIT and not was_demanded) - self.yielded) / 32
+        return wakes > 0
 
     @staticmethod
     def _waits() -> int:

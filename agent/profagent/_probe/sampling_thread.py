@@ -37,7 +37,7 @@ class SamplingThread:
         if not thread.sleep(self.due - time.monotonic()):
             self.sampler = self.sampler or Sampler(self.spool, main_thread())
             self.sampler.steps = self.steps
-            self.sampler.run(thread.sleep)
+            self.sampler.run(thread.sleeping)
 
     def in_child(self) -> None:
         """Only a pool's or a loader's worker gets a thread. Another child may need to have none, as for unshare()."""

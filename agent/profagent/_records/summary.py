@@ -151,6 +151,8 @@ class Signs(Struct, omit_defaults=True):
     launches_block: bool = False
     copying_ms: float = 0.0  # In the busier direction, whether kernels hide it or not.
     python_calls: float = 0.0  # On CPUs: operators in a step that no other operator calls.
+    # Of a step: the device is idle during long operators that never call it, outside and inside the backward pass.
+    on_the_cpu_ms: tuple[float, float] = (0.0, 0.0)
 
 
 class StoredSection(Struct, array_like=True):

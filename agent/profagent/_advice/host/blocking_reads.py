@@ -76,4 +76,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         fix=fix,
         where=read,
         has_a_line=read is None,
+        keeps_on_the_device=fix.startswith(_FIXES[""]),
     )

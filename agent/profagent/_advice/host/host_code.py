@@ -11,7 +11,7 @@ from ..._probe import frames, sampler
 from ..._records import places
 from .. import options
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
-from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, of_step, while_idle
+from ..words import UNSEEN_DEVICE, device_word, hottest_in_library, line_that_spells, of_step, while_idle
 
 _FIXES = {
     frames.LOGGING: "Log every few hundred steps, and keep images and histograms for the end of an epoch.",
@@ -121,6 +121,23 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
         message=message,
         fix=fix,
         where=evidence.mention(part.detail),  # Under a framework, an argument elsewhere says how often.
+        keeps_on_the_device=fix in (_ON_THE_DEVICE, _MADE_THERE),
+    )
+
+
+def _in_the_backward_pass(job: Breakdown, part: Part) -> Advice:
+    forward = [each for each in job.evidence.profile.steps if each.activity in ("", frames.MODEL)]
+    return Advice(
+        rule="host_code",
+        cause="host",
+        parts=[part],
+        title="Part of the backward pass runs on the CPU",
+        message=f"{while_idle(job)} meanwhile, for {of_step(job, job.share_of([part]))}.",
+        fix="A tensor that needs its gradient goes to the CPU, as with .cpu(), or a layer is still there. Keep all "
+        "that leads to the loss on the device.",
+        where=profile.hottest(line_that_spells(job.evidence, forward, r"\bcpu\b")),
+        has_a_line=False,
+        keeps_on_the_device=True,
     )
 
 
@@ -170,6 +187,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if collecting := _collecting(job):
         yield _in_environments(job, collecting)
     for part in job.leaves(Use.HOST_CODE):
-        if part not in collecting:
+        if part.detail == frames.BACKWARD:
+            yield _in_the_backward_pass(job, part)
+        elif part not in collecting:
             is_sampled = part.samples and part.name != Use.HOST_CODE.value
             yield _seen_by_samples(job, part) if is_sampled else _seen_in_a_window(job, part)

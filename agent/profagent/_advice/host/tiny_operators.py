@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from ..._breakdown.parts import Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy, pace, profile
+from ..._measure import busy, pace, profile, totals
 from ..._measure.evidence import Evidence
 from ..._measure.profile import Sample
-from ..._probe import frames
+from ..._probe import frames, sampler
 from .. import batches, habits
 from ..advice import LARGE_SHARE, Advice
 from ..words import hottest_in_library, library_line, line_that_spells, of_step
@@ -43,6 +43,15 @@ def _may_be_the_loop(evidence: Evidence) -> list[Sample]:
     return with_torch or forward
 
 
+def _is_another_library_s_work(evidence: Evidence, loop: list[Sample]) -> bool:
+    """Its native code takes far longer than all of the window's operators, as SciPy's may for each item."""
+    if not evidence.usable:
+        return False
+    rank, native = evidence.usable[0], profile.total(each for each in loop if each.state == sampler.NATIVE)
+    in_operators = 1 - sum(each.ms for each in rank.while_idle if each.name == totals.PYTHON) / rank.split.total
+    return native - in_operators * profile.total(evidence.profile.steps) > profile.total(loop) / 2
+
+
 def _over_items(job: Breakdown) -> Iterator[Advice]:
     if not (loop := batches.loop_over_items(job.evidence)):
         return
@@ -50,6 +59,8 @@ def _over_items(job: Breakdown) -> Iterator[Advice]:
     forward = _may_be_the_loop(job.evidence)
     functions = profile.by_function(each for each in forward if each.library in ("", "torch/_tensor.py"))
     if not functions or profile.total(functions[0]) < OWN_SHARE * profile.total(forward):
+        return
+    if _is_another_library_s_work(job.evidence, functions[0]):
         return
     parts, seconds = job.holding_with_overhead(functions[0])
     behind, in_backward = job.holding([each for each in steps if each.activity == frames.BACKWARD])
