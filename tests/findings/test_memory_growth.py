@@ -11,7 +11,7 @@ from profagent._probe.schema import WARM_UP, Loader, MemoryLog, MemoryPoint, Pau
 from profagent._records.archived import Samples
 from profagent._records.outcome import Ending
 from profagent._spool import samples
-from sampled import own
+from sampled import library, own
 from synthetic import run_evidence
 
 GB, MB = 10**9, 10**6
@@ -190,3 +190,9 @@ def test_a_worker_s_growth_is_not_blamed_on_a_file_that_no_worker_runs():
     seen = Profile([samples.as_record([((samples.WORKERS, 1, 1, own("__getitem__:14")), 8.0)])])
     seen.mentions = [("keeps", ("/home/ada/model.py", 39, "forward")), ("keeps", *own("load:60"))]
     assert [each.line for each in leak_lines.likeliest(seen, in_workers=True)] == [60]
+
+
+def test_a_library_that_no_step_runs_is_no_suspect():
+    seen = Profile([samples.as_record([(("steps", 1, 1, own("train:14")), 8.0)])])
+    seen.mentions = [("keeps", *library("tables/lines.py", "insert")), ("keeps", ("/home/ada/meters.py", 5, "add"))]
+    assert [each.file for each in leak_lines.likeliest(seen, in_workers=False)] == ["meters.py"]

@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe import sampler
-from profagent._probe.schema import Items, Loader
+from profagent._probe.schema import Garbage, Items, Loader
 from profagent._probe.step_samples import DEVICE_BUSY
 from sampled import FORWARD_PASS, MODEL, SAVE, SampledJob, library, own
 
@@ -162,3 +162,11 @@ def test_an_evaluation_that_mostly_computes_metrics_is_one_and_its_last_run_coun
         job.spend(*part)
     (finding,) = job.report()["findings"]
     assert finding["cause"] == "evaluation" and "another 2 s after the last step" in finding["message"]
+
+
+def test_collections_that_keep_falling_on_one_call_of_a_model_are_no_evaluation():
+    job = SampledJob()
+    for _ in range(6):
+        job.train(40, also=(0.01, MODEL + own(*LOOP))).spend(0.5, MODEL + own(*LOOP), sampler.PYTHON)
+    job.log.garbage = Garbage(250, 3.0)
+    assert [rule for rule, _, _ in job.train(10).findings()] == ["garbage_collection"]

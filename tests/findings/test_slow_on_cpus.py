@@ -52,6 +52,12 @@ def test_under_lightning_the_fix_is_the_trainer_s_argument():
     assert "precision='bf16-mixed'" in first_finding(without_shapes(256, stack))["fix"]
 
 
+@pytest.mark.parametrize(("caller", "is_first"), [(library("agents/base.py", "fit"), True), ((), False)])
+def test_in_a_library_s_loop_the_switch_that_keeps_float32_tensors_comes_first(caller, is_first):
+    fix = first_finding(without_shapes(256, FORWARD_PASS[:2] + caller + FORWARD_PASS[2:]))["fix"]
+    assert fix.startswith("Call torch.set_float32_matmul_precision('medium')") == is_first and "autocast" in fix
+
+
 def convolving(side, also="aten::relu", shapes=True, stack=FORWARD_PASS, trains=True, channels=32, **facts):
     """Twenty layers, on maps of this side."""
     arguments = {

@@ -1,7 +1,9 @@
 import pytest
 from pytest import approx
+from torch.utils.data import DataLoader
 
-from profagent._probe.schema import Items, Loader
+from profagent._probe import settings
+from profagent._probe.schema import Facts, Items, Loader
 from sampled import FORWARD_PASS, MODEL, library, own
 from synthetic import (
     GEMM,
@@ -78,3 +80,9 @@ def test_in_a_sweep_the_batch_is_the_latest_trial_s():
     run.logs[0].log.trials = [20]
     run.logs[0].log.items.append(Items(21, 32, 0, 0, 32))
     assert "from 32 to 256" in first_finding(run)["fix"]
+
+
+@pytest.mark.parametrize(("data", "size"), [(range(0, 1000, 200), None), (["a graph"] * 5, 1)])
+def test_single_positions_from_a_range_are_no_batch_size(data, size):
+    settings.note_loader(DataLoader(data, batch_size=1), facts := Facts())
+    assert facts.batch_size == size

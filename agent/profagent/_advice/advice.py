@@ -32,6 +32,11 @@ class Advice:
     def largest_part(self) -> Part:
         return max(self.parts, key=lambda each: each.seconds, default=Part(Use.JOB, 0))
 
+    def absorb(self, other: "Advice") -> None:
+        """Its saving becomes part of this one's, since one edit brings both."""
+        parts = list(dict.fromkeys(self.parts + other.parts))
+        self.saves, self.parts = min(1.0, (self.seconds + other.seconds) / total(parts)), parts
+
     @property
     def seconds(self) -> float:
         return total(self.parts) * min(1.0, self.saves or 0.0)

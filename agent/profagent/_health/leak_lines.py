@@ -2,6 +2,7 @@
 
 from .._measure import profile
 from .._measure.profile import Profile
+from .._probe import frames
 from .._records import places
 from .._records.archived import Frame
 from .._records.places import Place
@@ -26,8 +27,9 @@ def likeliest(samples: Profile, in_workers: bool) -> list[Place]:
         return distance(frame) <= NEAR_LINES and inside >= LOOP_SHARE * profile.total(running)
 
     def may_run(frame: Frame) -> bool:
-        """A worker runs few of the job's files."""
-        return not in_workers or not seen or any(each[0] == frame[0] for each in seen)
+        """A worker runs few of the job's files, and a step few of its libraries'."""
+        is_likely = not seen or (frames.is_users(frame[0]) and not in_workers)
+        return is_likely or any(each[0] == frame[0] for each in seen)
 
     found = [
         frame

@@ -86,7 +86,9 @@ class _Pauses:
         both, whole = (samples.steps, paused), profile.total(samples.steps)
         ordinary, in_pauses = (_seconds_by((set(each.stack), each.seconds) for each in own) for own in both)
         self.usual_lines = _usual(ordinary, in_pauses, whole)
-        if sum(each.count for each in log.log.pauses if not each.cause) >= LEAST_ALTERNATIONS:
+        # Python's collections, too, keep falling on one line: that which makes the most objects.
+        are_collections = log.log.garbage.seconds > profile.total(paused) / 2
+        if sum(each.count for each in log.log.pauses if not each.cause) >= LEAST_ALTERNATIONS and not are_collections:
             self.usual_lines -= _rare_calls(*both)
         entered, paused_in = (_seconds_by((each.functions, each.seconds) for each in own) for own in both)
         self.usual_functions = _usual(entered, paused_in, whole)

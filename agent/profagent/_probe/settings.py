@@ -154,7 +154,9 @@ def _number_format(model: Any) -> str:
 def note_loader(loader: Any, found: Facts) -> None:
     found.loader_workers, found.pin_memory = int(loader.num_workers), bool(loader.pin_memory)
     found.persistent_workers = bool(getattr(loader, "persistent_workers", False))
-    found.batch_size = None if loader.batch_size is None else int(loader.batch_size)
+    # Single positions from a range stand for batches that its collate_fn makes, of a size that only that knows.
+    is_unknown = loader.batch_size is None or (loader.batch_size == 1 and type(loader.dataset) is range)
+    found.batch_size = None if is_unknown else int(loader.batch_size)
     prefetch = getattr(loader, "prefetch_factor", None)
     found.prefetch_factor = int(prefetch) if prefetch and loader.num_workers else None
 

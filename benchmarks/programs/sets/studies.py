@@ -18,6 +18,7 @@ from d3rlpy.models.torch.encoders import VectorEncoderWithAction as Encoder
 encode = torch.autocast("cpu", torch.bfloat16)(Encoder.forward)
 Encoder.forward = lambda *arguments: encode(*arguments).float()""",
 )
+MEDIUM = before("learner = ", 'import torch\ntorch.set_float32_matmul_precision("medium")')
 
 # torchgfn. The loss computes the probabilities anew, so sampling needs neither them nor gradients.
 UNCHECKED = before("grid = ", "torch.distributions.Distribution.set_default_validate_args(False)")
@@ -156,6 +157,7 @@ model.save("out")"""
 
 # MONAI. Only the quarter turns are random, and the network does not need the scans' metadata.
 PERSISTENT = {"num_workers=2": "num_workers=2, persistent_workers=True"}
+DECODE_ONCE = before("loader = ", "import functools\nscans.loader = functools.cache(scans.loader)")
 PLAIN_TENSORS = {"volumes.cuda()": "volumes.as_tensor().cuda()"}
 FUSED_SCANS = {"1e-4": "1e-4, fused=True, capturable=True"}
 CACHED = before(
@@ -191,33 +193,32 @@ PROGRAMS = [
         "d3rlpy",
         "python offline_control.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "one-thread": Variant(environment=ONE_THREAD),
-            "fused": Variant(edits=FUSED_CQL),
+            "fused": Variant(edits=FUSED_CQL, rules=("unfused_optimizer",)),
             "bfloat16": Variant(edits=HALF_CRITICS),
+            "medium": Variant(edits=MEDIUM, rules=("fp32_on_cpus",)),
             "bfloat16-fused-keep-memory": Variant(edits=HALF_CRITICS | FUSED_CQL, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "torchgfn",
         "python flow_sampler.py",
         {
             "one-thread": Variant(environment=ONE_THREAD),
-            "fused": Variant(edits=FUSED_FLOW),
-            "unchecked": Variant(edits=UNCHECKED),
+            "fused": Variant(edits=FUSED_FLOW, rules=("unfused_optimizer",)),
+            "unchecked": Variant(edits=UNCHECKED, rules=("argument_checks",)),
             "sample-only-unchecked-fused": Variant(edits=SAMPLE_ONLY | UNCHECKED | FUSED_FLOW),
             "plain-paths-fused": Variant(edits=PLAIN_PATHS | FUSED_FLOW),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "diffdrr",
         "python xray_pose.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "stop-gradients": Variant(edits=STOP_GRADIENTS),
             "patches": Variant(edits=PATCHES),
             "lean-points-keep-memory": Variant(edits=STOP_GRADIENTS | LEAN_POINTS, environment=KEEP_MEMORY),
@@ -226,34 +227,36 @@ PROGRAMS = [
             ),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "careamics",
         "python denoise_micrographs.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
-            "channels-last": Variant(edits=CHANNELS_LAST),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
+            "channels-last": Variant(edits=CHANNELS_LAST, rules=("channels_first",)),
             "bfloat16": Variant(edits=HALF_UNET),
+            "bfloat16-by-lightning": Variant(
+                edits=CHANNELS_LAST,
+                environment=KEEP_MEMORY | {"PL_TRAINER_PRECISION": "bf16-mixed"},
+                rules=("fp32_on_cpus+page_faults+channels_first",),
+            ),
             "bfloat16-channels-last-keep-memory": Variant(edits=HALF_UNET | CHANNELS_LAST, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "tgn",
         "python temporal_links.py",
         {
-            "keep-memory": Variant(environment=KEEP_MEMORY),
+            "keep-memory": Variant(environment=KEEP_MEMORY, rules=("page_faults",)),
             "one-thread": Variant(environment=ONE_THREAD),
-            "fused": Variant(edits=FUSED_TGN),
+            "fused": Variant(edits=FUSED_TGN, rules=("unfused_optimizer",)),
             "message-table": Variant(edits=MESSAGE_TABLE),
             "message-table-bfloat16-fused-keep-memory": Variant(
                 edits=MESSAGE_TABLE | HALF_GRU | FUSED_TGN, environment=KEEP_MEMORY
             ),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "chat",
@@ -262,51 +265,55 @@ PROGRAMS = [
             "float32": Variant(edits=SINGLE),
             "one-thread": Variant(environment=ONE_THREAD),
             "one-batch": Variant(edits=ONE_BATCH),
+            "batch-32": Variant(
+                edits={"max_new_tokens=48": "max_new_tokens=48, batch_size=32"}, rules=("one_at_a_time",)
+            ),
             "one-batch-keep-memory": Variant(edits=ONE_BATCH, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "pair-embeddings",
         "python pair_embeddings.py",
         {
             "workers": Variant(edits={"size=16": "size=16, dataloader_num_workers=1"}),
+            "persistent-worker": Variant(
+                edits={"size=16": "size=16, dataloader_num_workers=1, dataloader_persistent_workers=True"},
+                rules=("loader_starvation",),
+            ),
             "bf16": Variant(edits={"size=16": "size=16, bf16=True"}),
             # A larger batch also gives each pair more negatives.
-            "batch-64": Variant(edits={"size=16": "size=64"}),
+            "batch-64": Variant(edits={"size=16": "size=64"}, rules=("small_batch",)),
             "tokenize-once-one-pass": Variant(edits=TOKENIZE_ONCE | ONE_PASS),
             "graph": Variant(edits=PAIR_GRAPH),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "scan-classes",
         "python scan_classes.py",
         {
-            "persistent": Variant(edits=PERSISTENT),
+            "persistent": Variant(edits=PERSISTENT, rules=("worker_restarts",)),
+            "persistent-decode-once": Variant(edits=PERSISTENT | DECODE_ONCE, rules=("worker_restarts+too_few_cpus",)),
             "plain-tensors": Variant(edits=PLAIN_TENSORS),
-            "fused": Variant(edits=FUSED_SCANS),
+            "fused": Variant(edits=FUSED_SCANS, rules=("unfused_optimizer",)),
             "cached": Variant(edits=CACHED),
             "cached-graph-fused": Variant(edits=CACHED | SCAN_GRAPH | FUSED_SCANS),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "pytorch-tabular",
         "python table_values.py",
         {
             "workers": Variant(edits={'target=["label"]': 'target=["label"], num_workers=2'}),
-            "batch-4096": Variant(edits={"batch_size=1024": "batch_size=4096"}),
-            "whole-batches": Variant(edits=WHOLE_BATCHES),
+            "batch-4096": Variant(edits={"batch_size=1024": "batch_size=4096"}, rules=("small_batch",)),
+            "whole-batches": Variant(edits=WHOLE_BATCHES, rules=("loader_starvation",)),
             "whole-batches-fused-no-bar": Variant(edits=WHOLE_BATCHES | FUSED_TABLE | NO_BAR),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

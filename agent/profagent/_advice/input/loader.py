@@ -131,8 +131,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         first, second = found[0], found.pop()
         at = f", at {second.where}" * (second.where not in (None, first.where))
         first.message += f" The same fix helps {'a second' if second is paused else 'the training'} loader{at}."
-        first.saves = (first.seconds + second.seconds) / total(first.parts + second.parts)
-        first.parts, first.comes_first = first.parts + second.parts, first.comes_first or second.comes_first
+        first.absorb(second)
+        first.comes_first |= second.comes_first
     elif paused and PASTE not in paused.fix:
         paused.fix += " If it is for validation, you can also validate less often."
     yield from found

@@ -55,7 +55,16 @@ def _between_host_and_device(job: Breakdown, parts: list[Part]) -> Advice:
             f"If it is the same tensor in each step, move it once, before the loop. Otherwise {fix[0].lower()}{fix[1:]}"
         )
     where = profile.hottest(line)
-    return Advice(rule=rule, cause="copies", parts=parts, title=title, message=message, fix=fix, where=where)
+    return Advice(
+        rule=rule,
+        cause="copies",
+        parts=parts,
+        title=title,
+        message=message,
+        fix=fix,
+        where=where,
+        keeps_on_the_device=is_down,
+    )
 
 
 def _of_a_model(job: Breakdown, copies: list[Part]) -> Advice | None:

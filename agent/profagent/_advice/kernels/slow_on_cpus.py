@@ -12,7 +12,7 @@ from ..._records import places
 from ..._records.finding import PASTE
 from ..._records.summary import OperatorWork
 from ..._traces import arithmetic
-from .. import knobs
+from .. import batches, knobs
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
@@ -165,6 +165,19 @@ def _large_without_shapes(job: Breakdown) -> float:
     return ms if has_many_rows and job.evidence.facts.dtype == "float32" and ms >= LEAST_CALL_MS * calls else 0.0
 
 
+def _without_a_switch(job: Breakdown) -> str:
+    """Autocast around a library's loop can hand it bfloat16, which NumPy refuses. 'medium' leaves out convolutions."""
+    facts = job.evidence.facts
+    fix = "Call the model under `with torch.autocast('cpu', torch.bfloat16):`, and .float() on what goes to NumPy."
+    if facts.trains:
+        fix += " Around a whole fit(), add cache_enabled=False, or the model would keep using its first weights."
+    multiplies = _calls(job, "mm$")[1] > _calls(job, "conv")[1]
+    if multiplies and not facts.bf16_products and batches.is_called_by_a_library(job.evidence):
+        medium = "Call torch.set_float32_matmul_precision('medium') at the start, which needs no other change."
+        return f"{medium} To gain more, {fix[0].lower()}{fix[1:]}"
+    return fix
+
+
 def _precision(job: Breakdown) -> Iterator[Advice]:
     facts, parts = job.evidence.facts, job.leaves(Use.MATRIX)
     # A model that solves or factorises needs its digits.
@@ -175,11 +188,7 @@ def _precision(job: Breakdown) -> Iterator[Advice]:
     share = min(job.share_of(parts), _share(job, large_ms))
     if share < LEAST_BF16_SHARE:
         return
-    fix = "Call the model under `with torch.autocast('cpu', torch.bfloat16):`, and .float() on what goes to NumPy."
-    if switch := knobs.mixed_precision(job.evidence, "bf16"):
-        fix = switch
-    elif facts.trains:
-        fix += " Around a whole fit(), add cache_enabled=False, or the model would keep using its first weights."
+    fix = knobs.mixed_precision(job.evidence, "bf16") or _without_a_switch(job)
     yield Advice(
         rule="fp32_on_cpus",
         cause="precision",
