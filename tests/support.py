@@ -16,6 +16,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools"
 SCRIPTS = ROOT / "tests/scripts"
+QUICK_TORCH = f"import sys; sys.path.append({str(SCRIPTS)!r}); import quick_torch\n"
 STAND_INS = ROOT / "tests/stand_ins"
 BIN = Path(sys.executable).parent
 PUBLIC_TRACES = Path(os.environ.get("PROFAGENT_PUBLIC_TRACES") or ROOT.parent / "shared/traces")

@@ -46,13 +46,13 @@ def run(lab, gpus, arguments, request, tasks_per_node=2):
 
 
 def test_the_slow_rank_of_a_job_on_two_nodes_is_named_and_a_healthy_job_raises_no_alarm(lab, gpus):
-    job, report, (first, *_) = run(lab, gpus, "120 3", "torch")
+    job, report, (first, *_) = run(lab, gpus, "60 3", "torch")
     assert (first["rule"], first["ranks"], first["hosts"]) == ("straggler", [3], ["n2"])
     assert first["where"]["text"] == "time.sleep(0.1)"
     assert report["mean_step_ms"] == pytest.approx(1000 * float(lab.output(job)), rel=0.1)
-    assert first["gpu_hours"] == pytest.approx(4 * 120 * 0.1 / 3600, rel=0.2)
-    for request in ("torch", "armed"):
-        assert run(lab, gpus, "120", request)[2] == []
+    assert first["gpu_hours"] == pytest.approx(4 * 60 * 0.1 / 3600, rel=0.2)
+    for steps, request in (("120", "torch"), ("60", "armed")):
+        assert run(lab, gpus, steps, request)[2] == []
 
 
 def test_gpus_that_did_no_work_are_a_loss_in_the_fleet_and_in_the_mail(lab, gpus):

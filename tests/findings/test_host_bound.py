@@ -1,5 +1,6 @@
 from functools import partial
 
+import pytest
 from pytest import approx
 
 from profagent._probe.sampler import NATIVE
@@ -29,10 +30,13 @@ def test_recording_stacks_makes_the_cost_unknown():
     assert costs(GpuTrace(with_stack=1).steps(tiny_kernels).report()) == {"host_bound": None}
 
 
-def test_a_loop_without_a_model_is_given_its_own_line_and_no_batch():
-    run = logged(GpuTrace().steps(tiny_kernels), accelerator="cuda")
+@pytest.mark.parametrize("parameters", [0, 100])
+def test_a_loop_without_a_model_is_given_its_own_line_and_no_batch(parameters):
+    run = logged(GpuTrace().steps(tiny_kernels), accelerator="cuda", parameters=parameters)
     stacks = {own("<module>:14", "energy:10"): 3.0, BACKWARD + own("<module>:15"): 6.0}
     sums = [(("steps", 1, NATIVE | DEVICE_IDLE, stack), seconds) for stack, seconds in stacks.items()]
     run.stack_samples[0] = partial(samples.as_record, sums)
     finding = first_finding(run)
-    assert (finding["rule"], finding["where"]["line"]) == ("host_bound", 10) and "batch" not in finding["fix"]
+    assert (finding["rule"], finding["where"]["line"]) == ("host_bound", 10) and ("batch" in finding["fix"]) == bool(
+        parameters
+    )

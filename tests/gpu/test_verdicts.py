@@ -6,9 +6,14 @@ import pytest
 
 from gpu.jobs import PRELUDE
 from gpu.step_logs import SIDE_BY_SIDE
-from support import ask, profagent
+from support import QUICK_TORCH, ask, profagent
 
 pytestmark = pytest.mark.quiet
+
+
+def saved(folder, source):
+    (script := folder / "job.py").write_text(QUICK_TORCH + source)
+    return script
 
 
 def judged(gpu, case, steps, spec):
@@ -51,8 +56,8 @@ def test_a_loader_s_stalls_outside_every_window_are_found(gpu):
 
 
 def test_an_upload_without_a_loader_is_found_at_its_line(gpu, tmp_path):
-    (script := tmp_path / "job.py").write_text(
-        PRELUDE + "rows = torch.ones(1 << 26)\nfor _ in range(110):\n    rows.to('cuda')\n    train(1)\n"
+    script = saved(
+        tmp_path, PRELUDE + "rows = torch.ones(1 << 26)\nfor _ in range(110):\n    rows.to('cuda')\n    train(1)\n"
     )
     profagent("run", "--", gpu.python, script)
     (finding,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "pageable_copies")
@@ -60,10 +65,11 @@ def test_an_upload_without_a_loader_is_found_at_its_line(gpu, tmp_path):
 
 
 def test_a_loader_whose_batches_are_on_the_device_is_not_told_to_fork(gpu, tmp_path):
-    (script := tmp_path / "job.py").write_text(
+    script = saved(
+        tmp_path,
         PRELUDE + "import time\nclass Rows(torch.utils.data.IterableDataset):\n    def __iter__(self):\n"
         "        return (time.sleep(0.02) or torch.ones(8, device='cuda') for _ in range(60))\n"
-        "for _ in torch.utils.data.DataLoader(Rows()):\n    train(1)\n"
+        "for _ in torch.utils.data.DataLoader(Rows()):\n    train(1)\n",
     )
     profagent("run", "--profile", "armed", "--", gpu.python, script)
     (finding,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "loader_starvation")
@@ -90,7 +96,7 @@ while time.time() < end:
     ids=["over items", "reads of items", "over time"],
 )
 def test_a_larger_batch_is_no_fix_for_a_loop_over_its_items(gpu, tmp_path, pieces, rule):
-    (script := tmp_path / "job.py").write_text("import time, torch" + POOLING.format(pieces=pieces))
+    script = saved(tmp_path, "import time, torch" + POOLING.format(pieces=pieces))
     profagent("run", "--", gpu.python, script)
     found = [each for each in ask("report", "last")["findings"] if each["rule"] in ("tiny_operators", "small_batch")]
     assert [(each["rule"], ".tolist()" in each["fix"]) for each in found] == [(rule, ".item()" in pieces)]
@@ -131,7 +137,7 @@ while time.time() < end:
     ids=["an upload in forward", "a hook in the optimizer's closure"],
 )
 def test_a_cost_inside_a_call_of_torch_s_is_found_at_its_own_line(gpu, tmp_path, source, rule, text):
-    (script := tmp_path / "job.py").write_text("import time, torch" + source)
+    script = saved(tmp_path, "import time, torch" + source)
     profagent("run", "--", gpu.python, script)
     finding = ask("report", "last")["findings"][0]
     assert finding["rule"] == rule and text in finding["where"]["text"]
@@ -139,7 +145,7 @@ def test_a_cost_inside_a_call_of_torch_s_is_found_at_its_own_line(gpu, tmp_path,
 
 
 def test_a_model_that_moves_back_and_forth_is_told_to_stay(gpu, tmp_path):
-    (script := tmp_path / "job.py").write_text("import time, torch" + OFFLOADING)
+    script = saved(tmp_path, "import time, torch" + OFFLOADING)
     profagent("run", "--", gpu.python, script)
     assert ask("report", "last")["findings"][0]["title"].startswith("A model moves between")
 
@@ -154,14 +160,16 @@ for _ in range(600):
 
 
 def test_a_narrower_format_at_best_halves_products_that_wait_for_memory(gpu, tmp_path):
-    (script := tmp_path / "job.py").write_text("import time, torch" + NARROW_PRODUCTS)
+    script = saved(tmp_path, "import time, torch" + NARROW_PRODUCTS)
     profagent("run", "--", gpu.python, script)
     finding = ask("report", "last")["findings"][0]
     assert finding["cause"] == "precision" and finding["step_share"] < 0.7 and ".bfloat16()" in finding["fix"]
 
 
 def test_a_host_that_runs_far_ahead_keeps_its_model_s_line_and_its_last_evaluation(gpu, tmp_path):
-    (script := tmp_path / "job.py").write_text("""import time, torch
+    script = saved(
+        tmp_path,
+        """import time, torch
 class Rows:
     def __len__(self): return 10
     def __getitem__(self, index): return time.sleep(0.2) or torch.ones(8192)
@@ -174,8 +182,9 @@ for step in range(1, 161):
         rows.sum().item()
 for batch in torch.utils.data.DataLoader(Rows()):
     batch.cuda()
-""")
+""",
+    )
     profagent("run", "--profile", "armed", "--", gpu.python, script)
     top = {each["name"]: each for each in ask("report", "last")["time"]["parts"]}
-    assert top["steps"]["parts"][0]["where"]["line"] == 8
+    assert top["steps"]["parts"][0]["where"]["line"] == 9
     assert top["after the last step"]["seconds"] == pytest.approx(2, abs=0.5)

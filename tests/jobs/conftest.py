@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from support import BIN, SCRIPTS, TOOLS, ask, need, step_numbers, traces_in
+from support import BIN, QUICK_TORCH, SCRIPTS, TOOLS, ask, need, step_numbers, traces_in
 
 OLDEST, NEWEST = "3.7", "3.14"  # As in scripts/setup-tests.sh.
-QUICK_TORCH = f"import sys; sys.path.append({str(SCRIPTS)!r}); import quick_torch\n"
 PRELUDE = """
 import os, sys, time, torch
 torch.manual_seed(0)

@@ -13,8 +13,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from jobs.conftest import PRELUDE, QUICK_TORCH
-from support import BIN, SCRIPTS, STAND_INS, TOOLS, ask, build_nvml, need, nsys, profagent, until
+from jobs.conftest import PRELUDE
+from support import BIN, QUICK_TORCH, SCRIPTS, STAND_INS, TOOLS, ask, build_nvml, need, nsys, profagent, until
 
 pytestmark = pytest.mark.slow
 

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 
-import torch
+from quick_torch import torch
 
 rank, steps = int(os.environ["SLURM_PROCID"]), int(sys.argv[1])
 torch.cuda.set_device(int(os.environ["SLURM_LOCALID"]))

@@ -1,9 +1,7 @@
 """A small training loop whose output depends on every step."""
 
 import argparse
-import atexit
 import ctypes
-import gc
 import os
 import random
 import signal
@@ -13,7 +11,6 @@ from pathlib import Path
 
 from quick_torch import torch
 
-atexit.register(gc.freeze)  # Walking torch's objects at the exit is much of a short job.
 dist = torch.distributed
 
 parser = argparse.ArgumentParser()

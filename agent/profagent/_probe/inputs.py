@@ -104,8 +104,9 @@ def sparse_side(torch: Any, model: Any, given: Any) -> int:
     if side < LEAST_SPARSE_SIDE:
         return 0
     matrix = max(fixed, key=len)
-    filled = [int((matrix[at, :MOST_SUMMED].cpu() != 0).sum()) for at in range(0, side, side // THINNED_TO)]
-    return side * (0 < sum(filled) <= MOST_DENSITY * len(filled) * min(side, MOST_SUMMED))
+    row = torch.zeros(min(side, MOST_SUMMED), dtype=matrix.dtype, device="cpu")  # A simulated GPU leaves it as it is.
+    filled = [int((row.copy_(matrix[at, :MOST_SUMMED]) != 0).sum()) for at in range(0, side, side // THINNED_TO)]
+    return side * (0 < sum(filled) <= MOST_DENSITY * len(filled) * len(row))
 
 
 def _batch_axis(model: Any, shape: list[int]) -> int:

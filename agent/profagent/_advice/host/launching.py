@@ -23,6 +23,11 @@ def _mean_kernel(evidence: Evidence) -> str:
     return f" A kernel runs {duration(ms / 1000 / max(1, rank.counts.get('kernel', 0)))} on average."
 
 
+def _has_no_model(evidence: Evidence) -> bool:
+    """Samples alone may miss a quick one."""
+    return not evidence.facts.parameters and {each.activity for each in evidence.profile.steps} == {"", frames.BACKWARD}
+
+
 def _growth_that_fills(job: Breakdown) -> int:
     """A power of two, at which the device's work would outlast today's step."""
     return 1 << int(1 / max(job.share(Use.WORK), 0.001)).bit_length()
@@ -65,7 +70,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     )
     if is_gaudi(evidence):
         advice.fix = "Use a larger batch; in lazy mode call htcore.mark_step() after backward and after the optimizer."
-    elif {each.activity for each in evidence.profile.steps} == {"", frames.BACKWARD}:  # No model, and so no batch.
+    elif _has_no_model(evidence):  # And so no batch.
         advice.fix = f"Work on larger tensors in place of any loop there, or wrap that function in {_GRAPHS}."
     elif evidence.logs and (fitting := batches.growth_that_fits(evidence)):
         growth = min(fitting, batches.most_growth(evidence), _growth_that_fills(job))

@@ -12,7 +12,7 @@ from typing import Any
 
 torch: Any = importlib.import_module("torch")
 
-WIDTH, LAYERS, STEP_SECONDS, STEPS = 4096, 4, 0.02, 300
+WIDTH, LAYERS, STEP_SECONDS, STEPS = 4096, 4, 0.02, 220
 Step = Callable[[], Any]
 
 
