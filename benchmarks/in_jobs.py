@@ -208,7 +208,7 @@ print((wall - (time.thread_time() - cpu) - (waited() - queued)) / wall, (other_t
 
 
 def python_loop(folder):
-    """The share of its time in which a loop that never releases the GIL is held up. It does not drift with the machine."""
+    """The share of its time in which a loop that never releases the GIL is held up."""
     plain = float(subprocess.check_output([sys.executable, "-c", PYTHON_LOOP]).split()[0])
     for spec, target in (("armed", 0.005), ("torch", 0.01)):
         (folder / spec).mkdir()
