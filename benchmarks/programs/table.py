@@ -34,6 +34,10 @@ class Program:
         return "held-out" if self.held_out else "known"
 
 
+def before(anchor, code):
+    return {anchor: f"{code}\n{anchor}"}
+
+
 ONE_THREAD = {"OMP_NUM_THREADS": "1"}
 # Optimizers import this on first use.
 DYNAMO = "import torch._dynamo"

@@ -1,11 +1,6 @@
 """Libraries for offline control, samplers, X-rays, micrographs, temporal graphs, chat, text pairs, scans and tables."""
 
-from programs.table import DYNAMO, FUSED_ADAM, KEEP_MEMORY, ONE_THREAD, Program, Variant
-
-
-def before(anchor, code):
-    return {anchor: f"{code}\n{anchor}"}
-
+from programs.table import DYNAMO, FUSED_ADAM, KEEP_MEMORY, ONE_THREAD, Program, Variant, before
 
 # d3rlpy. Only the critics' hidden layers are halved; the values themselves stay in float32.
 FUSED_CQL = before(

@@ -1,12 +1,7 @@
 """Libraries for rivers, robots, optics, travel, neurons, wavelets, crops, cells and DNA."""
 
 from profagent._advice.knobs import forcing
-from programs.table import DYNAMO, KEEP_MEMORY, ONE_THREAD, Program, Variant
-
-
-def before(anchor, code):
-    return {anchor: f"{code}\n{anchor}"}
-
+from programs.table import DYNAMO, KEEP_MEMORY, ONE_THREAD, Program, Variant, before
 
 # neuralhydrology. The batches are the same without workers.
 NO_WORKERS = {'"num_workers": 8': '"num_workers": 0'}

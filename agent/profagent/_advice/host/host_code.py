@@ -73,9 +73,11 @@ def _for_preparing(job: Breakdown, part: Part) -> str:
 
 def _is_in_a_library_s_loop(job: Breakdown, part: Part) -> bool:
     """Under a framework, one call of the user's runs everything, and no line of theirs could be made cheaper."""
+    if not part.where or not part.where.inside:
+        return False
     calls = (each.stack for each in job.evidence.profile.steps if each.activity == frames.MODEL)
     lines = (places.at(stack, at) for stack in calls for at in frames.users_frames(stack))
-    call = (str(part.where), part.where.inside) if part.where and part.where.inside else None
+    call = str(part.where), part.where.inside
     return any((str(each), each.inside) == call for each in lines)
 
 

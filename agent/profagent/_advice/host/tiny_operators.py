@@ -45,8 +45,6 @@ def _may_be_the_loop(evidence: Evidence) -> list[Sample]:
 
 def _is_another_library_s_work(evidence: Evidence, loop: list[Sample]) -> bool:
     """Its native code takes far longer than all of the window's operators, as SciPy's may for each item."""
-    if not evidence.usable:
-        return False
     rank, native = evidence.usable[0], profile.total(each for each in loop if each.state == sampler.NATIVE)
     in_operators = 1 - sum(each.ms for each in rank.while_idle if each.name == totals.PYTHON) / rank.split.total
     return native - in_operators * profile.total(evidence.profile.steps) > profile.total(loop) / 2
