@@ -1,6 +1,7 @@
 import pytest
 
-from sampled import FORWARD_PASS, MODEL, library, own
+from profagent._probe.sampler import NATIVE, PYTHON
+from sampled import FORWARD_PASS, MODEL, SampledJob, library, own
 from synthetic import first_finding, logged, savings
 
 FIT = library("framework/loop.py", "fit") + own("<module>:50")
@@ -16,6 +17,14 @@ FIT = library("framework/loop.py", "fit") + own("<module>:50")
 )
 def test_what_can_be_turned_off_is_named_once(stack, rule):
     assert savings(logged(stacks={MODEL + FIT: 7, stack: 3})) == {rule: pytest.approx(0.3, abs=0.01)}
+
+
+@pytest.mark.parametrize("file", ["monai/data/meta_tensor.py", "torch/utils/_device.py"])
+def test_only_the_python_around_a_wrapped_operator_is_its_cost(file):
+    wrapped = library(file, "Wrapper.__torch_function__") + FORWARD_PASS
+    found = savings(SampledJob().train(100, seconds=0.03, also=(0.02, wrapped, PYTHON)).evidence())
+    assert not savings(SampledJob().train(100, seconds=0.03, also=(0.02, wrapped, NATIVE)).evidence())
+    assert found == {"wrapped_operators": pytest.approx(0.4, abs=0.01)}
 
 
 def test_a_bar_around_the_work_is_not_charged_with_it():

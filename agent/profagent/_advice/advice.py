@@ -27,6 +27,7 @@ class Advice:
     is_sure: bool = True
     comes_first: bool = False  # It names what causes these parts, so other advice has only what it leaves.
     keeps_on_the_device: bool = False  # So the fix also ends the copies, reads and host code at its line.
+    rewrites: set[str] = field(default_factory=set)  # The lines that the fix does away with, as their places print.
 
     @property
     def largest_part(self) -> Part:

@@ -1,12 +1,12 @@
-"""A line that takes tensors to the CPU costs a wait, copies and host code. One edit ends them all."""
+"""One edit may end several costs: a line that takes tensors to the CPU has a wait, copies and host code."""
 
 from .._breakdown.code import MODEL_ACTIVITIES
 from .._breakdown.tree import Breakdown
 from .._records.places import Place
-from .advice import Advice
+from .advice import LARGE_SHARE, Advice
 from .words import of_step
 
-_RULES = ("blocking_reads", "exposed_copies", "pageable_copies", "host_code")
+_RULES = ("blocking_reads", "exposed_copies", "pageable_copies", "host_code", "tiny_operators")
 
 
 def _line(advice: Advice) -> Place | None:
@@ -21,8 +21,19 @@ def _may_run_the_model(job: Breakdown, line: Place) -> bool:
     )
 
 
+def _without_rewritten(job: Breakdown, advice: list[Advice]) -> list[Advice]:
+    """A line that costs far more than its loop's overhead needs a fix of its own."""
+    loops = [each for each in advice if each.rewrites and each.seconds >= LARGE_SHARE * job.training]
+    return [
+        each
+        for each in advice
+        if each.rewrites or not any(str(_line(each)) in e.rewrites and each.seconds < 2 * e.seconds for e in loops)
+    ]
+
+
 def joined(job: Breakdown, advice: list[Advice]) -> list[Advice]:
     """Where the costliest advice at a line keeps its tensors on the device, it takes over the rest."""
+    advice = _without_rewritten(job, advice)
     by_line: dict[str, list[Advice]] = {}
     for each in sorted(advice, key=lambda each: -each.seconds):
         by_line.setdefault(str(_line(each)), []).append(each)

@@ -48,7 +48,9 @@ UNSEEN_DEVICE = " The device may have been working meanwhile; nothing recorded s
 
 def library_line(stack: frames.Stack) -> str:
     """Where a library other than torch does this, below the user's own line. Empty where the user's code does it."""
-    for path, line, _ in takewhile(lambda frame: not frames.is_users(frame[0]), stack):
+    for path, line, function in takewhile(lambda frame: not frames.is_users(frame[0]), stack):
+        if function.endswith("__torch_function__"):  # It only passes a call on.
+            continue
         if (inside := frames.in_library(path)) and frames.is_installed(path) and not inside.startswith("torch/"):
             return f"{inside}:{line}"
     return ""

@@ -28,6 +28,7 @@ def _tell(progress: Progress) -> None:
 def _collect(assignment: Assignment) -> None:
     import psutil
 
+    from . import priority
     from .collector import collect
 
     live_link = _layout.live_link(assignment.record.job, assignment.record.node)
@@ -40,7 +41,7 @@ def _collect(assignment: Assignment) -> None:
             time.sleep(POLL_SECONDS)
         return True
 
-    os.nice(10)
+    priority.lower()
     psutil.Process().ionice(psutil.IOPRIO_CLASS_BE, 7)
     Path("/proc/self/oom_score_adj").write_text("1000")  # When memory runs out, we go before any job.
     os.chmod(assignment.spool, 0o700)  # The job may have closed it.

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import takewhile
 
 import msgspec
@@ -129,12 +129,7 @@ class Profile:
     def __init__(self, records: list[StackSamples]) -> None:
         self.samples, self.mentions = [], records[0].mentions if records else []
         self.options = records[0].options if records else []
-        self.loop_depths = {
-            record.frames[at]: depth
-            for record in records
-            for at, depth in record.loop_depths.items()
-            if 0 <= at < len(record.frames)
-        }
+        self.loops = list(dict.fromkeys(each for record in records for each in record.loops))
         for record in records:
             for each in record.stacks:
                 state = each.state & THREAD_STATE
@@ -166,10 +161,11 @@ class Profile:
     def in_inner_loops(self, samples: list[Sample]) -> list[Sample]:
         """Those in a loop of the user's that lies inside the one over steps."""
         around: dict[tuple[str, str], int] = defaultdict(int)
+        depth = cache(lambda frame: sum(each.takes_items and each.reaches(frame) for each in self.loops))
         for each in self.steps:
             for frame in each.stack if each.activity in (frames.BACKWARD, frames.OPTIMIZER) else ():
-                around[frame[::2]] = max(around[frame[::2]], self.loop_depths.get(frame, 0))
-        return [each for each in samples if any(self.loop_depths.get(own, 0) > around[own[::2]] for own in each.stack)]
+                around[frame[::2]] = max(around[frame[::2]], depth(frame))
+        return [each for each in samples if any(depth(own) > around[own[::2]] for own in each.stack)]
 
     def _working(self, phase: str) -> list[Sample]:
         return [each for each in self.during(phase) if each.place and not each.waits_for_helpers]

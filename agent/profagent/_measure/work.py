@@ -10,7 +10,7 @@ from .._traces import arithmetic, links
 from .._traces.links import NO_ROW, Indices
 from .._traces.names import BACKWARD_NODE
 from .._traces.table import Kind, Trace, inputs_in
-from . import item_loops, micro_batches, oversized
+from . import item_loops, loop_work, micro_batches, oversized
 
 MAX_OPERATORS = 200
 ALIGNED = 8  # Tensor Cores want sizes that are multiples of this.
@@ -104,7 +104,7 @@ def of(trace: Trace, steps: int, counts: NDArray[np.bool_] | None = None) -> Wor
         next((size for size, _ in odd.most_common(1)), 0),
     )
     work.backward_flops, work.item_loops = backward_flops, item_loops.of(trace, max(1, steps), counts)
-    work.oversized = oversized.of(trace, rows)
+    work.oversized, work.loops = oversized.of(trace, rows), loop_work.of(trace)
     work.squares = _squares(trace, squares, sum(each.bytes for each in sums.values()))
     work.coo_share = _coo_share(trace, rows) if sparse else 0.0
     known = (each for each in sums.values() if each.name not in sparse)

@@ -1,4 +1,4 @@
-"""Finds where the model that learns is also run, without gradients, on data that stays the same from step to step."""
+"""Finds where the model that learns is also run, only for its results, on the same data in each step."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ class Evaluations:
         self.looks = self.step = 0
         self.training: list[Frame] = []
         self.checksum: float | None = None
+        self.trains_in_training_mode = False
 
     def wants(self, step: int) -> bool:
         return self.looks < MOST_LOOKS and step != self.step

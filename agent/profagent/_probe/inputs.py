@@ -75,6 +75,12 @@ def checksum(torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any], thinned:
     return float(first.sum(dtype=torch.float64)) if is_plain and first.numel() <= MOST_SUMMED else None
 
 
+def first_on_a_device(torch: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """None where the first input is on the CPU, or is being learned."""
+    _, first = next(_tensors(torch, (args, kwargs)), ("", None))
+    return None if first is None or first.device.type == "cpu" or first.requires_grad else first
+
+
 def need_gradients(torch: Any, value: Any) -> bool:
     """Also where they lie in a container that is not opened."""
     needs = [each.requires_grad for _, each in _tensors(torch, value)]

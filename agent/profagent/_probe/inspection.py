@@ -57,6 +57,7 @@ class Inspection:
         self.machine_noted = False
         self.checksums: list[float] = []
         self.evaluations = Evaluations()
+        self.evaluated: Any = lambda: None
 
     def model_called(self, session: Session, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> bool:
         """Only the first model of a step counts. In training, a call without gradients is a teacher's or a test's.
@@ -66,18 +67,21 @@ class Inspection:
         torch = self.torch
         if not facts.has_weights(model):
             return False
-        if session.state.facts.trains and not torch.is_grad_enabled():
+        is_switched_off = self.evaluations.trains_in_training_mode and self.model() is model and not model.training
+        if session.state.facts.trains and (is_switched_off or not torch.is_grad_enabled()):
             if self.model() is model and self.evaluations.wants(session.steps) and session.windows.current is None:
                 with suppress(Exception), unseen.no_modes(torch):
-                    call = self.evaluations.called(session.steps, inputs.checksum(torch, args, kwargs, thinned=True))
+                    call = self.evaluations.called(session.steps, self._fingerprint(args, kwargs))
                     session.log.evaluates_at = call or session.log.evaluates_at
             return False
         is_first = not self.calls
         if is_first:
+            self.evaluations.trains_in_training_mode &= self.model() is model
             self.model = weakref.ref(model)
             self.evaluations.trained()
         elif self.model() is not model:
             return False
+        self.evaluations.trains_in_training_mode |= bool(model.training)
         may_read = len(self.calls) < MOST_READS and session.windows.current is None
         try:
             with unseen.no_modes(torch):
@@ -97,6 +101,16 @@ class Inspection:
         if items is not None:
             self.calls.append(items)
         return is_first
+
+    def _fingerprint(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> float | None:
+        """Reading a device's tensor would wait for it, so that must be the very same one, unchanged."""
+        first = inputs.first_on_a_device(self.torch, args, kwargs)
+        if first is None:
+            return inputs.checksum(self.torch, args, kwargs, thinned=True)
+        whole = first if first._base is None else first._base
+        if self.evaluated() is not whole:
+            self.evaluated, self.evaluations.checksum = weakref.ref(whole), None
+        return float(hash((first.storage_offset(), first._version)) % 9973 + 1)
 
     def _note_input(self, session: Session, checksum: float | None) -> None:
         if checksum is not None:

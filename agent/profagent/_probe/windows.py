@@ -10,6 +10,7 @@ from . import facts, schema, unseen
 from .accumulation import MOST_RECORDED, PASS_MARK, STEP_MARK, PartialWindow, Passes
 from .allowance import Allowance
 from .imports import NotFromTheJob
+from .loop_marks import LoopMarks
 from .originals import os, thread, time
 from .patches import PROFILER
 from .recorders import CudaProfiler, DlProf, Nvtx, Recorder, Unavailable
@@ -36,7 +37,7 @@ class Windows:
         self.on_term = self.shield(on_term)
         self.allowance = Allowance(torch, plan, file.running_processes)
         self.current: WindowState | None = None
-        self.passes = Passes()
+        self.passes, self.loops = Passes(), LoopMarks(self.shield)
         self.partial: PartialWindow | None = None  # One that is open, or that waits for a step's last micro-batch.
         self.step_seconds = 0.0  # In the latest window.
         self.holds_tensors = False  # The latest window records shapes.
@@ -153,6 +154,8 @@ class Windows:
             self.wake_watcher()
         if window.first:
             recorder.mark_step(window.first)
+        if wanted.kind == schema.SHAPES:
+            self.loops.start(recorder.mark)
 
     def _at_worker_call(self, *_: Any) -> None:
         if self.close_requested:
@@ -282,6 +285,7 @@ class Windows:
         if self.close_requested == schema.DISCARDED or (window.kind == schema.SHAPES and why != schema.ALL_STEPS):
             why = schema.DISCARDED
         began = time.perf_counter()
+        self.loops.stop()
         try:
             self._switch(self._stop, recorder, window, why, at_step_end, detach)
         finally:
@@ -339,6 +343,7 @@ class Windows:
     def forget_after_fork(self) -> None:
         if self.recorder is not None:
             self.recorder.in_forked_child()
+        self.loops.stop()
         self.restore_environment(at_once=True)
         if self.current is not None:
             # The inherited profiler would fill this child's memory with events that nobody reads.

@@ -227,6 +227,19 @@ class LibraryOption(Struct, array_like=True, frozen=True):
         return frame[0] == self.path and self.first <= frame[1] <= self.last
 
 
+class SourceLoop(Struct, array_like=True, frozen=True):
+    """A loop or a comprehension in a file of the user's, with its first and last line."""
+
+    path: str
+    first: int
+    last: int
+    takes_items: bool  # It does more than count its turns, or call each layer.
+    is_independent: bool  # No turn reads what an earlier one wrote.
+
+    def reaches(self, frame: Frame) -> bool:
+        return frame[0] == self.path and self.first <= frame[1] <= self.last
+
+
 class StackSamples(Versioned):
     """A file in profiles/: one rank with its helpers, or the Pythons of one task that make no steps."""
 
@@ -234,7 +247,7 @@ class StackSamples(Versioned):
     stacks: list[SampledStack] = []
     mentions: list[tuple[str, Frame]] = []  # Lines of the user's that throw a switch, such as "anomaly".
     options: list[LibraryOption] = []
-    loop_depths: dict[int, int] = {}  # By position in `frames`, for the user's lines that lie in loops over items.
+    loops: list[SourceLoop] = []  # Those around the frames.
 
 
 class PrivateTexts(Versioned):

@@ -103,6 +103,20 @@ class ItemLoop(Struct, array_like=True):
     backward: float  # Its share of the backward pass's nodes.
 
 
+class LoopWork(Struct, array_like=True):
+    """What a loop of the user's calls in a step."""
+
+    line: int
+    function: str
+    turns: int  # In its longest run.
+    calls: int  # Of operators that no other calls.
+    overhead: float  # The share of their time, with that of their gradients, which joining them would save.
+    backward: float  # Its share of the backward pass's calls.
+    operators: list[str]
+    is_uniform: bool  # The turns work on the same shapes.
+    is_over_weights: bool  # On those of the model's weights.
+
+
 class Oversized(Struct, array_like=True):
     """A large tensor that the step could do without."""
 
@@ -128,6 +142,7 @@ class Work(Versioned):
     oversized: list[Oversized] = []
     repeated_flops: float = 0.0  # The part of `flops` in nodes of a graph that an earlier backward pass has crossed.
     coo_share: float = 0.0  # Of the time of aten::addmm, that with a sparse matrix in COO format.
+    loops: list[LoopWork] = []
 
 
 class Piece(Struct, array_like=True, omit_defaults=True):

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
 
@@ -14,10 +14,10 @@ from .._probe import frames, source
 from .._probe.schema import ProcessState
 from .._probe.step_samples import PAUSES, STEPS
 from .._records import packed
-from .._records.archived import Frame, LibraryOption, PrivateTexts, safe_name
+from .._records.archived import Frame, LibraryOption, PrivateTexts, SourceLoop, safe_name
 from .._records.spooled import TASK_NAME
 from .._spool import arguments, samples
-from . import library_options, mentions, syntax
+from . import library_options, mentions, source_loops, syntax
 from .node_manifest import NodeManifestWriter
 
 FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5.0, 60, 600
@@ -54,15 +54,15 @@ def pack(
     sums: samples.Sums,
     mentioned: list[tuple[str, Frame]],
     options: Sequence[LibraryOption] = (),
-    loop_depths: Mapping[str, Counter[int]] = {},
+    loops: Mapping[str, list[SourceLoop]] = {},
 ) -> bytes:
     """Until the file fits, ever more of the lightest stacks keep only their time."""
     most = samples.MOST_STACKS
     while True:
         record = samples.as_record(sums, most)
         record.mentions, record.options = mentioned, list(options)
-        depths = (loop_depths[path][line] if path in loop_depths else 0 for path, line, _ in record.frames)
-        record.loop_depths = {at: depth for at, depth in enumerate(depths) if depth}
+        around = (each for frame in record.frames for each in loops.get(frame[0], ()) if each.reaches(frame))
+        record.loops = list(dict.fromkeys(around))
         if len(data := packed.encode(record)) <= MOST_BYTES or not most:
             return data
         most = min(most, len(sums)) * MOST_BYTES * 9 // (10 * len(data))
@@ -78,7 +78,7 @@ class StackSampleShipper:
         self.stored: dict[str, int] = {}
         self.mentions: dict[str, list[tuple[str, Frame]]] = {}  # By file.
         self.options: dict[str, list[LibraryOption]] = {}  # Likewise.
-        self.loop_depths: dict[str, Counter[int]] = {}
+        self.loops: dict[str, list[SourceLoop]] = {}  # Likewise.
 
     def ship(self, now: bool) -> None:
         if not now and time.monotonic() - self.shipped_at < self.interval:
@@ -142,7 +142,7 @@ class StackSampleShipper:
             paths = dict.fromkeys(path for key, _ in sums for path, _, _ in key[3])
             mentioned = [each for path in paths for each in self.mentions.get(path, ())][:MOST_MENTIONS]
             options = self._options(sums, process) if process else []
-            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums, mentioned, options, self.loop_depths))
+            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums, mentioned, options, self.loops))
             self.stored[relative] = mark
 
     def _add_lines(self, processes: list[samples.ProcessSamples]) -> bool:
@@ -161,8 +161,11 @@ class StackSampleShipper:
             pid, started = readers[path]
             for name in _names(pid, path):
                 if path not in self.mentions and (text := source.all_lines(name, started)):
-                    self.mentions[path], self.loop_depths[path] = mentions.in_file(path, text), syntax.loop_depths(text)
+                    self.mentions[path] = mentions.in_file(path, text)
+                    self.loops[path] = source_loops.in_file(path, syntax.tree_of(text))
                     numbers.update(frame[1] for _, frame in self.mentions[path])
+                around = (each for each in self.loops.get(path, ()) if each.is_independent)
+                numbers.update([each.first for each in around if any(each.first < at <= each.last for at in numbers)])
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
                     self.texts.context.setdefault(path, {}).update(_around(found, source.all_lines(name, started)))

@@ -11,6 +11,7 @@ import msgspec
 
 from .. import _layout, _slurm
 from .._archive import homes
+from .._collect import priority
 from .._collect.collector import collect
 from .._config import Site
 from .._files import write_whole
@@ -104,6 +105,7 @@ class StandaloneRun:
             for descriptor in (0, 1):
                 os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
             os.setsid()
+            priority.lower()
             self._collect(reader)
         except Exception as error:
             say(f"could not archive the run: {error}. Its traces stay in {self.spool.processes}")

@@ -8,10 +8,10 @@ from ..._breakdown.parts import total
 from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._measure.profile import Sample
-from ..._probe import frames
+from ..._probe import frames, sampler
 from ..._records.archived import OptionKind
 from .. import options
-from ..advice import Advice
+from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import of_step
 
 
@@ -23,6 +23,7 @@ class SideWork(NamedTuple):
     title: str
     fix: str
     option: OptionKind | None = None
+    wraps_operators: bool = False  # Then only its Python counts.
 
 
 # fmt: off
@@ -40,6 +41,14 @@ _ROWS = [
         "torchmetrics works out its results in each step",
         "Call a metric's update() in each step, in place of the metric itself, and compute() once an epoch. Make it "
         "with validate_args=False."),
+    SideWork("wrapped_operators", "host", r"(monai|fastai)/.*:__torch_function__$", True,
+        "Each operator passes through a subclass of Tensor",
+        "Give the model a plain tensor: x.as_subclass(torch.Tensor). Keep the subclass only for its metadata.",
+        wraps_operators=True),
+    SideWork("wrapped_operators", "host", r"torch/utils/_device\.py:__torch_function__$", True,
+        "Each operator passes through torch's default device",
+        "Pass device=... where tensors are made, and call torch.set_default_device(None) before training; or end "
+        "`with torch.device` sooner.", wraps_operators=True),
 ]
 # fmt: on
 
@@ -47,6 +56,8 @@ _ROWS = [
 def _is_in(row: SideWork, sample: Sample) -> bool:
     """A bar also wraps whole loops, so it counts only where it runs no known work, and none of the user's code."""
     if not row.in_the_model and sample.activity not in ("", frames.LOGGING):
+        return False
+    if row.wraps_operators and (sample.state != sampler.PYTHON or sample.activity == frames.BACKWARD):
         return False
     return any(re.match(row.pattern, each) for each in sample.library_calls)
 
@@ -62,6 +73,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
                 cause=row.cause,
                 parts=parts,
                 saves=seconds / total(parts),
+                least=LARGE_SHARE if row.wraps_operators else SMALL_SHARE,
                 comes_first=True,
                 title=row.title,
                 message=f"That takes {of_step(job, seconds / job.steps.seconds)}.",

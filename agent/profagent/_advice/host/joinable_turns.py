@@ -1,0 +1,102 @@
+"""A Python loop does in many small turns what one call could do, as over weights, heads, classes or a Jacobian."""
+
+import re
+from collections.abc import Iterator
+
+from ..._breakdown.parts import Part, Use, total
+from ..._breakdown.tree import Breakdown
+from ..._measure import pace, profile, separate_turns
+from ..._measure.separate_turns import SeparateTurns
+from ..._probe import frames
+from .. import batches
+from ..advice import LARGE_SHARE, Advice
+from ..words import of_step
+
+MOST_CALL_MS = 0.06  # With the Python around it. A loop that takes longer for each call does other work.
+SHORTEST_KERNEL_MS = 0.002
+_IN_TURNS = "does in {} turns what one call could do"
+_READS = r"aten::(item|is_nonzero|_local_scalar_dense)"
+_PENALTY = (
+    "If it is a penalty on the weights' squares, use the optimizer's weight_decay. For another norm, "
+    "torch.stack(torch._foreach_norm(weights, p)) takes all of them at once."
+)
+_CHECK = (
+    "If it checks or logs, do that every hundred steps. Or read one number: torch.nn.utils.get_total_norm(tensors), "
+    "which is also NaN or infinite if any element is."
+)
+_UPDATE = (
+    "Give lists of all tensors to torch._foreach_add_, _foreach_mul_ or _foreach_norm, under torch.no_grad(). For a "
+    "moving average: torch._foreach_lerp_(averages, weights, 1 - decay)."
+)
+_DERIVATIVES = (
+    "Take all derivatives in one pass: give torch.autograd.grad is_grads_batched=True and stacked grad_outputs, or use "
+    "torch.func.vmap with torch.func.jacrev or grad."
+)
+_HEADS = (
+    "If they are attention heads, give all of them one nn.Linear, view its result as (batch, heads, length, size), and "
+    "call F.scaled_dot_product_attention once. Otherwise join their inputs into one batch."
+)
+_LAYERS = (
+    "If the turns call the same layers, join their inputs into one batch. If each has its own, stack the weights and "
+    "use torch.baddbmm, or one convolution with groups."
+)
+_BROADCAST = (
+    "Give the tensors one more dimension, and compute all turns at once. To count or add up by class or group, use "
+    "torch.bincount or index_add_."
+)
+
+
+def _words(loop: SeparateTurns) -> tuple[str, str]:
+    """The end of the title, and the fix."""
+    names = " ".join(loop.work.operators)
+    multiplies = re.search(r"::(linear|conv\w*)\b", names)
+    if any(each.activity == frames.BACKWARD for each in loop.samples):
+        return "takes {} derivatives one by one", _DERIVATIVES
+    if loop.work.is_over_weights and not multiplies:
+        fix = _PENALTY if loop.work.backward else _CHECK if re.search(_READS, names) else _UPDATE
+        return "takes {} weight tensors one by one", fix
+    if multiplies and re.search(r"softmax.*matmul|matmul.*softmax|attention", names):
+        return _IN_TURNS, _HEADS
+    return _IN_TURNS, _LAYERS if multiplies else _BROADCAST
+
+
+def _lost(job: Breakdown, loop: SeparateTurns) -> tuple[list[Part], float]:
+    work, steps = loop.work, job.evidence.profile.steps
+    parts, seconds = job.holding_with_overhead(loop.samples)
+    own = set(map(id, loop.samples))
+    behind, in_backward = job.holding([e for e in steps if e.activity == frames.BACKWARD and id(e) not in own])
+    parts, seconds = parts + behind * bool(work.backward), seconds + work.backward * in_backward
+    if not job.evidence.has_device:
+        return parts, seconds * work.overhead
+    small = job.leaves(Use.TINY_COPIES, Use.POINTWISE, Use.OTHER_WORK, Use.GAPS)
+    step = pace.of(job.evidence)
+    kernels = work.calls * SHORTEST_KERNEL_MS / step.ms * job.steps.seconds if step else 0.0
+    return parts + small, seconds + min(total(small), kernels)
+
+
+def advise(job: Breakdown) -> Iterator[Advice]:
+    evidence, step = job.evidence, pace.of(job.evidence)
+    items = batches.loop_over_items(evidence)
+    for loop in separate_turns.of(evidence) if step else ():
+        work, (parts, seconds) = loop.work, _lost(job, loop)
+        sampled_ms = step.ms * profile.total(e for e in loop.samples if not e.device_busy) if step else 0.0
+        does_other_work = sampled_ms / profile.total(evidence.profile.steps) > work.calls * MOST_CALL_MS
+        if not seconds or does_other_work or (items and items.rows == work.turns):
+            continue
+        parts, (what, fix) = list(dict.fromkeys(parts)), _words(loop)
+        yield Advice(
+            rule="tiny_operators",
+            cause="host",
+            parts=parts,
+            saves=seconds * (1 - 1 / work.turns) / total(parts),
+            least=LARGE_SHARE,
+            comes_first=True,
+            rewrites={str(each.place) for each in loop.samples},
+            title=f"A Python loop {what.format(work.turns)}",
+            message=f"It calls {work.calls:,} small operators in a step"
+            f"{', and the backward pass repeats them' * bool(work.backward)}. That takes "
+            f"{of_step(job, seconds / job.steps.seconds)}. No turn seems to need another's result.",
+            fix=fix,
+            where=loop.where,
+            has_a_line=False,
+        )

@@ -1,0 +1,76 @@
+"""Loops whose turns one call could do."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import ask
+
+pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="loops are followed from Python 3.11")
+
+BODY = """
+layers = torch.nn.ModuleList(torch.nn.Linear(8, 8) for _ in range(60))
+class Net(torch.nn.Module):
+    def forward(self, x):
+        {}
+        return x
+net, optimizer = Net(), torch.optim.SGD(layers.parameters(), 0, fused=True)
+net.layers, end = layers, time.time() + 2
+while time.time() < end:
+    x = torch.rand(3, 8, requires_grad=True)
+    y = net(x)
+    {}
+    y.sum().backward()
+    optimizer.step()
+assert sys.gettrace() is None and sys._getframe().f_trace is None
+"""
+WHOLE = "x = layers[0](x)"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("forward", "after", "title", "fix"),
+    [
+        ("x = torch.stack([each(x) for each in layers])", "", "does in 60 turns what one call could do", "baddbmm"),
+        (
+            "x = torch.nn.functional.linear(x, *layers[0].parameters())",
+            "y = y + sum(p.square().sum() for p in layers.parameters())",
+            "takes 120 weight tensors one by one",
+            "weight_decay",
+        ),
+        (
+            WHOLE,
+            "rows = [torch.autograd.grad(each, x, retain_graph=True) for each in y.flatten()]",
+            "takes 24 derivatives one by one",
+            "is_grads_batched",
+        ),
+        ("for each in layers: x = x + each(x)", "", None, None),
+    ],
+    ids=["experts", "a penalty", "a Jacobian", "layers in a row"],
+)
+def test_a_loop_is_named_with_its_turns_unless_each_needs_the_one_before(profiled, script, forward, after, title, fix):
+    profiled(script(BODY.format(forward, after)), compare=False)
+    found = [each for each in ask("report", "last")["findings"] if each["rule"] == "tiny_operators"]
+    assert [each["title"] for each in found] == [f"A Python loop {title}"] * bool(title)
+    assert all(fix in each["fix"] and each["where"]["text"] == (after or forward) for each in found)
+
+
+def test_each_loop_gets_its_own_calls_also_inside_another(profiled, script):
+    body = """
+        def forward(x):
+            for _ in range(5):
+                for _ in range(7):
+                    x = x.sin().cos()
+                x = x.exp()
+            return x
+        model.forward = lambda x: forward(x @ model.weight)
+        train(14)
+        """
+    (file,) = Path(profiled(script(body)).status["path"]).glob("work/**/*.json")
+    assert [each[2:4] for each in json.loads(file.read_text())["loops"]] == [[5, 75], [7, 70]]
+
+
+def test_a_job_s_own_trace_function_stays(profiled, script):
+    assert profiled(script("own = lambda *_: None\nsys.settrace(own)\ntrain(14)\nassert sys.gettrace() is own")).traces
