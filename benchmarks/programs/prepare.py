@@ -30,6 +30,8 @@ MODELS = {
     "openai/whisper-tiny": "automatic-speech-recognition",
     "facebook/wav2vec2-base-960h": "automatic-speech-recognition",
     "facebook/detr-resnet-50": "object-detection",
+    "facebook/bart-large-mnli": "zero-shot-classification",
+    "facebook/dinov2-small": "image-feature-extraction",
 }
 WORDS = "the a food service was very good bad slow and but we they never always came back table night price again"
 SPOKEN = [
