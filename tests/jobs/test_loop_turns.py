@@ -46,15 +46,27 @@ WHOLE = "x = layers[0](x)"
             "takes 24 derivatives one by one",
             "is_grads_batched",
         ),
+        (
+            "for t in torch.rand(60, 1): x = layers[0](x + t).sigmoid() * x.tanh()",
+            "",
+            "seems to compute a recurrent cell by hand, for 60 positions",
+            "nn.LSTM",
+        ),
         ("for each in layers: x = x + each(x)", "", None, None),
     ],
-    ids=["experts", "a penalty", "a Jacobian", "layers in a row"],
+    ids=["experts", "a penalty", "a Jacobian", "gates", "layers in a row"],
 )
 def test_a_loop_is_named_with_its_turns_unless_each_needs_the_one_before(profiled, script, forward, after, title, fix):
     profiled(script(BODY.format(forward, after)), compare=False)
-    found = [each for each in ask("report", "last")["findings"] if each["rule"] == "tiny_operators"]
+    found = [each for each in ask("report", "last")["findings"] if each["title"].startswith("A Python loop")]
     assert [each["title"] for each in found] == [f"A Python loop {title}"] * bool(title)
     assert all(fix in each["fix"] and each["where"]["text"] == (after or forward) for each in found)
+
+
+@pytest.mark.slow
+def test_a_long_recurrence_is_not_told_to_work_on_whole_tensors(profiled, script):
+    profiled(script(BODY.format("for _ in range(1200): x = x.sin().cos()", "")), compare=False)
+    assert ask("report", "last")["findings"][0]["fix"].startswith("Each turn needs the one before.")
 
 
 def test_each_loop_gets_its_own_calls_also_inside_another(profiled, script):

@@ -14,6 +14,7 @@ from .._text import duration, name_ranks
 
 def of_step(job: Breakdown, share: float) -> str:
     """'34% of a step (60 ms)'."""
+    share = min(1.0, share)
     if step := pace.of(job.evidence):
         return f"{share:.0%} of a step ({duration(share * step.ms / 1000)})"
     return f"{share:.0%} of the window ({duration(share * job.steps.seconds)})"

@@ -4,7 +4,7 @@ from .._records.summary import Summary, Total
 from .._traces.names import is_light_work, is_matrix_work
 from .evidence import Evidence
 
-TINY_OPERATOR_MS = 0.01
+TINY_OPERATOR_MS, SHORTEST_KERNEL_MS = 0.01, 0.002
 SHORT_CALL_MS = 0.025  # On CPUs, so short a call is mostly overhead, and gains nothing from threads.
 
 

@@ -164,8 +164,8 @@ class StackSampleShipper:
                     self.mentions[path] = mentions.in_file(path, text)
                     self.loops[path] = source_loops.in_file(path, syntax.tree_of(text))
                     numbers.update(frame[1] for _, frame in self.mentions[path])
-                around = (each for each in self.loops.get(path, ()) if each.is_independent)
-                numbers.update([each.first for each in around if any(each.first < at <= each.last for at in numbers)])
+                loops = self.loops.get(path, ())
+                numbers.update([each.first for each in loops if any(each.first < at <= each.last for at in numbers)])
                 if found := source.read_lines(name, sorted(numbers), started):
                     lines.setdefault(path, {}).update(found)
                     self.texts.context.setdefault(path, {}).update(_around(found, source.all_lines(name, started)))

@@ -67,8 +67,8 @@ def _too_many(job: Breakdown) -> Iterator[Advice]:
             parts=[],
             saves=None,
             title=f"{threads - 1} of torch's {threads} threads only spin",
-            message=f"The job keeps {use.user / use.wall:.1f} cores busy, but only {at_stake / job.training:.0%} of "
-            "its time is in operators that may be large enough to share.",
+            message=f"The job keeps {use.user / use.wall:.1f} cores busy, but at most "
+            f"{max(0.01, at_stake / job.training):.0%} of its time is in operators that may be large enough to share.",
             fix="Export OMP_NUM_THREADS=1, or call torch.set_num_threads(1). It is about as fast, on one core.",
             where=evidence.mention("threads"),
         )

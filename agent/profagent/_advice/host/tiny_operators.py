@@ -14,9 +14,12 @@ from ..words import hottest_in_library, library_line, line_that_spells, of_step
 
 LEAST_CALLS = 2000
 OVERHEAD_SHARE = 0.7
-SHORTEST_KERNEL_MS = 0.002
 OWN_SHARE = 0.25  # Of the samples outside the backward pass. With less, the loop is a library's.
 _WHOLE = "the tensor's own .sum(), a mask, gather, index_put_, torch.bincount or torch.cdist in place of the loop"
+_ONE_AFTER_ANOTHER = (
+    "Each turn needs the one before. For a running sum use cumsum, and for single numbers Python's own. Otherwise take "
+    "all that does not depend on the last turn out of the loop, make fewer turns, or run more cases side by side."
+)
 _READ_ONCE = "In place of each .item(), call .tolist() once, before the loop. Or work"
 
 
@@ -24,7 +27,7 @@ def _share_of_shortest_kernels(job: Breakdown) -> float:
     """Of a step: what its kernels would take if none had anything to do."""
     rank, step = job.evidence.usable[0], pace.of(job.evidence)
     kernels = rank.counts.get("kernel", 0) / max(1, rank.step_count)
-    return kernels * SHORTEST_KERNEL_MS / step.ms if step else 0.0
+    return kernels * busy.SHORTEST_KERNEL_MS / step.ms if step else 0.0
 
 
 def _may_be_the_loop(evidence: Evidence) -> list[Sample]:
@@ -48,6 +51,15 @@ def _is_another_library_s_work(evidence: Evidence, loop: list[Sample]) -> bool:
     rank, native = evidence.usable[0], profile.total(each for each in loop if each.state == sampler.NATIVE)
     in_operators = 1 - sum(each.ms for each in rank.while_idle if each.name == totals.PYTHON) / rank.split.total
     return native - in_operators * profile.total(evidence.profile.steps) > profile.total(loop) / 2
+
+
+def _has_linked_turns(evidence: Evidence, samples: list[Sample]) -> bool:
+    """By the innermost loop around their hottest line. The one over steps is none."""
+    place, steps = profile.hottest(samples), evidence.profile.steps
+    around = [each for each in evidence.profile.loops if place and each.reaches((place.path, place.line, ""))]
+    inner = min(around, key=lambda each: each.last - each.first, default=None)
+    backward = (frame for each in steps if each.activity == frames.BACKWARD for frame in each.stack)
+    return bool(inner and not inner.is_independent and not any(map(inner.reaches, backward)))
 
 
 def _over_items(job: Breakdown) -> Iterator[Advice]:
@@ -119,6 +131,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         fix=f"Work on whole tensors: {_WHOLE}. For recurrent cells, use nn.LSTM or nn.GRU.",
         where=profile.hottest(loop),
     )
+    if _has_linked_turns(evidence, loop):
+        advice.fix, advice.usually_saves = _ONE_AFTER_ANOTHER, min(1.0, advice.saves or 0) / 2
     if (calls := evidence.facts.micro_batches) >= batches.MANY_CALLS:
         advice.fix = f"It calls the model {calls} times. Batch those inputs, or run several sequences side by side."
     if profile.total(each for each in loop if library_line(each.stack)) > profile.total(loop) / 2:

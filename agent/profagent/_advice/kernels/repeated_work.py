@@ -45,6 +45,8 @@ def _layers(job: Breakdown) -> Iterator[Advice]:
     named = " and ".join(names) if len(names) <= NAMED else f"{first.name} and other layers"
     when = "in every step" if first.in_every_step else f"{first.calls + 1} times in a step"
     fix = f"Call {named} once, before {'the first step' if first.in_every_step else 'the loop that repeats it'}, "
+    if first.in_every_step and job.evidence.facts.trains is False:  # A step is one call, and many may share an input.
+        when, fix = "in call after call", f"Call {named} only when its input changes, "
     yield Advice(
         rule="repeated_work",
         cause="recomputation",

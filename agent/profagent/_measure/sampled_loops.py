@@ -1,5 +1,6 @@
-"""The user's loops whose turns could be one call: each is small, and none needs another's result."""
+"""The user's loops inside a step, each with what a trace, its text and the samples show of it."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from .._probe import frames
@@ -15,8 +16,9 @@ LEAST_UNLIKE_TURNS = 8  # A few that differ are a model's scales or tasks.
 _RUNS_STEPS = (frames.LOADER, frames.OPTIMIZER, frames.ENVIRONMENT, frames.COMMUNICATION, frames.PREPARING)
 
 
-class SeparateTurns(NamedTuple):
+class SampledLoop(NamedTuple):
     work: LoopWork
+    source: SourceLoop
     where: Place
     samples: list[Sample]
 
@@ -33,20 +35,20 @@ def _makes_steps(sample: Sample) -> bool:
     return sample.activity in _RUNS_STEPS or "torch/autograd/__init__.py:backward" in sample.library_calls
 
 
-def of(evidence: Evidence) -> list[SeparateTurns]:
+def of(evidence: Evidence, is_wanted: Callable[[LoopWork, SourceLoop], bool]) -> list[SampledLoop]:
     """Costliest first. Of loops inside each other, the outermost."""
     work = evidence.work_of(evidence.usable[0]) if evidence.usable and evidence.logs else None
     found = []
     for each in work.loops if work else ():
         source = _in_the_source(evidence, each) if each.is_uniform or each.turns >= LEAST_UNLIKE_TURNS else None
-        if not source or not source.is_independent or evidence.facts.micro_batches >= each.turns:
+        if not source or not is_wanted(each, source) or evidence.facts.micro_batches >= each.turns:
             continue
         inside = [sample for sample in evidence.profile.steps if any(map(source.reaches, sample.stack))]
         if inside and not any(map(_makes_steps, inside)):
             stack = inside[0].stack
             where = places.at(stack, next(at for at, frame in enumerate(stack) if source.reaches(frame)))
-            found.append(SeparateTurns(each, Place(where.file, source.first, where.function, where.path), inside))
-    kept: list[SeparateTurns] = []
+            found.append(SampledLoop(each, source, Place(where.file, source.first, where.function, where.path), inside))
+    kept: list[SampledLoop] = []
     for loop in sorted(found, key=lambda each: -profile.total(each.samples)):
         if set(map(id, loop.samples)).isdisjoint(id(sample) for each in kept for sample in each.samples):
             kept.append(loop)

@@ -1,19 +1,21 @@
-"""A Python loop does in many small turns what one call could do, as over weights, heads, classes or a Jacobian."""
+"""A Python loop does in many small turns what one call could do, as over weights, heads, classes or positions."""
 
 import re
 from collections.abc import Iterator
 
 from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
-from ..._measure import pace, profile, separate_turns
-from ..._measure.separate_turns import SeparateTurns
+from ..._measure import busy, pace, profile, sampled_loops
+from ..._measure.sampled_loops import SampledLoop
 from ..._probe import frames
+from ..._records.archived import SourceLoop
+from ..._records.summary import LoopWork
 from .. import batches
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
 
 MOST_CALL_MS = 0.06  # With the Python around it. A loop that takes longer for each call does other work.
-SHORTEST_KERNEL_MS = 0.002
+_PRODUCTS = {"aten::linear", "aten::matmul", "aten::mm", "aten::addmm"}
 _IN_TURNS = "does in {} turns what one call could do"
 _READS = r"aten::(item|is_nonzero|_local_scalar_dense)"
 _PENALTY = (
@@ -40,16 +42,27 @@ _LAYERS = (
     "If the turns call the same layers, join their inputs into one batch. If each has its own, stack the weights and "
     "use torch.baddbmm, or one convolution with groups."
 )
+_CELL = (
+    "If it is a plain LSTM or GRU, give the whole sequence to nn.LSTM or nn.GRU. Otherwise multiply the inputs of all "
+    "positions by their weights at once, before the loop."
+)
 _BROADCAST = (
     "Give the tensors one more dimension, and compute all turns at once. To count or add up by class or group, use "
     "torch.bincount or index_add_."
 )
 
 
-def _words(loop: SeparateTurns) -> tuple[str, str]:
+def _has_a_faster_form(work: LoopWork, source: SourceLoop) -> bool:
+    has_gates = {"aten::sigmoid", "aten::tanh"} <= set(work.operators) and not _PRODUCTS.isdisjoint(work.operators)
+    return source.is_independent or (has_gates and source.takes_items and work.is_uniform)
+
+
+def _words(loop: SampledLoop) -> tuple[str, str]:
     """The end of the title, and the fix."""
     names = " ".join(loop.work.operators)
     multiplies = re.search(r"::(linear|conv\w*)\b", names)
+    if not loop.source.is_independent:
+        return "seems to compute a recurrent cell by hand, for {} positions", _CELL
     if any(each.activity == frames.BACKWARD for each in loop.samples):
         return "takes {} derivatives one by one", _DERIVATIVES
     if loop.work.is_over_weights and not multiplies:
@@ -60,24 +73,24 @@ def _words(loop: SeparateTurns) -> tuple[str, str]:
     return _IN_TURNS, _LAYERS if multiplies else _BROADCAST
 
 
-def _lost(job: Breakdown, loop: SeparateTurns) -> tuple[list[Part], float]:
+def _lost(job: Breakdown, loop: SampledLoop) -> tuple[list[Part], float]:
     work, steps = loop.work, job.evidence.profile.steps
     parts, seconds = job.holding_with_overhead(loop.samples)
     own = set(map(id, loop.samples))
     behind, in_backward = job.holding([e for e in steps if e.activity == frames.BACKWARD and id(e) not in own])
     parts, seconds = parts + behind * bool(work.backward), seconds + work.backward * in_backward
     if not job.evidence.has_device:
-        return parts, seconds * work.overhead
+        return parts, seconds * (work.overhead if loop.source.is_independent else 1)  # A layer also fuses the work.
     small = job.leaves(Use.TINY_COPIES, Use.POINTWISE, Use.OTHER_WORK, Use.GAPS)
     step = pace.of(job.evidence)
-    kernels = work.calls * SHORTEST_KERNEL_MS / step.ms * job.steps.seconds if step else 0.0
+    kernels = work.calls * busy.SHORTEST_KERNEL_MS / step.ms * job.steps.seconds if step else 0.0
     return parts + small, seconds + min(total(small), kernels)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, step = job.evidence, pace.of(job.evidence)
     items = batches.loop_over_items(evidence)
-    for loop in separate_turns.of(evidence) if step else ():
+    for loop in sampled_loops.of(evidence, _has_a_faster_form) if step else ():
         work, (parts, seconds) = loop.work, _lost(job, loop)
         sampled_ms = step.ms * profile.total(e for e in loop.samples if not e.device_busy) if step else 0.0
         does_other_work = sampled_ms / profile.total(evidence.profile.steps) > work.calls * MOST_CALL_MS
@@ -85,7 +98,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             continue
         parts, (what, fix) = list(dict.fromkeys(parts)), _words(loop)
         yield Advice(
-            rule="tiny_operators",
+            rule="tiny_operators" if loop.source.is_independent else "recurrent_cells",
             cause="host",
             parts=parts,
             saves=seconds * (1 - 1 / work.turns) / total(parts),
@@ -95,7 +108,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             title=f"A Python loop {what.format(work.turns)}",
             message=f"It calls {work.calls:,} small operators in a step"
             f"{', and the backward pass repeats them' * bool(work.backward)}. That takes "
-            f"{of_step(job, seconds / job.steps.seconds)}. No turn seems to need another's result.",
+            f"{of_step(job, seconds / job.steps.seconds)}."
+            + " No turn seems to need another's result."
+            * loop.source.is_independent,
             fix=fix,
             where=loop.where,
             has_a_line=False,
