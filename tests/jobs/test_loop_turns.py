@@ -1,12 +1,14 @@
 """Loops whose turns one call could do."""
 
 import json
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import ask
+from jobs.conftest import NEWEST, python
+from support import ROOT, ask
 
 pytestmark = pytest.mark.skipif(sys.version_info < (3, 11), reason="loops are followed from Python 3.11")
 
@@ -34,6 +36,7 @@ WHOLE = "x = layers[0](x)"
     ("forward", "after", "title", "fix"),
     [
         ("x = torch.stack([each(x) for each in layers])", "", "does in 60 turns what one call could do", "baddbmm"),
+        ("x = sum(layers[0](x + t) for t in range(60))", "", "does in 60 turns what one call could do", "one batch"),
         (
             "x = torch.nn.functional.linear(x, *layers[0].parameters())",
             "y = y + sum(p.square().sum() for p in layers.parameters())",
@@ -54,7 +57,7 @@ WHOLE = "x = layers[0](x)"
         ),
         ("for each in layers: x = x + each(x)", "", None, None),
     ],
-    ids=["experts", "a penalty", "a Jacobian", "gates", "layers in a row"],
+    ids=["experts", "one layer", "a penalty", "a Jacobian", "gates", "layers in a row"],
 )
 def test_a_loop_is_named_with_its_turns_unless_each_needs_the_one_before(profiled, script, forward, after, title, fix):
     profiled(script(BODY.format(forward, after)), compare=False)
@@ -86,3 +89,35 @@ def test_each_loop_gets_its_own_calls_also_inside_another(profiled, script):
 
 def test_a_job_s_own_trace_function_stays(profiled, script):
     assert profiled(script("own = lambda *_: None\nsys.settrace(own)\ntrain(14)\nassert sys.gettrace() is own")).traces
+
+
+WITHOUT_TORCH = f"""
+import sys, types
+sys.path.insert(0, {str(ROOT / "agent/profagent")!r})
+from _probe import loop_marks
+def shield(function): return function
+shield.uncompiled = shield
+def step():
+    for outer in range(3):
+        for inner in range(5):
+            try:
+                1 / inner
+            except ZeroDivisionError:
+                continue
+    [each for each in range(7)]
+    sum(each for each in range(9))
+    for _ in range(10**6): pass
+loops, marks = loop_marks.LoopMarks(shield), []
+loops.is_users = dict.fromkeys([loop_marks.__file__], False)
+loops.start(marks.append)
+step()
+loops.stop()
+turns = [each.removeprefix(loop_marks.TURN_MARK).split() for each in marks]
+print(list(dict(sorted((int(line), int(turn)) for turn, line, _ in turns)).values()), sys.gettrace())
+"""
+
+
+@pytest.mark.parametrize("release", [None, NEWEST])
+def test_turns_are_counted_alike_in_each_python_and_only_up_to_a_limit(release):
+    command = [python(release) if release else sys.executable, "-c", WITHOUT_TORCH]
+    assert subprocess.check_output(command, text=True) == "[3, 5, 7, 9, 1024] None\n"

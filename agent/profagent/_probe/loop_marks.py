@@ -52,6 +52,9 @@ class LoopMarks:
                 frame.f_trace = None
 
     def _on_call(self, frame: FrameType, *_: Any) -> Any:
+        if self.mark is None:  # Another thread has stopped us, or the job has put back what it found.
+            sys.settrace(None)
+            return None
         is_followed = self.is_users.get(frame.f_code.co_filename, True) and self.follow(frame)
         return self.on_line if is_followed else None
 
@@ -70,8 +73,8 @@ class LoopMarks:
         return True
 
     def _line_begins(self, frame: FrameType) -> None:
-        code, offset, call = frame.f_code, frame.f_lasti, self.calls.get(id(frame))
-        if call is None or self.mark is None or self.lines.get(code, 0) >= MOST_LINES_OF_A_FUNCTION:
+        code, offset, call, mark = frame.f_code, frame.f_lasti, self.calls.get(id(frame)), self.mark
+        if call is None or mark is None or self.lines.get(code, 0) >= MOST_LINES_OF_A_FUNCTION:
             frame.f_trace = None
             return
         self.lines[code], self.lines_left = self.lines.get(code, 0) + 1, self.lines_left - 1
@@ -80,9 +83,9 @@ class LoopMarks:
         if has_turned:
             call.turns = {start: turns for start, turns in call.turns.items() if start <= offset}
             call.turns[offset] = call.turns.get(offset, 0) + 1
-            self.marks[code, offset] = self.marks.get((code, offset), 0) + 1
-            if self.marks[code, offset] <= MOST_MARKS_OF_A_LOOP:
-                self.mark(f"{TURN_MARK}{call.turns[offset]} {frame.f_lineno} {code.co_name}")
+            marks = self.marks[code, offset] = self.marks.get((code, offset), 0) + 1
+            if marks <= MOST_MARKS_OF_A_LOOP:
+                mark(f"{TURN_MARK}{call.turns[offset]} {frame.f_lineno} {code.co_name}")
         if not self.lines_left:
             self.stop()
 

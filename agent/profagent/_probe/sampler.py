@@ -26,6 +26,7 @@ MAIN, OTHER_THREADS = "start-up", "others"
 FIRST_INTERVAL, LATER_INTERVAL, LATER_AFTER = 0.03, 0.1, 30
 WRITE_SECONDS = 1.0
 REST_PER_SAMPLE, REST_PER_WRITE = 500, 2000  # Times what each took, so deep stacks and large tables cost no more.
+ENDS_ABRUPTLY = ".abrupt"  # Beside the samples, where the job will be killed soon. It then has no rest from writing.
 MAX_STACKS, MAX_THREADS = 1000, 8
 INNER_FRAMES, OUTER_FRAMES, MAX_DEPTH = 56, 24, 400
 HELD_UP = 2 * handover.USUAL  # Only native code keeps the GIL for longer.
@@ -114,6 +115,7 @@ class Sampler:
         self.path = f"{spool}/samples/{time.time_ns()}-{os.getpid()}"
         self.task, self.parent, self.folder = os.environ["PROFAGENT_TASK"], os.getppid(), os.getcwd()
         self.thread = thread
+        self.rest_per_write = 0 if os.path.exists(f"{spool}/samples/{ENDS_ABRUPTLY}") else REST_PER_WRITE
         self.started = self.written_at = self.sampled_at = self.counted_to = time.monotonic()
         self.cpu, self.jitter = time.process_time(), os.getpid()
         self.costs = 0.0, 0.0  # Of the last two samples. One that was dear by chance must not blind us for a second.
@@ -259,4 +261,4 @@ class Sampler:
         except OSError:
             pass  # The spool is full, or gone.
         self.written_at = time.monotonic()
-        self.write_seconds = max(WRITE_SECONDS, (time.thread_time() - began) * REST_PER_WRITE)
+        self.write_seconds = max(WRITE_SECONDS, (time.thread_time() - began) * self.rest_per_write)

@@ -322,6 +322,7 @@ class Windows:
         """The script starts a profiler of its own. Two at once crash the process."""
         self.close(schema.GAVE_WAY)
         self.stand_down(schema.GAVE_WAY)
+        self.loops.stop()
         self.current = None  # If its thread never answered, stopping it later would crash too.
         if self.recorder is not None:
             self.recorder.finish_detaching()

@@ -111,10 +111,11 @@ class LoopWork(Struct, array_like=True):
     turns: int  # In its longest run.
     calls: int  # Of operators that no other calls.
     overhead: float  # The share of their time, with that of their gradients, which joining them would save.
-    backward: float  # Its share of the backward pass's calls.
+    backward: float  # Its share of the backward pass's time.
     operators: list[str]
     is_uniform: bool  # The turns work on the same shapes.
     is_over_weights: bool  # On those of the model's weights.
+    own_weights: float = 0.0  # Of the weight tensors that learn, those in layers which only one turn calls.
 
 
 class Oversized(Struct, array_like=True):

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import psutil
 
+from .._probe.sampler import ENDS_ABRUPTLY
 from .._spool.contents import SpoolContents
 from . import shim
 from .standalone import StandaloneRun
@@ -18,6 +19,7 @@ class BriefLook:
     def __init__(self, run: StandaloneRun, seconds: float | None, steps: int | None) -> None:
         self.run, self.deadline, self.steps = run, time.monotonic() + (seconds or float("inf")), steps
         self.stopped_at: float | None = None
+        (run.spool.samples / ENDS_ABRUPTLY).touch()
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _has_enough_steps(self, contents: SpoolContents) -> bool:

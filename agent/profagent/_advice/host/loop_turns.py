@@ -38,9 +38,10 @@ _HEADS = (
     "If they are attention heads, give all of them one nn.Linear, view its result as (batch, heads, length, size), and "
     "call F.scaled_dot_product_attention once. Otherwise join their inputs into one batch."
 )
-_LAYERS = (
-    "If the turns call the same layers, join their inputs into one batch. If each has its own, stack the weights and "
-    "use torch.baddbmm, or one convolution with groups."
+_LAYERS = "If the turns call the same layers, join their inputs into one batch. If each has its own, stack the weights."
+_OWN_LAYERS = (
+    "Each turn has layers of its own. Stack their weights, and use torch.baddbmm, one convolution with groups, or one "
+    "nn.Embedding with an offset for each turn."
 )
 _CELL = (
     "If it is a plain LSTM or GRU, give the whole sequence to nn.LSTM or nn.GRU. Otherwise multiply the inputs of all "
@@ -70,7 +71,7 @@ def _words(loop: SampledLoop) -> tuple[str, str]:
         return "takes {} weight tensors one by one", fix
     if multiplies and re.search(r"softmax.*matmul|matmul.*softmax|attention", names):
         return _IN_TURNS, _HEADS
-    return _IN_TURNS, _LAYERS if multiplies else _BROADCAST
+    return _IN_TURNS, _OWN_LAYERS if loop.work.own_weights else _LAYERS if multiplies else _BROADCAST
 
 
 def _lost(job: Breakdown, loop: SampledLoop) -> tuple[list[Part], float]:
@@ -79,12 +80,13 @@ def _lost(job: Breakdown, loop: SampledLoop) -> tuple[list[Part], float]:
     own = set(map(id, loop.samples))
     behind, in_backward = job.holding([e for e in steps if e.activity == frames.BACKWARD and id(e) not in own])
     parts, seconds = parts + behind * bool(work.backward), seconds + work.backward * in_backward
+    optimizer = job.leaves(Use.OPTIMIZER_WAIT) * bool(work.own_weights)  # Its host code is for each tensor.
     if not job.evidence.has_device:
         return parts, seconds * (work.overhead if loop.source.is_independent else 1)  # A layer also fuses the work.
     small = job.leaves(Use.TINY_COPIES, Use.POINTWISE, Use.OTHER_WORK, Use.GAPS)
     step = pace.of(job.evidence)
     kernels = work.calls * busy.SHORTEST_KERNEL_MS / step.ms * job.steps.seconds if step else 0.0
-    return parts + small, seconds + min(total(small), kernels)
+    return parts + small + optimizer, seconds + min(total(small), kernels) + work.own_weights * total(optimizer)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
