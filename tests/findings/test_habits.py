@@ -32,6 +32,8 @@ def findings(stack, text="", state=PYTHON):
         ((), "keep = [i for i in rows if names[i] not in excluded]", PYTHON, "a set"),
         ((), "idx = np.random.choice(n, 2048, replace=False)", PYTHON, "only k numbers"),
         ((), "idx = torch.randperm(len(data))[:64]", PYTHON, "only k numbers"),
+        ((), "rows = np.random.choice(n, 128, p=weights)", NATIVE, "searchsorted"),
+        ((), "distance = y @ torch.inverse(covariance)", NATIVE, "invert it once"),
         ((), "ids = [words.index(w) for w in line]", PYTHON, "Build a dict"),
     ],
 )

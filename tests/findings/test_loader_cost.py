@@ -232,3 +232,27 @@ def test_needless_workers_and_their_starts_are_one_finding():
     (finding,) = report_on(run)["findings"]
     assert finding["rule"] == "too_many_workers" and "Starting and ending them" in finding["message"]
     assert finding["step_share"] > 0.6
+
+
+@pytest.mark.parametrize(
+    ("text", "is_whole"),
+    [
+        ("return torch.tensor(self.rows).float()[index]", True),
+        ("return self.rows[index] - self.rows.mean(0)", True),
+        ("return torch.tensor(self.rows[index]).float()", False),
+        ("return row - row.mean()", False),
+    ],
+)
+def test_an_item_that_costs_the_whole_dataset_gets_no_workers(text, is_whole):
+    getting = (("/ada/train.py", 4, "__getitem__"), *library("torch/utils/data/_utils/fetch.py", "fetch"), *MADE_AT)
+    run = waiting(0.1, 0.05, 8, stacks={getting: 1}, computing=0.1)
+    run.private = lambda: [PrivateTexts(lines={"/ada/train.py": {4: text}})]
+    assert ("once, in __init__" if is_whole else "num_workers") in first_finding(run)["fix"]
+
+
+def test_a_loader_that_is_shuffled_for_each_batch_is_begun_once_also_without_workers():
+    assert "Call iter() once" in first_finding(waiting(0.1, 0.05, 8, epochs=100, computing=0.001))["fix"]
+
+
+def test_slow_early_batches_do_not_turn_computing_into_waiting():
+    assert "mostly computing" in first_finding(waiting(0.1, 0.05, 8, computing=0.12, sleeping=0.08))["message"]

@@ -188,3 +188,25 @@ for batch in torch.utils.data.DataLoader(Rows()):
     top = {each["name"]: each for each in ask("report", "last")["time"]["parts"]}
     assert top["steps"]["parts"][0]["where"]["line"] == 9
     assert top["after the last step"]["seconds"] == pytest.approx(2, abs=0.5)
+
+
+def test_an_evaluation_in_each_step_is_priced_by_the_device_s_work(gpu, tmp_path):
+    body = """
+model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048) for _ in range(4))).cuda()
+optimizer, held_out = torch.optim.SGD(model.parameters(), 0), torch.ones(3 * 2048, 2048, device="cuda")
+for _ in range(300):
+    model.train()(torch.ones(2048, 2048, device="cuda")).sum().backward()
+    optimizer.step()
+    model.eval()(held_out).mean().item()
+"""
+    profagent("run", "--", gpu.python, saved(tmp_path, "import torch" + body))
+    (found,) = [each for each in ask("report", "last")["findings"] if each["cause"] == "evaluation"]
+    assert "held_out" in found["where"]["text"] and found["step_share"] == pytest.approx(0.48, abs=0.1)
+
+
+def test_saving_in_each_step_is_one_finding_with_its_waits_and_copies(gpu, tmp_path):
+    body = "weights = [torch.ones(1 << 20, device='cuda') for _ in range(20)]\n"
+    body += f"for _ in range(40):\n    train(1)\n    torch.save(weights, '{tmp_path}/last.pt')\n"
+    profagent("run", "--", gpu.python, saved(tmp_path, PRELUDE + body))
+    (found,) = [each for each in ask("report", "last")["findings"] if each["step_share"]]
+    assert found["cause"] == "checkpoint" and found["step_share"] > 0.85

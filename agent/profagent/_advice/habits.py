@@ -17,6 +17,7 @@ class Habit(NamedTuple):
     states: tuple[int, ...] = (sampler.PYTHON, sampler.NATIVE)
     needs_a_device: bool = False
     during: tuple[str, ...] = ("", frames.LOADER, frames.MODEL, frames.PREPARING)
+    inside: str = ""  # The user's function.
 
 
 # fmt: off
@@ -64,6 +65,18 @@ _HABITS = [
         "A deque is walked from its end for each item. Keep the items in a list or in arrays that are overwritten in "
         "turn, and draw positions with np.random.randint.",
         calls=r"random\.py:sample$", during=("",)),
+    Habit("drawing items by their weights",
+        "Each call adds up all of the weights again. Draw for many steps at once; or keep np.cumsum(weights), and look "
+        "random numbers up in it with np.searchsorted.",
+        text=r"\brandom\.choices?\(.*\b(p|weights) ?="),
+    Habit("working on all of the data, for one item",
+        "The line converts or summarises the whole dataset each time. Do that once, in __init__, and only index here.",
+        text=r"^[^[]*\)\[(i|ix|idx|index|item)\]|\bself\.\w+\.(mean|std|min|max|unique)\(",
+        during=(frames.LOADER,), inside="__getitem__"),
+    Habit("inverting a matrix",
+        "If it is the same in each step, invert it once. Otherwise use torch.linalg.solve in place of the inverse and "
+        "its product.",
+        text=r"\b(inverse|linalg\.p?inv)\(", states=(sampler.NATIVE,)),
     Habit("searching a list", "Build a dict from each item to its position once, and look the items up there.",
         text=r"\w\.index\(", states=(sampler.PYTHON,)),
     Habit("testing for membership", "If `in` looks through a list here, make that list a set, once.",
@@ -81,6 +94,8 @@ _HABITS = [
 def _shows(habit: Habit, sample: Sample, calls: list[str]) -> bool:
     assert sample.place
     if sample.activity not in habit.during or not re.search(habit.text, sample.place.text):
+        return False
+    if habit.inside not in ("", sample.place.function):
         return False
     if habit.calls:
         return any(re.match(habit.calls, each) for each in calls)

@@ -18,7 +18,7 @@ from .._records.finding import PASTE
 from .._records.places import Place
 from .._text import count, duration, size
 from . import cheaper_batches, habits, knobs, options
-from .words import library_that_makes
+from .words import BEGIN_ONCE, library_that_makes
 
 ENOUGH_SAVING = 0.4  # Of the wait. Where workers save less, it takes cheaper batches.
 NEARLY_ALL = 0.8
@@ -112,6 +112,14 @@ def _without_a_habit(evidence: Evidence, waits: list[Part]) -> LoaderFix | None:
     share = profile.total(samples) / profile.total(making)
     why = f"It spends {share:.0%} of that {habit.doing}."
     return LoaderFix(habit.fix, why, saves=share, where=profile.hottest(samples))
+
+
+def _beginning_once(evidence: Evidence, cost: LoaderCost) -> LoaderFix | None:
+    """Each beginning shuffles the whole dataset. Workers' starts have advice of their own."""
+    loader = cost.loader
+    if loader.workers or cost.making > cost.wait / 2 or not loader_cost.is_begun_in_each_step(evidence, loader):
+        return None
+    return LoaderFix(BEGIN_ONCE, f"Making it takes only {duration(cost.making)}.", saves=1 - cost.making / cost.wait)
 
 
 def _reading_less(evidence: Evidence, loader: Loader) -> LoaderFix | None:
@@ -245,7 +253,8 @@ def _fix(
     if not cost:
         return _by_its_settings(evidence, loader, rank)
     return (
-        _reading_less(evidence, cost.loader)
+        _beginning_once(evidence, cost)
+        or _reading_less(evidence, cost.loader)
         or _in_whole_batches(evidence, cost, waits)
         or _reading_ahead(evidence, cost)
         or _by_its_cost(evidence, cost)

@@ -2,6 +2,7 @@
 
 from .._breakdown.code import MODEL_ACTIVITIES
 from .._breakdown.tree import Breakdown
+from .._probe import frames
 from .._records.places import Place
 from .advice import LARGE_SHARE, Advice
 from .words import of_step
@@ -35,8 +36,11 @@ def joined(job: Breakdown, advice: list[Advice]) -> list[Advice]:
     """Where the costliest advice at a line keeps its tensors on the device, it takes over the rest."""
     advice = _without_rewritten(job, advice)
     by_line: dict[str, list[Advice]] = {}
+    saving = None  # Saving the model waits for the device and copies from it, at no line of their own.
     for each in sorted(advice, key=lambda each: -each.seconds):
-        by_line.setdefault(str(_line(each)), []).append(each)
+        saving = saving or (_line(each) if each.cause == frames.CHECKPOINT else None)
+        is_unplaced = each.rule in ("blocking_reads", "exposed_copies") and not _line(each)
+        by_line.setdefault(str(saving if is_unplaced else _line(each)), []).append(each)
     for first, *others in by_line.values():
         if others and first.keeps_on_the_device and (line := _line(first)) and not _may_run_the_model(job, line):
             for each in others:

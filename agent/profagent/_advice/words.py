@@ -44,6 +44,10 @@ def line_that_spells(evidence: Evidence, samples: list[Sample], pattern: str) ->
     return next((line for line in lines if line[0].place and re.search(pattern, line[0].place.text)), [])
 
 
+BEGIN_ONCE = (
+    "Steps begin the loader anew, as next(iter(loader)) does. Call iter() once, before the loop, and again only when "
+    "it runs out."
+)
 UNSEEN_DEVICE = " The device may have been working meanwhile; nothing recorded shows it."
 
 

@@ -112,6 +112,10 @@ def lost_to_starts(restarts: WorkerRestarts, waited: float, batches: float, work
     return lost if epochs >= LEAST_EPOCHS and lost >= seconds / 2 else 0.0
 
 
+def is_begun_in_each_step(evidence: Evidence, loader: Loader) -> bool:
+    return 2 * loader.finished < loader.epochs and max(2, evidence.logs[0].steps) <= 2 * loader.epochs
+
+
 def batches_in_pauses(loader: Loader) -> float:
     return loader.batches * loader.paused / (loader.waited or 1)
 
@@ -157,7 +161,8 @@ def _cost(evidence: Evidence, log: RankLog, loader: Loader, rest: float, wait: f
     own = min(cores, 1 if evidence.has_device else max(1, log.facts.threads))
     cost = LoaderCost(loader, rest, wait, cores, cores - own)
     if not loader.workers and cost.making > (mean := loader.waited / loader.batches):  # Mostly early ones are timed.
-        cost = cost.lighter(min(1.0, (cost.making - mean) / (loader.computing or cost.making)))
+        scale = mean / cost.making
+        cost.loader = replace(loader, computing=loader.computing * scale, sleeping=loader.sleeping * scale)
     return cost
 
 

@@ -123,7 +123,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
         message=message,
         fix=fix,
         where=evidence.mention(part.detail),  # Under a framework, an argument elsewhere says how often.
-        keeps_on_the_device=fix in (_ON_THE_DEVICE, _MADE_THERE),
+        keeps_on_the_device=fix in (_ON_THE_DEVICE, _MADE_THERE, _FIXES[frames.CHECKPOINT]),
     )
 
 

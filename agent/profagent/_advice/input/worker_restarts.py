@@ -12,7 +12,7 @@ from ..._spool.samples import WORKERS
 from ..._text import count, duration
 from .. import knobs
 from ..advice import Advice
-from ..words import library_that_makes
+from ..words import BEGIN_ONCE, library_that_makes
 
 
 def _lost_with_a_cache(job: Breakdown) -> list[Part]:
@@ -46,11 +46,8 @@ def _fix(evidence: Evidence, loader: Loader | None) -> str:
     keep_the_loader_too = knobs.sentence(keep, "make the loader once, outside the loop over epochs")
     if not loader or not loader.objects:
         return keep_the_loader_too
-    if 2 * loader.finished < loader.epochs and evidence.logs[0].steps <= 2 * loader.epochs:
-        return (
-            "Steps begin the loader anew, as next(iter(loader)) does. Call iter() once, before the loop, and again "
-            "only when it runs out."
-        )
+    if loader_cost.is_begun_in_each_step(evidence, loader):
+        return BEGIN_ONCE
     maker = library_that_makes(loader)
     if loader.objects <= max(1, loader.epochs / 2):
         if not maker or "DataLoader" not in keep:
