@@ -121,6 +121,13 @@ def test_decoding_once_saves_only_the_decoding():
     assert "Decoding is 33%" in finding["fix"] and finding["step_share"] == pytest.approx(0.033 / 0.15, abs=0.01)
 
 
+@pytest.mark.parametrize(("transform", "words"), [("Resize", "resizing are 60%"), ("RandomResizedCrop", "is 30%")])
+def test_resizing_is_done_once_too_unless_it_is_random(transform, words):
+    resizing = library("PIL/Image.py", "Image.resize") + library("torchvision/transforms/t.py", f"{transform}.forward")
+    stacks = {library("PIL/ImageFile.py", "load") + FETCHING: 3, resizing + FETCHING: 3, FETCHING: 4}
+    assert words in first_finding(waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1, on_device=True, epochs=3))["fix"]
+
+
 def test_batches_that_are_on_the_device_rule_out_workers():
     finding = first_finding(waiting(0.1, 0.05, 8, computing=0.1, on_device=True))
     assert "num_workers" not in finding["fix"] and "on the GPU already" in finding["message"]

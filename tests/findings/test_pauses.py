@@ -23,12 +23,21 @@ def pausing(*pauses, job=None):
     [
         (MODEL + own(*LOOP, "maybe_save:40", "estimate:7", "<genexpr>:8"), "evaluation", "estimate:8"),
         (MODEL + own(*LOOP), "evaluation", "train:30"),
+        (library("ranker/trainer.py", "Trainer.evaluate") + own(*LOOP), "evaluation", "train:30"),
         (SAVE + own(*LOOP, "evaluate:12"), "checkpoint", "evaluate:12"),
         (library("wandb/sdk/run.py", "log") + own(*LOOP, "save_test:3"), "logging", "save_test:3"),
         (own(*LOOP, "save_and_validate:3"), "unknown", "save_and_validate:3"),
         (FORWARD_PASS, "unknown", None),
     ],
-    ids=["evaluation", "evaluation in the loop itself", "checkpoint", "logging", "names prove nothing", "a slow step"],
+    ids=[
+        "evaluation",
+        "evaluation in the loop itself",
+        "a library's",
+        "checkpoint",
+        "logging",
+        "names prove nothing",
+        "a slow step",
+    ],
 )
 def test_a_pause_is_known_by_its_stack_and_named_by_the_user_s_function(stack, cause, where):
     job = pausing((2, stack))

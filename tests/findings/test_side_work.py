@@ -2,7 +2,7 @@ import pytest
 
 from profagent._probe.sampler import NATIVE, PYTHON
 from sampled import FORWARD_PASS, MODEL, SampledJob, library, own
-from synthetic import first_finding, logged, savings
+from synthetic import first_finding, logged, report_on, savings
 
 FIT = library("framework/loop.py", "fit") + own("<module>:50")
 
@@ -35,6 +35,11 @@ def test_a_bar_around_the_work_is_not_charged_with_it():
 def test_a_library_s_own_iterator_makes_batches():
     stacks = {MODEL + FIT: 7, library("framework/fetchers.py", "Fetcher.__next__") + FIT: 3}
     assert "caches prepared data" in first_finding(logged(stacks=stacks))["fix"]
+
+
+def test_a_library_s_loop_gets_its_general_advice_once():
+    stacks = {MODEL + FIT: 4} | {library("framework/work.py", name) + FIT: 3 for name in ("gather", "check")}
+    assert [each["rule"] for each in report_on(logged(stacks=stacks))["findings"]] == ["host_code"]
 
 
 def test_nobody_is_told_to_rewrite_a_framework():

@@ -26,6 +26,16 @@ def test_bf16_is_not_advised_where_it_would_be_slower_or_wrong():
     assert multiplying(256, cpu_has_bf16=False) == multiplying(1) == multiplying(256, "aten::linalg_cholesky_ex") == {}
 
 
+def test_a_model_that_is_only_run_gains_also_in_thin_products():
+    assert multiplying(1, dtype="float32", trains=False)["fp32_on_cpus"] > 0.5
+    assert multiplying(1, dtype="float32", trains=True) == {}
+
+
+def test_a_mask_costs_the_search_for_its_positions():
+    trace = GpuTrace().steps(lambda trace: (trace.work(3000, "aten::nonzero"), trace.work(7000, "aten::mm")))
+    assert savings(logged(trace, stacks={FORWARD_PASS: 1})) == {"mask_searches": pytest.approx(0.3, abs=0.02)}
+
+
 def test_one_thin_product_does_not_hide_the_large_ones_of_the_same_operator():
     def step(trace):
         for rows, columns, microseconds in ((256, 4096, 6000), (2, 16384, 3000)):

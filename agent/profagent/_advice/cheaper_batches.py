@@ -17,6 +17,7 @@ _DECODING = re.compile(
     r"PIL/(\w*Image(File|Plugin)\.py|Image\.py:open$)|torchvision/(io/|datasets/folder\.py:pil_loader$)|soundfile\.py"
     r"|(imageio|decord|torchcodec|nibabel|pydicom|tifffile)/|(librosa|torchaudio)/.*:load$"
 )
+_RESIZING = re.compile(r"torchvision/transforms/.*:Resize\.|PIL/Image\.py:Image\.(resize|thumbnail)$")
 _READING = re.compile(
     r"numpy/lib/_?npyio|torch/serialization\.py|pandas/io/|(h5py|pyarrow|zarr|scipy/io)/|soundfile\.py"
 )
@@ -68,10 +69,13 @@ def of(evidence: Evidence, loader: Loader, making: list[Sample]) -> Cheaper | No
         profile.total(each for each in making if _is_in(each, pattern)) / (profile.total(making) or 1)
         for pattern in (_DECODING, _TO_FLOATS, _STACKING)
     )
+    fixed = (each for each in making if _is_in(each, _RESIZING) and not _is_in(each, _DECODING))
+    resizing = profile.total(each for each in fixed if not is_random([each])) / (profile.total(making) or 1)
     found = []
-    if decoding >= LEAST_SHARE and loader.epochs > 1:
-        fix = "decode each file once, and keep the result in memory, or as arrays on a local disk"
-        found.append(Cheaper(f"Decoding is {decoding:.0%} of a batch: {fix}.", decoding))
+    if decoding + resizing >= LEAST_SHARE and decoding and loader.epochs > 1:
+        doing, verb = ("Decoding and resizing are", "decode and resize") if resizing else ("Decoding is", "decode")
+        fix = f"{verb} each file once, and keep the result in memory, or as arrays on a local disk"
+        found.append(Cheaper(f"{doing} {decoding + resizing:.0%} of a batch: {fix}.", decoding + resizing))
     if floats and evidence.has_device and (floats := floats + stacking) >= LEAST_SHARE:
         fix = "end the transforms with PILToTensor(), and scale and normalise the batch on the GPU"
         found.append(Cheaper(f"Making and stacking floats is {floats:.0%} of a batch: {fix}.", floats))

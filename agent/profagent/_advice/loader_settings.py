@@ -214,7 +214,7 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
     if cost.making < 4 * cost.taking and not loader.workers:
         return LoaderFix(
             _unless_random(evidence, _CONVERT),
-            f"{why} Workers would not help, since handing a batch over costs as much.",
+            f"{why}{hottest} Workers would not help, since handing a batch over costs as much.",
         )
     if asleep:
         return LoaderFix("Copy the data to a local disk first, or read it in larger pieces.", why)

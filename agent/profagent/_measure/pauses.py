@@ -1,5 +1,6 @@
 """Says what held up a rank's long steps, by the stack samples that fell in them."""
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -24,6 +25,7 @@ ORDINARY_SHARE = 0.02
 LEAST_SHARE = 0.01  # Of all pauses. Less is the samples' noise.
 LEAST_ALTERNATIONS, LEAST_ALTERNATING_SHARE = 3, 0.25
 FEW_STEPS_BETWEEN = 32
+_EVALUATING = re.compile(r":(evaluate|_?(valid|validation|test|eval)_(epoch|loop|step))$")  # In a library.
 _OWN_CAUSES = (frames.COMPILE, frames.CHECKPOINT, frames.LOGGING)
 _TRAINING = (frames.BACKWARD, frames.OPTIMIZER, frames.COMMUNICATION)
 
@@ -157,7 +159,8 @@ class _Pauses:
         # A host that runs ahead of its device is mostly seen at the line that reads the result. Metrics take time too.
         running = profile.total(each for each in samples if each.activity == frames.MODEL or each.device_busy) / whole
         calls_the_model = share(frames.MODEL) > 0 and (found.is_own_function or running >= 0.1)
-        if self.log.facts.trains and (calls_the_model or running >= 0.5):
+        named = profile.total(each for each in samples if any(map(_EVALUATING.search, each.library_calls))) / whole
+        if self.log.facts.trains and (calls_the_model or running >= 0.5 or named > 0.5):
             return EVALUATION
         # A function that saves may spend most of its time on something else, such as syncing or uploading the file.
         saving = (each for each in samples if self.savers.intersection(self._new_functions(each.stack)))

@@ -109,6 +109,16 @@ def small(path):
     return photo.convert("RGB")
 photos.loader = small""",
 )
+DECODE_ONCE = before(
+    "loader = ",
+    """photos.samples = [(photos.loader(path), label) for path, label in photos.samples]
+photos.loader = lambda photo: photo""",
+)
+SHRINK_ONCE = before(
+    "loader = ",
+    """photos.samples = [(steps[0](photos.loader(path)), label) for path, label in photos.samples]
+photos.loader = lambda photo: photo""",
+)
 ON_DEVICE = before("history = ", "kept = torch.cat([real.cuda() for real, _ in loader])") | {
     "    for real, _ in loader:": "    for real in kept[torch.randperm(len(kept)).cuda()].split(128):"
 }
@@ -153,16 +163,18 @@ PROGRAMS = [
         "python zero_shot_topics.py",
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
-            "bfloat16": Variant(edits=HALF_BART),
+            "bfloat16": Variant(edits=HALF_BART, rules=("fp32_on_cpus",)),
             "batch-12": Variant(edits=BATCHED),
             "batch-32": Variant(edits={"labels=topics": "labels=topics, batch_size=32"}),
             "sorted-batches": Variant(edits=BATCHED | BY_LENGTH),
+            "sorted-batch-32": Variant(
+                edits={"labels=topics": "labels=topics, batch_size=32"} | BY_LENGTH, rules=("one_at_a_time",)
+            ),
             "bfloat16-sorted-batches-keep-memory": Variant(
                 edits=HALF_BART | BATCHED | BY_LENGTH, environment=KEEP_MEMORY
             ),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "gin",
@@ -174,24 +186,22 @@ PROGRAMS = [
             "persistent-worker": Variant(
                 edits={"shuffle=True": "shuffle=True, num_workers=1, persistent_workers=True"}
             ),
-            "kept-batches": Variant(edits=KEPT_BATCHES),
+            "kept-batches": Variant(edits=KEPT_BATCHES, rules=("loader_starvation",)),
             "plain-kept-batches-fused": Variant(edits=PLAIN_BATCHES | KEPT_BATCHES | FUSED_GIN),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "tianshou",
         "python balance_pole.py",
         {
             "one-thread": Variant(environment=ONE_THREAD),
-            "fused": Variant(edits=FUSED_DQN),
+            "fused": Variant(edits=FUSED_DQN, rules=("unfused_optimizer",)),
             "no-bar": Variant(edits=QUIET_DQN),
             "no-numba": Variant(environment=NO_NUMBA),
             "no-numba-no-bar-fused": Variant(edits=QUIET_DQN | FUSED_DQN, environment=NO_NUMBA),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "recbole",
@@ -200,12 +210,11 @@ PROGRAMS = [
             "one-thread": Variant(environment=ONE_THREAD),
             "fused": Variant(edits=FUSED_BPR),
             "worker": Variant(edits={'"epochs"': '"worker": 1, "epochs"'}),
-            "wide-scoring": Variant(edits=WIDE_SCORING),
+            "wide-scoring": Variant(edits=WIDE_SCORING, rules=("pauses",)),
             "lean-rows": Variant(edits=LEAN_ROWS),
             "lean-rows-wide-scoring-fused": Variant(edits=LEAN_ROWS | WIDE_SCORING | FUSED_BPR),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "nuts",
@@ -217,7 +226,6 @@ PROGRAMS = [
             "gradient-by-hand": Variant(edits=BY_HAND),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "pymde",
@@ -225,11 +233,10 @@ PROGRAMS = [
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
             "one-thread": Variant(environment=ONE_THREAD),
-            "slices": Variant(edits=SLICES),
+            "slices": Variant(edits=SLICES, rules=("mask_searches",)),
             "slices-flat-points-keep-memory": Variant(edits=SLICES | FLAT_POINTS, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "dcgan",
@@ -239,27 +246,27 @@ PROGRAMS = [
             "four-workers": Variant(edits={"num_workers=2": "num_workers=4"}),
             "fused": Variant(edits=FUSED_GAN),
             "draft": Variant(edits=DRAFT),
+            "decode-once": Variant(edits=DECODE_ONCE),
+            "shrink-once": Variant(edits=SHRINK_ONCE, rules=("too_few_cpus",)),
             "on-device": Variant(edits=ON_DEVICE),
             "on-device-draft-fused": Variant(edits=ON_DEVICE | DRAFT | FUSED_GAN),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "tsai",
         "python light_curves.py",
         {
             # Fewer, larger steps. The simulated GPU computes no values, so the quality was not checked.
-            "batch-256": Variant(edits={'path="out"': 'path="out", bs=[256, 512]'}),
+            "batch-256": Variant(edits={'path="out"': 'path="out", bs=[256, 512]'}, rules=("small_batch",)),
             "fused": Variant(edits=FUSED_SERIES),
-            "plain-tensors": Variant(edits=PLAIN_SERIES),
+            "plain-tensors": Variant(edits=PLAIN_SERIES, rules=("wrapped_operators",)),
             "plain-tensors-fused": Variant(edits=PLAIN_SERIES | FUSED_SERIES),
             "graph-fused": Variant(edits=SERIES_GRAPH | FUSED_SERIES),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "dinov2",
@@ -267,13 +274,12 @@ PROGRAMS = [
         {
             "one-thread": Variant(environment=ONE_THREAD),
             "late-copy": Variant(edits={"output.cpu()": "output.clone()", "cat(features)": "cat(features).cpu()"}),
-            "workers": Variant(edits=loaded(1, 2)),
-            "batch-32": Variant(edits=loaded(32, 0)),
-            "batch-32-workers": Variant(edits=loaded(32, 2)),
+            "workers": Variant(edits=loaded(1, 2), rules=("host_code",)),
+            "batch-32": Variant(edits=loaded(32, 0), rules=("one_at_a_time",)),
+            "batch-32-workers": Variant(edits=loaded(32, 2), rules=("host_code+one_at_a_time",)),
             "batch-32-workers-keep-memory": Variant(edits=loaded(32, 2), environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]

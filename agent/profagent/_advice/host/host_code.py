@@ -75,7 +75,7 @@ def _is_in_a_library_s_loop(job: Breakdown, part: Part) -> bool:
     """Under a framework, one call of the user's runs everything, and no line of theirs could be made cheaper."""
     if not part.where or not part.where.inside:
         return False
-    calls = (each.stack for each in job.evidence.profile.steps if each.activity == frames.MODEL)
+    calls = (each.stack for each in job.evidence.profile.steps if each.activity in (frames.MODEL, frames.BACKWARD))
     lines = (places.at(stack, at) for stack in calls for at in frames.users_frames(stack))
     call = str(part.where), part.where.inside
     return any((str(each), each.inside) == call for each in lines)
@@ -116,7 +116,7 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
     return Advice(
         rule="host_code",
         least=least,
-        setting="" if is_a_library_s else str(part.where or ""),
+        setting="" if is_a_library_s and not fix.startswith(_IN_A_LIBRARY) else str(part.where or ""),
         cause=part.detail if part.detail in (*_DOING, frames.WAITING) else "host",
         parts=[part],
         title=f"Each step spends {share:.0%} of its time {doing}",

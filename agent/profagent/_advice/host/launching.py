@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 
-from ..._breakdown.parts import Use, total
+from ..._breakdown.code import SPREAD
+from ..._breakdown.parts import Part, Use, total
 from ..._breakdown.tree import Breakdown
 from ..._measure import throughput
 from ..._measure.evidence import Evidence
@@ -33,6 +34,12 @@ def _growth_that_fills(job: Breakdown) -> int:
     return 1 << int(1 / max(job.share(Use.WORK), 0.001)).bit_length()
 
 
+def _is_the_same_for_any_batch(part: Part) -> bool:
+    """A library's own loop, and its optimizer. A larger function that the loop calls may work on each item."""
+    own_names = (SPREAD, f"{part.where.file}:{part.where.line}") if part.where else ()
+    return not part.detail and (part.name in own_names or ".optim" in part.name)
+
+
 def _with_a_larger_batch(job: Breakdown, advice: Advice, batch: int, growth: int) -> None:
     facts, share = job.evidence.facts, job.share_of(advice.parts)
     advice.rule, advice.cause, advice.title = "small_batch", "batch", "The batch is too small to keep the GPU busy"
@@ -41,6 +48,10 @@ def _with_a_larger_batch(job: Breakdown, advice: Advice, batch: int, growth: int
         f"The GPU waits for launches for {of_step(job, share)}, and tensors peak at {size(facts.peak_device_bytes)} of "
         f"its {size(facts.device_bytes)}. The saving is for the same items."
     )
+    if batches.is_called_by_a_library(job.evidence, frames.BACKWARD):
+        looping = [each for each in job.leaves(Use.HOST_CODE) if _is_the_same_for_any_batch(each)]
+        advice.saves = (1 - 1 / growth) / job.share_of(advice.parts + looping)
+        advice.parts = advice.parts + looping
     advice.fix = f"{batches.enlarging(job.evidence, batch, batch * growth)} Or launch less, with {_GRAPHS}."
     advice.where = batches.set_at(job.evidence, batch)
 

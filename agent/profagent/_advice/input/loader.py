@@ -13,8 +13,9 @@ from ..._records.finding import PASTE
 from ..._records.places import Place
 from ..._text import count, duration
 from ..advice import SMALL_SHARE, Advice
-from ..loader_settings import fix_in_pauses, loader_fix, lost_to_workers
-from ..words import UNSEEN_DEVICE, of_step, while_idle, who
+from ..cheaper_batches import is_random
+from ..loader_settings import MOST_AHEAD_BYTES, fix_in_pauses, loader_fix, lost_to_workers
+from ..words import UNSEEN_DEVICE, library_that_makes, of_step, while_idle, who
 
 BUSY_SHARE = 0.9
 _NEEDLESS_WORKERS = "The loader's workers cost more than they save"
@@ -123,6 +124,14 @@ def _in_pauses(job: Breakdown) -> Advice | None:
     )
 
 
+def _keeping_batches(job: Breakdown) -> str:
+    loader = loader_cost.in_pauses(job.evidence)
+    if not loader or loader.epochs < 2 or library_that_makes(loader) or is_random(job.evidence.profile.making_batches):
+        return ""
+    fits = 0 < loader.size * loader.batches / loader.epochs <= MOST_AHEAD_BYTES
+    return " Validation's batches can be kept, with list(loader), unless they are random." * fits
+
+
 def advise(job: Breakdown) -> Iterator[Advice]:
     """Two loaders with one fix make one finding."""
     paused = _in_pauses(job)
@@ -132,7 +141,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         at = f", at {second.where}" * (second.where not in (None, first.where))
         first.message += f" The same fix helps {'a second' if second is paused else 'the training'} loader{at}."
         first.absorb(second)
+        first.fix += _keeping_batches(job) * (PASTE not in first.fix)
         first.comes_first |= second.comes_first
     elif paused and PASTE not in paused.fix:
-        paused.fix += " If it is for validation, you can also validate less often."
+        paused.fix += " If it is for validation, you can also validate less often." + _keeping_batches(job)
     yield from found

@@ -13,7 +13,7 @@ from ..._records.places import Place
 from ..._text import count, duration
 from .. import habits, knobs, options
 from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
-from ..words import who
+from ..words import hottest_in_library, library_that_makes, who
 
 _TITLES_AND_FIXES = {
     frames.CHECKPOINT: (
@@ -70,6 +70,8 @@ def _small_batches(job: Breakdown) -> tuple[str, Place | None] | None:
         )
     if found := options.on(job.evidence, "evaluation batch", loader.made_at):
         return f"{given} {options.setting(found, main.batch_size)}", places.of(loader.made_at)
+    if library_that_makes(loader):
+        return f"{given} Raise the library's option for the evaluation's batch, or evaluate less often.", None
     return f"{given} Set batch_size={main.batch_size} there too, or evaluate less often.", places.of(loader.made_at)
 
 
@@ -127,8 +129,8 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
         title=title,
         message=f"{count(longest.count, 'pause')} took {duration(total(parts))} in all, in "
         f"{who(job.evidence, longest.ranks)}{at if cause != pauses.SLOW_STEPS else ''}."
-        + f" It ran for another {duration(total(last))} after the last step."
-        * bool(last and longest.where),
+        + f" It ran for another {duration(total(last))} after the last step." * bool(last and longest.where)
+        + (hottest_in_library(longest.samples) if not cause else ""),
         fix=fix,
     )
 
