@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs the programs of benchmarks/programs into .tools/programs (about 14 GB), with their models and generated data.
+# Installs the programs of benchmarks/programs into .tools/programs (about 16 GB), with their models and generated data.
 # After this they run offline. CI does not use it.
 set -eu
 cd "$(dirname "$0")/.."

@@ -19,8 +19,10 @@ class Net(torch.nn.Module):
         {}
         return x
 net, optimizer = Net(), torch.optim.SGD(layers.parameters(), 0, fused=True)
-net.layers, end = layers, time.time() + 2
+net.layers, step, end = layers, 0, float("inf")
 while time.time() < end:
+    step += 1
+    end = time.time() + 1.5 if step == 14 else end
     x = torch.rand(3, 8, requires_grad=True)
     y = net(x)
     {}
@@ -87,18 +89,25 @@ def test_each_loop_gets_its_own_calls_also_inside_another(profiled, script):
     assert [each[2:4] for each in json.loads(file.read_text())["loops"]] == [[5, 75], [7, 70]]
 
 
+def test_loops_without_operators_leave_the_window_its_room(profiled, script):
+    loops = "".join(f"def plain{number}():\n    for _ in range(1000): pass\n" for number in range(80))
+    calls = "; ".join(f"plain{number}()" for number in range(80))
+    body = f"{loops}def before(*_):\n    {calls}\nmodel.register_forward_pre_hook(before)\ntrain(14)"
+    assert list(Path(profiled(script(body)).status["path"]).glob("work/*.json"))
+
+
 def test_a_job_s_own_trace_function_stays(profiled, script):
     assert profiled(script("own = lambda *_: None\nsys.settrace(own)\ntrain(14)\nassert sys.gettrace() is own")).traces
 
 
 WITHOUT_TORCH = f"""
-import sys, types
+import sys
 sys.path.insert(0, {str(ROOT / "agent/profagent")!r})
 from _probe import loop_marks
 def shield(function): return function
 shield.uncompiled = shield
 def step():
-    for outer in range(3):
+    for outer in range(4):
         for inner in range(5):
             try:
                 1 / inner
@@ -111,13 +120,13 @@ loops, marks = loop_marks.LoopMarks(shield), []
 loops.is_users = dict.fromkeys([loop_marks.__file__], False)
 loops.start(marks.append)
 step()
-loops.stop()
-turns = [each.removeprefix(loop_marks.TURN_MARK).split() for each in marks]
-print(list(dict(sorted((int(line), int(turn)) for turn, line, _ in turns)).values()), sys.gettrace())
+loops.finish()
+*counted, endless = (each.split()[-2:] for each in marks if each.startswith(loop_marks.TOTAL_MARK))
+print(*map("/".join, counted), int(endless[1]) < 10**5, len(marks) < 200, sys.gettrace())
 """
 
 
 @pytest.mark.parametrize("release", [None, NEWEST])
 def test_turns_are_counted_alike_in_each_python_and_only_up_to_a_limit(release):
     command = [python(release) if release else sys.executable, "-c", WITHOUT_TORCH]
-    assert subprocess.check_output(command, text=True) == "[3, 5, 7, 9, 1024] None\n"
+    assert subprocess.check_output(command, text=True) == "5/20 4/4 7/7 9/9 True True None\n"

@@ -5,25 +5,24 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
-from .._probe.loop_marks import TURN_MARK
+from .._probe.loop_marks import TOTAL_MARK, TURN_MARK
 from .._records.summary import LoopWork
 from .._traces.links import NO_ROW, Floats, Indices
 from .._traces.names import BACKWARD_NODE
 from .._traces.table import Kind, Trace, inputs_in
 from .busy import SHORT_CALL_MS
 
-LEAST_TURNS = 4
 MOST_LOOPS, MOST_NAMES = 16, 24
-_MARK = "^" + re.escape(TURN_MARK) + r"(\d{1,9}) (\d{1,9}) (\S{1,200})$"
+Loop = tuple[int, str]  # Its line and function.
 
 
-def _marks(trace: Trace) -> dict[tuple[int, str], Floats]:
-    """For each loop by its line and function, a row for each mark: its time, and the turn that it ends."""
-    marks = defaultdict(list)
-    rows = trace.rows(Kind.ANNOTATION, named=_MARK)
+def _marks(trace: Trace, words: str, numbers: int) -> dict[Loop, Floats]:
+    """A row for each mark: its time, and its numbers."""
+    pattern = "^" + re.escape(words) + r"(\d{1,9}) (\S{1,200})" + r" (\d{1,9})" * numbers + "$"
+    marks, rows = defaultdict(list), trace.rows(Kind.ANNOTATION, named=pattern)
     for row in rows[np.argsort(trace.start[rows])].tolist():
-        if found := re.match(_MARK, trace.name(row)):
-            marks[int(found[2]), found[3]].append((trace.start[row], int(found[1])))
+        if found := re.match(pattern, trace.name(row)):
+            marks[int(found[1]), found[2]].append((trace.start[row], *map(int, found.groups()[2:])))
     return {loop: np.array(own) for loop, own in marks.items()}
 
 
@@ -47,24 +46,27 @@ class _Step:
         lengths = self.lengths[calls]
         return float(np.minimum(lengths, 1000 * SHORT_CALL_MS).sum() / (lengths.sum() or 1))
 
-    def _own_weights(self, calls: Indices) -> float:
+    def _own_weights(self, calls: Indices, scale: float) -> float:
         """A layer that the turns share is called more often than there are weights of its shape."""
         layers = calls[self.trace.mask(Kind.OPERATOR, named="::(linear|conv|embedding)")[calls]]
         used = Counter(shape for shapes in self._shapes(layers) for shape in shapes if shape in self.weights)
-        return sum(times for shape, times in used.items() if times <= self.weights[shape]) / (self.weights.total() or 1)
+        own = sum(times for shape, times in used.items() if times * scale < 2 * self.weights[shape])
+        return own * scale / (self.weights.total() or 1)
 
-    def loop(self, line: int, function: str, marks: Floats) -> LoopWork | None:
-        """A loop's first turn has no mark before it, so the others stand for it."""
+    def loop(self, line: int, function: str, marks: Floats, turns: int, in_all: int) -> LoopWork | None:
+        """The turns that lie between two marks stand for all."""
         is_a_turn = np.concatenate([[False], np.diff(marks[:, 1]) == 1, [False]])
         is_inside = np.append(is_a_turn[np.searchsorted(marks[:, 0], self.trace.start)], False)  # NO_ROW is the last.
-        own, seen, turns = self.calls[is_inside[self.calls]], int(is_a_turn.sum()), int(marks[:, 1].max())
+        own, seen = self.calls[is_inside[self.calls]], int(is_a_turn.sum())
         if not len(own):
             return None
-        scale, names = len(marks) / seen, list(map(self.trace.name, own.tolist()))
+        scale, names = in_all / seen, list(map(self.trace.name, own.tolist()))
         behind = self.nodes[is_inside[self.forward_of_nodes] & ~is_inside[self.nodes]]
         backward = self.lengths[behind].sum() / (self.lengths[self.nodes[self.forward_of_nodes != NO_ROW]].sum() or 1)
         first_shapes = ["".join(each[:1]) for each in self._shapes(own)]
-        alike = sum(times for times in Counter(zip(names, first_shapes, strict=True)).values() if times >= turns - 1)
+        alike = sum(
+            times for times in Counter(zip(names, first_shapes, strict=True)).values() if times >= min(turns - 1, seen)
+        )
         of_weights = [each for each in first_shapes if each in self.weights]
         return LoopWork(
             line=line,
@@ -76,14 +78,15 @@ class _Step:
             operators=[name for name, _ in Counter(names).most_common(MOST_NAMES)],
             is_uniform=alike > len(own) * 3 / 4,
             is_over_weights=len(set(of_weights)) > 1 and len(of_weights) >= seen / 2,
-            own_weights=round(min(1.0, self._own_weights(own) * scale), 3),
+            own_weights=round(min(1.0, self._own_weights(own, scale)), 3),
         )
 
 
 def of(trace: Trace) -> list[LoopWork]:
-    loops = {loop: marks for loop, marks in _marks(trace).items() if marks[:, 1].max() >= LEAST_TURNS}
+    marks, totals = _marks(trace, TURN_MARK, 1), _marks(trace, TOTAL_MARK, 2)
+    loops = {loop: own[0, 1:] for loop, own in totals.items() if loop in marks}
     if not loops:
         return []
     step = _Step(trace)
-    found = filter(None, (step.loop(*loop, marks) for loop, marks in loops.items()))
+    found = filter(None, (step.loop(*loop, marks[loop], *map(int, turns)) for loop, turns in loops.items()))
     return sorted(found, key=lambda each: -each.calls)[:MOST_LOOPS]

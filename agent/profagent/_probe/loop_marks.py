@@ -1,4 +1,4 @@
-"""Marks each turn of the user's loops in the trace of the one step that is recorded for its shapes."""
+"""Counts the turns of the user's loops, and marks them in the trace of the one step that is recorded for its shapes."""
 
 from __future__ import annotations
 
@@ -9,9 +9,11 @@ from typing import Any, Callable
 from . import frames, sampler, settings
 from .shield import Shield
 
-TURN_MARK = "profagent: a loop turned: "  # Then the turn's number, the line and the function.
+# Then come the loop's line and function; and the turn's number, or the turns of its longest run and of all runs.
+TURN_MARK, TOTAL_MARK = "profagent: a loop turned: ", "profagent: a loop's turns: "
 MOST_LINES, MOST_LINES_OF_A_FUNCTION = 100_000, 20_000
-MOST_MARKS_OF_A_LOOP = 1024
+MARKED_TURNS, MOST_MARKS = 64, 4096  # Marks take the window's room, so a loop's first turns stand for the others.
+LEAST_TURNS = 4
 
 
 class _Followed:
@@ -30,21 +32,29 @@ class LoopMarks:
         self.is_users: dict[str, bool] = {}
         self.calls: dict[int, _Followed] = {}  # By the frame's id.
         self.lines: dict[CodeType, int] = {}
-        self.marks: dict[tuple[CodeType, int], int] = {}
-        self.lines_left = 0
+        self.totals: dict[str, tuple[int, int]] = {}
+        self.lines_left = self.marks_left = 0
 
     def start(self, mark: Callable[[str], None]) -> None:
         """Before Python 3.11, a traced function keeps a copy of its locals, and so its tensors, until it returns."""
         if sys.version_info < (3, 11) or sys.gettrace() is not None or settings.has_compiled():
             return
-        self.mark, self.lines_left = mark, MOST_LINES
+        self.mark, self.lines_left, self.marks_left = mark, MOST_LINES, MOST_MARKS
         for frame in _callers():
             if self._follow(frame):
                 frame.f_trace = self.on_line
         sys.settrace(self.on_call)
 
+    def finish(self) -> None:
+        """While the window still records."""
+        mark, totals = self.mark, self.totals
+        self.stop()
+        for loop, (longest, turns) in totals.items():
+            if mark is not None and longest >= LEAST_TURNS:
+                mark(f"{TOTAL_MARK}{loop} {longest} {turns}")
+
     def stop(self) -> None:
-        self.mark, self.calls, self.lines, self.marks = None, {}, {}, {}
+        self.mark, self.calls, self.lines, self.totals = None, {}, {}, {}
         if sys.gettrace() is self.on_call:
             sys.settrace(None)
         for frame in _callers():
@@ -82,12 +92,15 @@ class LoopMarks:
         call.offset, call.line = offset, frame.f_lineno
         if has_turned:
             call.turns = {start: turns for start, turns in call.turns.items() if start <= offset}
-            call.turns[offset] = call.turns.get(offset, 0) + 1
-            marks = self.marks[code, offset] = self.marks.get((code, offset), 0) + 1
-            if marks <= MOST_MARKS_OF_A_LOOP:
-                mark(f"{TURN_MARK}{call.turns[offset]} {frame.f_lineno} {code.co_name}")
+            turn = call.turns[offset] = call.turns.get(offset, 0) + 1
+            loop = f"{frame.f_lineno} {code.co_name}"
+            longest, turns = self.totals.get(loop, (0, 0))
+            self.totals[loop] = max(longest, turn), turns + 1
+            if turns < MARKED_TURNS and self.marks_left:
+                self.marks_left -= 1
+                mark(f"{TURN_MARK}{loop} {turn}")
         if not self.lines_left:
-            self.stop()
+            self.finish()
 
 
 def _callers() -> list[FrameType]:

@@ -285,7 +285,6 @@ class Windows:
         if self.close_requested == schema.DISCARDED or (window.kind == schema.SHAPES and why != schema.ALL_STEPS):
             why = schema.DISCARDED
         began = time.perf_counter()
-        self.loops.stop()
         try:
             self._switch(self._stop, recorder, window, why, at_step_end, detach)
         finally:
@@ -298,6 +297,7 @@ class Windows:
 
     def _stop(self, recorder: Recorder, window: WindowState, why: str, at_step_end: bool, detach: bool) -> None:
         try:
+            self.loops.stop() if why == schema.DISCARDED else self.loops.finish()
             recorder.mark_step(None)
         finally:
             path = None if why == schema.DISCARDED else self.file.trace_path(window.name)

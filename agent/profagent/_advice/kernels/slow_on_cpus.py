@@ -164,8 +164,7 @@ def _masks(job: Breakdown) -> Iterator[Advice]:
             saves=share / job.share_of(parts),
             least=LARGE_SHARE,
             title="Each use of a boolean mask as an index searches the whole mask",
-            message=f"That takes {of_step(job, share)}."
-            + hottest_in_library(forward, "the forward pass") * (not where),
+            message=f"That takes {of_step(job, share)}.{in_a_library * (not where)}",
             fix="If the mask stays the same, turn it into positions once, with mask.nonzero(as_tuple=True), and index "
             "with those. Otherwise use torch.where or masked_fill.",
             where=where,
