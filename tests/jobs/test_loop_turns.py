@@ -33,7 +33,7 @@ assert sys.gettrace() is None and sys._getframe().f_trace is None
 WHOLE = "x = layers[0](x)"
 
 
-@pytest.mark.slow
+@pytest.mark.quiet
 @pytest.mark.parametrize(
     ("forward", "after", "title", "fix"),
     [
@@ -68,7 +68,7 @@ def test_a_loop_is_named_with_its_turns_unless_each_needs_the_one_before(profile
     assert all(fix in each["fix"] and each["where"]["text"] == (after or forward) for each in found)
 
 
-@pytest.mark.slow
+@pytest.mark.quiet
 def test_a_long_recurrence_is_not_told_to_work_on_whole_tensors(profiled, script):
     profiled(script(BODY.format("for _ in range(1200): x = x.sin().cos()", "")), compare=False)
     assert ask("report", "last")["findings"][0]["fix"].startswith("Each turn needs the one before.")

@@ -42,8 +42,11 @@ class _Step:
         return [list(map(str, each.shapes)) if each else [] for each in given]
 
     def _overhead(self, calls: Indices) -> float:
-        """Of their time. Joining calls leaves the work of the long ones."""
-        lengths = self.lengths[calls]
+        """Of their time. Joining calls leaves the work of the long ones. Any one call may have lost its core."""
+        alike = defaultdict(list)
+        for row in calls.tolist():
+            alike[self.trace.label[row], self.trace.detail[row]].append(self.lengths[row])
+        lengths = np.concatenate([np.full(len(each), np.median(each)) for each in alike.values()])
         return float(np.minimum(lengths, 1000 * SHORT_CALL_MS).sum() / (lengths.sum() or 1))
 
     def _own_weights(self, calls: Indices, scale: float) -> float:
