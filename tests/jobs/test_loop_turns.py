@@ -130,3 +130,23 @@ print(*map("/".join, counted), int(endless[1]) < 10**5, len(marks) < 200, sys.ge
 def test_turns_are_counted_alike_in_each_python_and_only_up_to_a_limit(release):
     command = [python(release) if release else sys.executable, "-c", WITHOUT_TORCH]
     assert subprocess.check_output(command, text=True) == "5/20 4/4 7/7 9/9 True True None\n"
+
+
+@pytest.mark.slow
+def test_what_the_job_traces_or_transforms_meanwhile_gets_no_marks(profiled, script):
+    body = """
+        def looping(x):
+            for _ in range(5):
+                x = x.sin()
+            return x
+        class Looping(torch.nn.Module):
+            forward = staticmethod(looping)
+        optimizer = train(11)
+        print(str(torch.jit.trace(looping, torch.ones(2), check_trace=False).graph).count("profiler"))
+        print(torch.fx.symbolic_trace(looping).code, torch.vmap(torch.func.grad(looping))(torch.ones(2)))
+        print(torch.export.export(Looping(), (torch.ones(2),)).graph)
+        print(torch.compile(looping, backend='eager', fullgraph=True)(torch.ones(2)))
+        train(3, optimizer)
+        """
+    outcome = profiled(script(body, compiler=True))
+    assert outcome.status["ranks"][0]["steps"] == 14 and not outcome.reason

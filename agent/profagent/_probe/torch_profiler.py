@@ -126,6 +126,8 @@ class Kineto(Recorder):
         return self.cupti and self.uses_graphs and tuple(map(int, self.torch.version.cuda.split("."))) < cuda
 
     def mark(self, text: str) -> None:
+        if self.torch.jit.is_tracing():  # It would become a part of the job's graph.
+            return
         with unseen.no_modes(self.torch), self.torch.autograd.profiler.record_function(text):
             pass
 
