@@ -268,3 +268,9 @@ def test_short_lived_processes_count_and_so_does_a_spike_at_the_very_end(tmp_pat
     samples = json.loads(next(Path(ask("status", "last")["path"]).glob("samples/*")).read_text())
     assert max(point[1] for point in samples["points"][:2]) > 0.15  # The living shells alone use a hundredth.
     assert samples["peak_memory"] > 1000 << 20
+
+
+def test_the_collector_gives_way_to_the_job(profiled):
+    code = "import psutil; job = psutil.Process()\n"
+    code += "print(max(e.nice() for e in job.parents()[1].children()) - job.nice())"
+    assert profiled([sys.executable, "-c", code], compare=False).done.stdout == "10\n"
