@@ -38,18 +38,25 @@ WHOLE = "x = layers[0](x)"
     ("forward", "after", "title", "fix"),
     [
         ("x = torch.stack([each(x) for each in layers])", "", "does in 60 turns what one call could do", "baddbmm"),
-        ("x = sum(layers[0](x + t) for t in range(60))", "", "does in 60 turns what one call could do", "one batch"),
+        pytest.param(
+            "x = sum(layers[0](x + t) for t in range(60))",
+            "",
+            "does in 60 turns what one call could do",
+            "one batch",
+            marks=pytest.mark.thorough,
+        ),
         (
             "x = torch.nn.functional.linear(x, *layers[0].parameters())",
             "y = y + sum(p.square().sum() for p in layers.parameters())",
             "takes 120 weight tensors one by one",
             "weight_decay",
         ),
-        (
+        pytest.param(
             WHOLE,
             "rows = [torch.autograd.grad(each, x, retain_graph=True) for each in y.flatten()]",
             "takes 24 derivatives one by one",
             "is_grads_batched",
+            marks=pytest.mark.thorough,
         ),
         (
             "for t in torch.rand(60, 1): x = layers[0](x + t).sigmoid() * x.tanh()",

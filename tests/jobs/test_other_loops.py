@@ -76,7 +76,7 @@ def test_without_a_model_or_an_optimizer_the_backward_passes_are_the_steps(profi
 
 def test_backward_passes_before_training_are_start_up(profiled, script):
     (rank,) = profiled(script(DESCENT + "train(6)")).status["ranks"]
-    assert (rank["steps"], ask("report", "last")["window"]) == (6, "steps5-9")
+    assert (rank["steps"], ask("report", "last")["window"]) == (6, "steps5-9"), rank
 
 
 def test_a_model_under_vmap_is_not_taken_to_get_one_item(profiled, script):

@@ -28,6 +28,15 @@ def test_the_latest_is_shown_that_no_pause_spoiled_and_that_kept_the_usual_pace(
     assert found.window == shown
 
 
+def test_a_window_of_an_earlier_count_does_not_stand_in_for_one_that_cannot_be_judged():
+    found = logged(GpuTrace().steps(healthy), log={"spoiled_windows": ["calls5-9"]})
+    (summary,), (log,) = found.ranks, found.logs
+    found.windows = {"calls5-9": [summary], "steps5-9": [msgspec.structs.replace(summary, spoiled_by="start-up")]}
+    log.windows = [(name, 5, 5) for name in found.windows]
+    found.choose_window(None)
+    assert found.window == "steps5-9"
+
+
 def test_a_rank_s_facts_are_the_whole_run_s_however_early_its_window_was_shipped():
     evidence = logged(GpuTrace().steps(healthy), ranks=2, peak_device_bytes=1 << 30)
     for summary in evidence.ranks:

@@ -53,11 +53,14 @@ class Evidence:
             raise Failure(f"there is no window {wanted!a}; {nearest(wanted, self.windows)}")
 
         spoiled = {name for log in self.logs for name in log.log.spoiled_windows}
+        # A window's name begins with what it counts, such as "calls". Those of an earlier count lie in start-up.
+        units = [name.rstrip("0123456789-") for log in self.logs[:1] for name, first, _ in log.windows if first]
 
         def merit(name: str) -> tuple[int, ...]:
             summaries = self.windows[name]
             first, can_be_judged = summaries[0], any(each.split.compute and not each.spoiled_by for each in summaries)
-            usual = first.kind != "slowdown", not first.captures_graphs
+            is_outdated = name in spoiled and not all(map(name.startswith, units[-1:]))
+            usual = not is_outdated, first.kind != "slowdown", not first.captures_graphs
             # Only the ranks that paused record a replacement, which then lacks the others.
             whole = name not in spoiled and (first.kind != "replacement" or len(summaries) == most_ranks)
             distortion = self.logs and not first.inflated and budget.distortion(self.logs[0], name)
