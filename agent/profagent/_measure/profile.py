@@ -11,7 +11,7 @@ import msgspec
 from .._probe import frames, sampler
 from .._probe.step_samples import DEVICE_BUSY, DEVICE_IDLE, STEPS, THREAD_STATE
 from .._records import places
-from .._records.archived import StackSamples
+from .._records.archived import SourceLoop, StackSamples
 from .._records.places import Place
 from .._spool.samples import WORKERS
 
@@ -157,6 +157,10 @@ class Profile:
     @cached_property
     def steps(self) -> list[Sample]:
         return self.during(STEPS)
+
+    def innermost_loop(self, paths: set[str], line: int) -> SourceLoop | None:
+        around = (each for each in self.loops if each.path in paths and each.first <= line <= each.last)
+        return min(around, key=lambda each: each.last - each.first, default=None)
 
     def in_inner_loops(self, samples: list[Sample]) -> list[Sample]:
         """Those in a loop of the user's that lies inside the one over steps."""

@@ -27,8 +27,7 @@ def _in_the_source(evidence: Evidence, work: LoopWork) -> SourceLoop | None:
     """The trace has the line and the function's name. The samples add the file."""
     names = ((path, name.split(".")) for each in evidence.profile.steps for path, _, name in each.stack)
     paths = {path for path, parts in names if parts[-1] == work.function}
-    around = (each for each in evidence.profile.loops if each.path in paths and each.first <= work.line <= each.last)
-    return min(around, key=lambda each: each.last - each.first, default=None)
+    return evidence.profile.innermost_loop(paths, work.line)
 
 
 def _makes_steps(sample: Sample) -> bool:

@@ -74,7 +74,7 @@ def _words(loop: SampledLoop) -> tuple[str, str]:
     return _IN_TURNS, _OWN_LAYERS if loop.work.own_weights else _LAYERS if multiplies else _BROADCAST
 
 
-def _lost(job: Breakdown, loop: SampledLoop) -> tuple[list[Part], float]:
+def _lost(job: Breakdown, loop: SampledLoop, step_ms: float) -> tuple[list[Part], float]:
     work, steps = loop.work, job.evidence.profile.steps
     parts, seconds = job.holding_with_overhead(loop.samples)
     own = set(map(id, loop.samples))
@@ -84,17 +84,18 @@ def _lost(job: Breakdown, loop: SampledLoop) -> tuple[list[Part], float]:
     if not job.evidence.has_device:
         return parts, seconds * (work.overhead if loop.source.is_independent else 1)  # A layer also fuses the work.
     small = job.leaves(Use.TINY_COPIES, Use.POINTWISE, Use.OTHER_WORK, Use.GAPS)
-    step = pace.of(job.evidence)
-    kernels = work.calls * busy.SHORTEST_KERNEL_MS / step.ms * job.steps.seconds if step else 0.0
+    kernels = work.calls * busy.SHORTEST_KERNEL_MS / step_ms * job.steps.seconds
     return parts + small + optimizer, seconds + min(total(small), kernels) + work.own_weights * total(optimizer)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
     evidence, step = job.evidence, pace.of(job.evidence)
+    if not step:
+        return
     items = batches.loop_over_items(evidence)
-    for loop in sampled_loops.of(evidence, _has_a_faster_form) if step else ():
-        work, (parts, seconds) = loop.work, _lost(job, loop)
-        sampled_ms = step.ms * profile.total(e for e in loop.samples if not e.device_busy) if step else 0.0
+    for loop in sampled_loops.of(evidence, _has_a_faster_form):
+        work, (parts, seconds) = loop.work, _lost(job, loop, step.ms)
+        sampled_ms = step.ms * profile.total(e for e in loop.samples if not e.device_busy)
         does_other_work = sampled_ms / profile.total(evidence.profile.steps) > work.calls * MOST_CALL_MS
         if not seconds or does_other_work or (items and items.rows == work.turns):
             continue

@@ -56,8 +56,7 @@ def _is_another_library_s_work(evidence: Evidence, loop: list[Sample]) -> bool:
 def _has_linked_turns(evidence: Evidence, samples: list[Sample]) -> bool:
     """By the innermost loop around their hottest line. The one over steps is none."""
     place, steps = profile.hottest(samples), evidence.profile.steps
-    around = [each for each in evidence.profile.loops if place and each.reaches((place.path, place.line, ""))]
-    inner = min(around, key=lambda each: each.last - each.first, default=None)
+    inner = evidence.profile.innermost_loop({place.path}, place.line) if place else None
     backward = (frame for each in steps if each.activity == frames.BACKWARD for frame in each.stack)
     return bool(inner and not inner.is_independent and not any(map(inner.reaches, backward)))
 
