@@ -20,6 +20,8 @@ def findings(stack, text="", state=PYTHON):
         ((("/usr/lib/python3.11/random.py", 1, "Random.sample"),), "", PYTHON, "A deque"),
         (library("sklearn/metrics/_ranking.py", "roc_auc_score"), "", NATIVE, "once an epoch"),
         (library("pandas/core/indexing.py", "_LocationIndexer.__getitem__"), "", PYTHON, "to_numpy"),
+        (library("pandas/core/frame.py", "DataFrame._getitem_bool_array"), "df[df.id == i]", NATIVE, "groupby"),
+        ((("/usr/lib/python3.11/zipfile.py", 1, "ZipFile._RealGetContents"),), "", PYTHON, "keep it open"),
         (library("h5py/_hl/files.py", "File.__init__"), "", PYTHON, "keep it open"),
         (library("numpy/lib/_npyio_impl.py", "loadtxt"), "", PYTHON, "np.save"),
         (library("PIL/Image.py", "Image.save"), "", NATIVE, "ThreadPoolExecutor"),

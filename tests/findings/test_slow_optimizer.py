@@ -46,3 +46,9 @@ def test_the_page_faults_of_its_temporaries_are_its_cost_too():
     job.logs[0].facts.optimizer = "Adam"
     job.logs[0].log.cpu = CpuUse(200, wall=8.0, running=8.0, system=2.4)
     assert savings(job)["unfused_optimizer"] == approx(0.3 + 0.35 * 2 / 3, abs=0.02)
+
+
+def test_operators_that_run_outside_of_any_module_are_not_the_optimizer_s():
+    trace = GpuTrace().steps(lambda trace: trace.work(10_000, "aten::mm"))
+    stacks = {library("torch/optim/sgd.py", "step") + own("train:30"): 0.3, own("train:20"): 9.7}
+    assert "slow_optimizer" not in savings(logged(trace, stacks=stacks, optimizer="SGD"))

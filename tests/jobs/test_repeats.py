@@ -101,3 +101,25 @@ def test_a_kept_graph_costs_only_where_it_is_crossed_again(profiled, script, fea
     profiled(script(body), compare=False)
     found = [each for each in ask("report", "last")["findings"] if "backward passes" in each["title"]]
     assert ["retain_graph" in each["where"]["text"] for each in found] == [True] * is_repeated
+
+
+LISTING = """
+import glob
+class Files(torch.utils.data.Dataset):
+    def __init__(self): self.pattern = torch.__path__[0] + "/*/*.py"
+    def __len__(self): return 100
+    def __getitem__(self, i):
+        names = sorted(glob.glob(self.pattern))
+        return torch.full([8], len(names[i]) / 99)
+layer = torch.nn.Linear(8, 8)
+optimizer = torch.optim.SGD(layer.parameters(), 0)
+for rows in torch.utils.data.DataLoader(Files(), 4):
+    layer(rows).sum().backward()
+    optimizer.step()
+"""
+
+
+def test_a_dataset_s_line_that_gets_the_same_values_for_each_item_is_named(profiled, script):
+    profiled(script(LISTING), compare=False)
+    (found,) = (each for each in ask("report", "last")["findings"] if each["rule"] == "loader_starvation")
+    assert "glob.glob" in found["where"]["text"] and "Do it once" in found["fix"]

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from profagent._health import leak_lines
 from profagent._measure.profile import Profile
-from profagent._ship import mentions
+from profagent._ship import mentions, syntax
 from profagent._spool import samples
 from sampled import BACKWARD, MODEL, own
 
@@ -41,7 +41,8 @@ def suspects(loop="pass", meter="pass"):
     stacks = MODEL + own("<module>:24", "train:20"), BACKWARD + own("<module>:24", "train:21")
     stacks += (own("<module>:24", "train:20", "get_batch:8"),)
     record = samples.as_record([(("steps", 1, 1, stack), 1.0) for stack in stacks])
-    record.mentions = mentions.in_file(stacks[0][-1][0], SOURCE.format(loop=loop, meter=meter).splitlines())
+    lines = SOURCE.format(loop=loop, meter=meter).splitlines()
+    record.mentions = mentions.in_file(stacks[0][-1][0], lines, syntax.tree_of(lines))
     return [(each.function, each.line) for each in leak_lines.likeliest(Profile([record]), in_workers=False)]
 
 
@@ -86,5 +87,5 @@ def test_a_function_too_brief_to_be_sampled_comes_after_the_loop():
 
 @given(st.lists(st.sampled_from(SOURCE.splitlines()) | st.text(max_size=20), max_size=12))
 def test_any_text_gives_only_its_own_lines(lines):
-    text = "\n".join(lines).encode(errors="replace").splitlines()
-    assert all(0 < line <= len(text) for _, (_, line, _) in mentions.in_file("t.py", [each.decode() for each in text]))
+    text = [each.decode() for each in "\n".join(lines).encode(errors="replace").splitlines()]
+    assert all(0 < line <= len(text) for _, (_, line, _) in mentions.in_file("t.py", text, syntax.tree_of(text)))

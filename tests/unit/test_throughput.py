@@ -13,7 +13,7 @@ from profagent._layout import Spool
 from profagent._measure import oversized
 from profagent._probe.schema import Items, Recorded
 from profagent._records.summary import OperatorWork, Work
-from profagent._ship import mentions
+from profagent._ship import mentions, syntax
 from profagent._spool import plan
 from profagent._traces import arithmetic
 from profagent._traces.table import Inputs, Kind
@@ -131,7 +131,7 @@ def setup(
     torch.set_num_threads(8)
 torch.backends.cudnn.benchmark = True
 '''
-    assert sorted(mentions.in_file("t.py", source.splitlines())) == [
+    assert sorted(mentions.in_file("t.py", source.splitlines(), syntax.tree_of(source.splitlines()))) == [
         ("benchmark", ("t.py", 10, "<module>")),
         ("threads", ("t.py", 9, "setup")),
     ]

@@ -1,12 +1,14 @@
 """Common ways of writing something that have a far faster form. A library's frames or the line's text show them."""
 
 import re
+from dataclasses import replace
 from typing import NamedTuple
 
 from .._measure import profile
 from .._measure.evidence import Evidence
 from .._measure.profile import Sample
 from .._probe import frames, sampler
+from .._probe.step_samples import STEPS
 
 
 class Habit(NamedTuple):
@@ -20,6 +22,11 @@ class Habit(NamedTuple):
     inside: str = ""  # The user's function.
 
 
+REPEATING = Habit(
+    "on work that is the same each time",
+    "Nothing that this line reads seems to change from one time to the next. Do it once, in __init__ or before the "
+    "loop, and keep the result. If it depends on a size, keep one for each size.",
+)
 # fmt: off
 _HABITS = [
     Habit("building a model", "Build it once, before the loop, and use it again.",
@@ -30,6 +37,10 @@ _HABITS = [
         "Collect the predictions, and compute the metrics once an epoch. With a label for each pixel, add up a "
         "confusion matrix instead: torch.bincount(classes * label + guess, minlength=classes**2).",
         calls=r"sklearn/metrics/(_classification|_ranking|_regression|cluster/)", during=("",)),
+    Habit("searching a whole DataFrame",
+        "Each comparison goes over all rows. Sort them out once, as with groups = dict(list(df.groupby('id'))), and "
+        "look the group up.",
+        calls=r"pandas/core/arraylike\.py:__eq__$|pandas/core/frame\.py:_getitem_bool_array$", text="=="),
     Habit("looking up rows in pandas",
         "Convert the columns once, with .to_numpy(), and index those arrays in place of the DataFrame.",
         calls=r"pandas/core/(indexing|frame|series|generic|base)\.py:"
@@ -37,9 +48,10 @@ _HABITS = [
     Habit("reading whole arrays from an .npz file",
         "Each lookup by name reads the whole array again. Read them once: dict(np.load(path)).",
         calls=r"numpy/lib/_?npyio\w*\.py:__getitem__$", text=r"\]\["),
-    Habit("opening and closing an HDF5 file",
+    Habit("opening an HDF5 file or an archive",
         "Open it once in each process, at the first item, and keep it open. If the data fits in memory, read it once.",
-        calls=r"h5py/_hl/files\.py:(__init__|close)$"),
+        calls=r"h5py/_hl/files\.py:(__init__|close)$|tarfile\.py:(open|_load)$|zipfile\S*:_RealGetContents$",
+        text=r"^(?!.*\.load\()"),
     Habit("parsing numbers from text",
         "Convert the files once, with np.save, and read those with np.load.",
         calls=r"numpy/lib/_?npyio\w*\.py:(loadtxt|genfromtxt)$"),
@@ -127,10 +139,20 @@ def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]
     for sample in own:
         calls = sample.library_calls
         runs_a_loop = any(re.search(r":(fit|train|learn|run)$", each) for each in calls)
-        if not runs_a_loop and (habit := next((each for each in possible if _shows(each, sample, calls)), None)):
+        is_regular = sample.phase == STEPS or sample.activity == frames.LOADER
+        if is_regular and not sample.device_busy and evidence.profile.repeating_line(sample):
+            found.setdefault(REPEATING, []).append(sample)
+        elif not runs_a_loop and (habit := next((each for each in possible if _shows(each, sample, calls)), None)):
             found.setdefault(habit, []).append(sample)
     _add_what_was_seen_late(found, own)
     return dict(sorted(((habit, own) for habit, own in found.items() if own), key=lambda pair: -profile.total(pair[1])))
+
+
+def lines_of(evidence: Evidence, habit: Habit, samples: list[Sample]) -> list[list[Sample]]:
+    """By the lines to edit, hottest first."""
+    if habit is REPEATING:
+        samples = [replace(each, place=evidence.profile.repeating_line(each)) for each in samples]
+    return profile.by_line(samples)
 
 
 def behind(evidence: Evidence, samples: list[Sample]) -> tuple[Habit, list[Sample]] | None:

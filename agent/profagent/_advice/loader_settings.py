@@ -111,7 +111,7 @@ def _without_a_habit(evidence: Evidence, waits: list[Part]) -> LoaderFix | None:
     habit, samples = found
     share = profile.total(samples) / profile.total(making)
     why = f"It spends {share:.0%} of that {habit.doing}."
-    return LoaderFix(habit.fix, why, saves=share, where=profile.hottest(samples))
+    return LoaderFix(habit.fix, why, saves=share, where=profile.place_of(habits.lines_of(evidence, habit, samples)[0]))
 
 
 def _beginning_once(evidence: Evidence, cost: LoaderCost) -> LoaderFix | None:

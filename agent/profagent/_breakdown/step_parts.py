@@ -72,7 +72,7 @@ def _on_cpus(usual: UsualRank, pool: Pool) -> tuple[list[Part], list[Part]]:
     if not usual.summaries and not usual.samples:
         return [no_core], [Part(Use.UNEXPLAINED, pool.left * (1 - queued))]
     host += [no_core, Part(Use.SYSTEM, pool.left * system)]
-    return host, [work_parts.on_cpus(usual, pool.left * (1 - queued - system))]
+    return host, [work_parts.on_cpus(usual, pool.left * (1 - queued - system), pool.left)]
 
 
 def _on_a_device(usual: UsualRank, pool: Pool, loader: float) -> tuple[list[Part], list[Part]]:

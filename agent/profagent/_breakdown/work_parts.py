@@ -37,13 +37,14 @@ def copies(usual: UsualRank) -> Part:
     return Part(Use.COPIES, total(parts), parts=[each for each in parts if each.seconds > 0])
 
 
-def on_cpus(usual: UsualRank, seconds: float) -> Part:
-    """The whole run's samples know the optimizer's share better than a window does."""
+def on_cpus(usual: UsualRank, seconds: float, share: float) -> Part:
+    """The work is `share` of a step. The whole run's samples know the optimizer's better than a window does."""
     parts = _in_window(usual) if usual.summaries else [Part(Use.OTHER_WORK, 1.0, "forward and backward passes")]
     if usual.summaries and not usual.samples:
         parts.append(Part(Use.GAPS, total(each for each in usual.pieces("host") if each.use == Use.LAUNCHES)))
     if in_model := profile.total(each for each in usual.samples if each.activity in MODEL_ACTIVITIES):
+        working = max(in_model, share * profile.total(usual.samples))  # Operators also run outside of modules.
         stepping = [each for each in usual.samples if each.activity == frames.OPTIMIZER]
-        others = in_proportion(in_model - profile.total(stepping), (e for e in parts if e.use != Use.OPTIMIZER))
+        others = in_proportion(working - profile.total(stepping), (e for e in parts if e.use != Use.OPTIMIZER))
         parts = [*others, Part(Use.OPTIMIZER, profile.total(stepping), where=profile.hottest(stepping))]
     return Part(Use.WORK, seconds, "operators run", in_proportion(seconds, parts))

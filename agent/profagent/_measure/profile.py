@@ -130,6 +130,7 @@ class Profile:
         self.samples, self.mentions = [], records[0].mentions if records else []
         self.options = records[0].options if records else []
         self.loops = list(dict.fromkeys(each for record in records for each in record.loops))
+        self.same_inputs = list(dict.fromkeys(each for record in records for each in record.same_inputs))
         for record in records:
             for each in record.stacks:
                 state = each.state & THREAD_STATE
@@ -170,6 +171,15 @@ class Profile:
             for frame in each.stack if each.activity in (frames.BACKWARD, frames.OPTIMIZER) else ():
                 around[frame[::2]] = max(around[frame[::2]], depth(frame))
         return [each for each in samples if any(depth(own) > around[own[::2]] for own in each.stack)]
+
+    def repeating_line(self, sample: Sample) -> Place | None:
+        """The innermost line of its stack that does the same each time, by the source."""
+        for at in frames.users_frames(sample.stack) if self.same_inputs else ():
+            below = [name for _, _, name in sample.stack[:at] if not places.is_a_wrapper(name.rpartition(".")[2])]
+            called = "".join(below[-1:]).removesuffix(".__init__").rpartition(".")[2]
+            if any(e.reaches(sample.stack[at]) and (not e.calls or called in e.calls) for e in self.same_inputs):
+                return places.at(sample.stack, at)
+        return None
 
     def _working(self, phase: str) -> list[Sample]:
         return [each for each in self.during(phase) if each.place and not each.waits_for_helpers]

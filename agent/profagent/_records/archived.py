@@ -227,17 +227,28 @@ class LibraryOption(Struct, array_like=True, frozen=True):
         return frame[0] == self.path and self.first <= frame[1] <= self.last
 
 
-class SourceLoop(Struct, array_like=True, frozen=True):
-    """A loop or a comprehension in a file of the user's, with its first and last line."""
+class Lines(Struct, array_like=True, frozen=True):
+    """Of a file of the user's."""
 
     path: str
     first: int
     last: int
-    takes_items: bool  # It does more than count its turns, or call each layer.
-    is_independent: bool  # No turn reads what an earlier one wrote.
 
     def reaches(self, frame: Frame) -> bool:
         return frame[0] == self.path and self.first <= frame[1] <= self.last
+
+
+class SourceLoop(Lines, frozen=True):
+    """A loop or a comprehension."""
+
+    takes_items: bool  # It does more than count its turns, or call each layer.
+    is_independent: bool  # No turn reads what an earlier one wrote.
+
+
+class SameInputs(Lines, frozen=True):
+    """A statement that gets the same values in each call of its function, or in each turn of its loop."""
+
+    calls: tuple[str, ...] = ()  # If there are any, that holds only for its calls of these functions.
 
 
 class StackSamples(Versioned):
@@ -248,6 +259,7 @@ class StackSamples(Versioned):
     mentions: list[tuple[str, Frame]] = []  # Lines of the user's that throw a switch, such as "anomaly".
     options: list[LibraryOption] = []
     loops: list[SourceLoop] = []  # Those around the frames.
+    same_inputs: list[SameInputs] = []  # Likewise.
 
 
 class PrivateTexts(Versioned):

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from typing import NamedTuple
 
-from .syntax import FUNCTIONS, tree_of
+from .syntax import FUNCTIONS
 
 _ADDING = re.compile(r"append(left)?|extend|add|insert|put|setdefault|register_\w*hook")
 _COUNT = re.compile(r"(?i)[._](n|num|count|size|seen|steps?|time|seconds|correct|tokens)$")
@@ -102,8 +102,8 @@ class _Search:
         ]
 
 
-def in_file(lines: list[str]) -> list[Keeper]:
-    tree, search = tree_of(lines), _Search()
+def in_file(tree: ast.Module) -> list[Keeper]:
+    search = _Search()
     try:
         search.visit(tree, tree, (tree,))
         return search.keepers()

@@ -1,5 +1,6 @@
 """Finds the lines of the user's files that throw a switch, keep a value or exit. Stack samples miss those."""
 
+import ast
 import re
 
 from .._records.archived import Frame
@@ -47,7 +48,7 @@ def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def in_file(path: str, lines: list[str]) -> list[tuple[str, Frame]]:
+def in_file(path: str, lines: list[str], tree: ast.Module) -> list[tuple[str, Frame]]:
     found: dict[str, list[Frame]] = {name: [] for name in _SWITCHES}
     functions: list[tuple[int, str]] = []  # Those that are open at this line, with their indents.
     in_docstring = False
@@ -66,7 +67,7 @@ def in_file(path: str, lines: list[str]) -> list[tuple[str, Frame]]:
                 found.setdefault(f"flag {flag[1]}", []).append(frame)
             if raised := _EXIT.search(code):
                 found.setdefault(f"exit {int(raised[1] or 1)}", []).append(frame)
-    for each in adding_lines.in_file(lines):
+    for each in adding_lines.in_file(tree):
         found.setdefault("keeps_locally" if each.is_local else "keeps", []).append(
             (path, each.line, each.function[:200])
         )

@@ -6,6 +6,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import islice
+from typing import TypeVar
 
 from .. import _layout
 from .._archive import writer
@@ -14,10 +15,10 @@ from .._probe import frames, source
 from .._probe.schema import ProcessState
 from .._probe.step_samples import PAUSES, STEPS
 from .._records import packed
-from .._records.archived import Frame, LibraryOption, PrivateTexts, SourceLoop, safe_name
+from .._records.archived import Frame, LibraryOption, Lines, PrivateTexts, SameInputs, SourceLoop, safe_name
 from .._records.spooled import TASK_NAME
 from .._spool import arguments, samples
-from . import library_options, mentions, source_loops, syntax
+from . import library_options, mentions, source_loops, source_repeats, syntax
 from .node_manifest import NodeManifestWriter
 
 FIRST_SECONDS, LATER_SECONDS, LAST_SECONDS = 5.0, 60, 600
@@ -26,6 +27,7 @@ MOST_BYTES = 64_000
 MOST_FILES, MOST_LINES, MOST_MENTIONS = 200, 5000, 100
 MOST_LIBRARY_FILES = 40
 CONTEXT_LINES = 2
+SomeLines = TypeVar("SomeLines", bound=Lines)
 
 
 def _around(numbers: Iterable[int], text: list[str]) -> dict[int, str]:
@@ -50,19 +52,23 @@ def next_interval(last: float, age: float) -> float:
     return min(2 * last, max(LATER_SECONDS, STALE_SHARE * age), LAST_SECONDS)
 
 
+def _reaching(by_file: Mapping[str, list[SomeLines]], seen: list[Frame]) -> list[SomeLines]:
+    return list(dict.fromkeys(each for frame in seen for each in by_file.get(frame[0], ()) if each.reaches(frame)))
+
+
 def pack(
     sums: samples.Sums,
     mentioned: list[tuple[str, Frame]],
     options: Sequence[LibraryOption] = (),
     loops: Mapping[str, list[SourceLoop]] = {},
+    same_inputs: Mapping[str, list[SameInputs]] = {},
 ) -> bytes:
     """Until the file fits, ever more of the lightest stacks keep only their time."""
     most = samples.MOST_STACKS
     while True:
         record = samples.as_record(sums, most)
         record.mentions, record.options = mentioned, list(options)
-        around = (each for frame in record.frames for each in loops.get(frame[0], ()) if each.reaches(frame))
-        record.loops = list(dict.fromkeys(around))
+        record.loops, record.same_inputs = _reaching(loops, record.frames), _reaching(same_inputs, record.frames)
         if len(data := packed.encode(record)) <= MOST_BYTES or not most:
             return data
         most = min(most, len(sums)) * MOST_BYTES * 9 // (10 * len(data))
@@ -79,6 +85,7 @@ class StackSampleShipper:
         self.mentions: dict[str, list[tuple[str, Frame]]] = {}  # By file.
         self.options: dict[str, list[LibraryOption]] = {}  # Likewise.
         self.loops: dict[str, list[SourceLoop]] = {}  # Likewise.
+        self.same_inputs: dict[str, list[SameInputs]] = {}  # Likewise.
 
     def ship(self, now: bool) -> None:
         if not now and time.monotonic() - self.shipped_at < self.interval:
@@ -142,7 +149,8 @@ class StackSampleShipper:
             paths = dict.fromkeys(path for key, _ in sums for path, _, _ in key[3])
             mentioned = [each for path in paths for each in self.mentions.get(path, ())][:MOST_MENTIONS]
             options = self._options(sums, process) if process else []
-            write_whole(self.node.folder / (relative + packed.SUFFIX), pack(sums, mentioned, options, self.loops))
+            data = pack(sums, mentioned, options, self.loops, self.same_inputs)
+            write_whole(self.node.folder / (relative + packed.SUFFIX), data)
             self.stored[relative] = mark
 
     def _add_lines(self, processes: list[samples.ProcessSamples]) -> bool:
@@ -161,8 +169,10 @@ class StackSampleShipper:
             pid, started = readers[path]
             for name in _names(pid, path):
                 if path not in self.mentions and (text := source.all_lines(name, started)):
-                    self.mentions[path] = mentions.in_file(path, text)
-                    self.loops[path] = source_loops.in_file(path, syntax.tree_of(text))
+                    tree = syntax.tree_of(text)
+                    self.mentions[path] = mentions.in_file(path, text, tree)
+                    self.loops[path] = source_loops.in_file(path, tree)
+                    self.same_inputs[path] = source_repeats.in_file(path, tree)
                     numbers.update(frame[1] for _, frame in self.mentions[path])
                 loops = self.loops.get(path, ())
                 numbers.update([each.first for each in loops if any(each.first < at <= each.last for at in numbers)])

@@ -16,7 +16,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     for habit, samples in habits.among(job.evidence, in_the_loop).items():
         parts, seconds = job.holding_with_overhead(samples)
         if seconds and (share := seconds / job.steps.seconds):
-            lines = profile.by_line(samples)
+            lines = habits.lines_of(job.evidence, habit, samples)
             where, others = profile.place_of(lines[0]), sorted({str(line[0].place) for line in lines[1:3]})
             yield Advice(
                 rule="host_code",

@@ -71,6 +71,7 @@ def _functions(job: Breakdown) -> Iterator[Advice]:
         parts, seconds = job.holding(inside)
         if seconds:
             found = options.on(evidence, "cache", [function, caller])
+            where = places.at([caller], 0) if frames.is_users(caller[0]) else profile.hottest(inside)
             yield Advice(
                 rule="repeated_work",
                 cause="recomputation",
@@ -81,7 +82,8 @@ def _functions(job: Breakdown) -> Iterator[Advice]:
                 message=f"It is given the very same tensors each time, records no gradient, and takes "
                 f"{of_step(job, seconds / job.steps.seconds)}.",
                 fix=options.setting(found, True) if found else _caching(function, caller),
-                where=places.at([caller], 0) if frames.is_users(caller[0]) else profile.hottest(inside),
+                where=where,
+                setting=str(where),
                 has_a_line=False,
             )
 
