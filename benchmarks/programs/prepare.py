@@ -155,6 +155,15 @@ def speech(folder, count):
         soundfile.write(folder / f"{number}.flac", 0.9 * audio, 16_000)
 
 
+def exam(path, students, questions):
+    """Right and wrong answers that follow a two-parameter item response model."""
+    generator = np.random.default_rng(0)
+    gaps = generator.normal(size=(students, 1)) - generator.normal(size=questions)
+    right = generator.logistic(size=gaps.shape) < generator.lognormal(0, 0.3, questions) * gaps
+    sheets = ({f"q{number}": int(mark) for number, mark in enumerate(marks)} for marks in right)
+    write(path, (json.dumps({"subject_id": f"s{number}", "responses": each}) for number, each in enumerate(sheets)))
+
+
 def main(data):
     random.seed(0)
     write(data / "sentences.txt", (text(20) for _ in range(5000)))
@@ -173,6 +182,7 @@ def main(data):
     conformers(data / "ethanol.xyz", 44)
     speech(data / "speech", 12)
     quiz(data / "quiz", 200)
+    exam(data / "exam.jsonlines", 1500, 100)
     timm.create_model("resnet18.a1_in1k", pretrained=True)
     timm.create_model("resnet50.a1_in1k", pretrained=True)
     for model, task in MODELS.items():
