@@ -9,4 +9,4 @@ from py_irt.training import IrtModelTrainer
 pyro.set_rng_seed(0)
 trainer = IrtModelTrainer(config=IrtConfig(model_type="2pl"), data_path=Path("data/exam.jsonlines"))
 trainer.train()
-trainer.save(Path("parameters.json"))
+trainer.save(Path("out/parameters.json"))

@@ -81,6 +81,7 @@ WHOLE_TABLE = logits("(slope * (ability[:, None] - diff)).flatten()")
 
 # pytorch-widedeep. Its data set also takes a list of rows, and then returns a whole batch.
 NO_WORKERS = {"metrics=[Accuracy]": "metrics=[Accuracy], num_workers=0"}
+LARGER = {"batch_size=256": "batch_size=1024"}
 WHOLE_BATCHES = before(
     "trainer.fit",
     """from torch.utils.data import BatchSampler, DataLoader
@@ -94,6 +95,7 @@ LEAN_STEPS = before("trainer = ", "import torch\nadam = torch.optim.Adam(model.c
 ARRAYS = before("arguments = ", 'utterances = utterances.with_format("numpy")')
 # Without a name for the result, the processor is pickled to make one.
 NAMED = {'remove_columns=["file", "sentence"]': 'remove_columns=["file", "sentence"], new_fingerprint="features"'}
+WORKERS = "dataloader_num_workers=2, dataloader_persistent_workers=True"
 IN_A_LIST = {
     'Dataset.from_dict({"file": files, "sentence": sentences}).map(prepare, remove_columns=["file", "sentence"])': (
         '[prepare({"file": file, "sentence": sentence}) for file, sentence in zip(files, sentences)]'
@@ -116,7 +118,6 @@ PROGRAMS = [
             "compiled-checks": Variant(edits=COMPILED_CHECKS, environment=COLD_CACHE),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "torch-fem",
@@ -129,7 +130,6 @@ PROGRAMS = [
             "banded-one-thread-keep-memory": Variant(edits=BANDED, environment=ONE_THREAD | KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "plenoptic",
@@ -143,7 +143,6 @@ PROGRAMS = [
             ),
         },
         imports=f"{DYNAMO}, plenoptic.models.portilla_simoncelli",
-        held_out=True,
     ),
     Program(
         "caustics",
@@ -155,7 +154,6 @@ PROGRAMS = [
             "batch-100-in-place-keep-memory": Variant(edits=IN_PLACE_100, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "cvxpylayers",
@@ -167,7 +165,6 @@ PROGRAMS = [
             "quadratic-form-one-thread": Variant(edits=QUADRATIC, environment=ONE_THREAD),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "py-irt",
@@ -175,46 +172,48 @@ PROGRAMS = [
         {
             "one-thread": Variant(environment=ONE_THREAD),
             "keep-memory": Variant(environment=KEEP_MEMORY),
-            "unchecked": Variant(edits=UNCHECKED),
+            "unchecked": Variant(edits=UNCHECKED, rules=("argument_checks",)),
             "index-select": Variant(edits=SELECTED),
             "whole-table-unchecked": Variant(edits=WHOLE_TABLE | UNCHECKED),
         },
         imports=DYNAMO,
-        held_out=True,
     ),
     Program(
         "widedeep",
         "python wide_and_deep.py",
         {
             "persistent-workers": Variant(edits={"batch_size=256": "batch_size=256, persistent_workers=True"}),
-            "no-workers": Variant(edits=NO_WORKERS),
+            "no-workers": Variant(edits=NO_WORKERS, rules=("too_many_workers",)),
+            "batch-1024": Variant(edits=LARGER, rules=("small_batch",)),
+            "batch-1024-no-workers": Variant(edits=LARGER | NO_WORKERS, rules=("small_batch+too_many_workers",)),
             "fused-no-bar": Variant(edits=LEAN_STEPS),
             "whole-batches": Variant(edits=WHOLE_BATCHES),
             "whole-batches-fused-no-bar": Variant(edits=WHOLE_BATCHES | LEAN_STEPS),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "whisper-finetune",
         "python whisper_finetune.py",
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
-            "workers": Variant(edits=configured("dataloader_num_workers=2")),
+            "workers": Variant(edits=configured(WORKERS), rules=("loader_starvation",)),
+            "workers-bf16": Variant(
+                edits=configured(f"{WORKERS}, bf16=True"), rules=("loader_starvation+fp32_without_tensor_cores",)
+            ),
             "arrays": Variant(edits=ARRAYS),
             "arrays-named": Variant(edits=ARRAYS | NAMED),
             "in-a-list-keep-memory": Variant(edits=IN_A_LIST, environment=KEEP_MEMORY),
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
     Program(
         "dpo",
         "python preference_tuning.py",
         {
-            "no-recompute": Variant(edits=configured("gradient_checkpointing=False")),
+            "no-recompute": Variant(edits=configured("gradient_checkpointing=False"), rules=("recomputation",)),
             "reference-once": Variant(edits=configured("precompute_ref_log_probs=True")),
             # The run cannot be resumed from what this saves.
             "save-weights-only": Variant(edits=configured("save_only_model=True")),
@@ -224,6 +223,5 @@ PROGRAMS = [
         },
         imports=DYNAMO,
         simulated=True,
-        held_out=True,
     ),
 ]
