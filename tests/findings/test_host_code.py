@@ -32,6 +32,12 @@ def test_the_user_s_function_that_takes_much_of_a_step_is_named(stack, state, ca
     )
 
 
+def test_a_solver_is_not_told_to_use_tensors():
+    solving = library("scipy/sparse/linalg/_dsolve/linsolve.py", "spsolve") + own("forward:9") + MODEL[1:]
+    (finding,) = SampledJob().train(100, also=(0.02, solving + own("train:20"), NATIVE)).report()["findings"]
+    assert "another method" in finding["fix"]
+
+
 def test_native_code_between_the_model_and_backward_may_be_the_loss():
     loss = own("<module>:50", "train:20", "distance:4")
     assert SampledJob().train(100, also=(0.02, loss, NATIVE)).findings() == []

@@ -81,6 +81,30 @@ def test_rows_that_are_only_looked_up_can_be_fetched_at_once(joins, maker, row_s
     assert words in first_finding(run)["fix"]
 
 
+def test_needless_workers_for_such_rows_get_both_fixes():
+    fetching = library("torch/utils/data/_utils/fetch.py", "fetch") + tuple(MADE_AT)
+    stacks = {library("torch/utils/data/_utils/collate.py", "default_collate") + fetching: 1}
+    run = waiting(0.02, 0.01, 8, 10, stacks=stacks, computing=0.001, taking=0.01, batch_size=256)
+    assert first_finding(run)["fix"].startswith("Set num_workers=0 in the DataLoader. If the dataset indexes arrays")
+
+
+@pytest.mark.parametrize(
+    ("joins", "row_bytes", "words"),
+    [
+        (library("transformers/data/data_collator.py", "torch_default_data_collator"), 8192, "with_format"),
+        (library("transformers/data/data_collator.py", "torch_default_data_collator"), 400, "num_workers"),
+        (library("transformers/tokenization_utils_base.py", "PreTrainedTokenizerBase.pad"), 8192, "num_workers"),
+    ],
+    ids=["long rows", "single numbers", "a tokenizer pads them"],
+)
+def test_a_hugging_face_dataset_that_gives_long_lists(joins, row_bytes, words):
+    fetching = library("torch/utils/data/_utils/fetch.py", "fetch") + tuple(MADE_AT)
+    listing = library("datasets/formatting/formatting.py", "PythonArrowExtractor.extract_batch")
+    stacks = {listing + fetching: 1, joins + fetching: 4}
+    run = waiting(0.1, 0.05, 8, stacks=stacks, computing=0.1, batch_size=32, size=32 * row_bytes)
+    assert words in first_finding(run)["fix"]
+
+
 def test_a_library_s_subclass_that_the_user_calls_takes_the_arguments():
     run = waiting(0.1, 0.05, 8, computing=0.1)
     run.logs[0].log.loaders[1].made_at = [*library("graphs/loader.py", "DataLoader.__init__"), *MADE_AT]

@@ -23,6 +23,8 @@ _READING = re.compile(
 )
 _TO_FLOATS = re.compile(r"torchvision/transforms/.*:(to_tensor|normalize|to_dtype|convert_image_dtype)\w*$")
 _DRAWS_ANEW = re.compile(r"(?i):(.*\.)?rand(?!omsampler)\w*\.|augment|transformers/generation/")
+_MAKING_LISTS = re.compile(r"datasets/formatting/formatting\.py:(PythonArrowExtractor\.)?extract_(row|batch)$")
+_PADDING_LISTS = re.compile(r"transformers/tokenization_utils_base\.py")
 _STACKING = re.compile(r"torch/utils/data/_utils/collate\.py")
 
 
@@ -58,6 +60,14 @@ def hottest_function(making: list[Sample]) -> str:
         return ""
     file = frames.in_library(place.path) or place.file
     return f" {share:.0%} of that is spent in {place.function}, most at {file}:{place.line}."
+
+
+def share_in_lists(making: list[Sample]) -> float:
+    """Of a Hugging Face dataset's work to turn arrays into lists. A tokenizer that pads wants lists anyway."""
+    whole = profile.total(making) or 1
+    if profile.total(each for each in making if _is_in(each, _PADDING_LISTS)) > whole / 2:
+        return 0.0
+    return profile.total(each for each in making if _is_in(replace(each, stack=each.stack[:1]), _MAKING_LISTS)) / whole
 
 
 def samples_of_reading(making: list[Sample]) -> list[Sample]:

@@ -1,7 +1,6 @@
 """The fix for a slow data loader, fitted to what its batches cost and to the cores that the rank has."""
 
 from dataclasses import replace
-from itertools import pairwise
 from math import ceil
 from typing import NamedTuple
 
@@ -11,7 +10,6 @@ from .._measure import loader_bursts, loader_cost, pauses, profile
 from .._measure.evidence import Evidence
 from .._measure.loader_cost import LoaderCost
 from .._measure.profile import Sample
-from .._probe import frames
 from .._probe.schema import Loader
 from .._records import places
 from .._records.finding import PASTE
@@ -37,6 +35,7 @@ _DIVIDE_A_STREAM = (
 )
 QUICK_ROW_SECONDS = 50e-6  # A row that takes no longer is only looked up, and not decoded or transformed.
 LEAST_ROWS = 8
+LEAST_IN_LISTS, LEAST_ROW_BYTES = 0.1, 1024  # Single numbers are no faster as arrays.
 JOINED_EPOCHS = 10
 USUAL_PREFETCH, MOST_PREFETCH = 2, 32  # Each tensor that waits holds a file descriptor.
 MOST_AHEAD_BYTES = 1e9  # Of a rank. They lie in shared memory.
@@ -74,34 +73,36 @@ def _setting_workers(evidence: Evidence, loader: Loader, workers: int) -> str:
     return fix
 
 
-def _stacks_rows(samples: list[Sample]) -> bool:
+def _stacks_rows(making: list[Sample]) -> bool:
     """Whether torch's own function joins the rows. Another may pad them, or do anything else."""
-    calls = (pair for each in samples for pair in pairwise(each.stack))
-    return any(
-        called[2] == "default_collate" and frames.in_library(caller[0]) == "torch/utils/data/_utils/fetch.py"
-        for called, caller in calls
-    )
+    return any(each.stack and each.stack[-1][2] == "default_collate" for each in making)
 
 
-def _in_whole_batches(evidence: Evidence, cost: LoaderCost, waits: list[Part]) -> LoaderFix | None:
+def _both(setting: str, also: str) -> str:
+    return f"{also} {setting}" if PASTE in setting else f"{setting} {also}"  # A line to paste comes last.
+
+
+def _in_whole_batches(evidence: Evidence, cost: LoaderCost) -> LoaderFix | None:
     loader, place = cost.loader, places.of(cost.loader.made_at)
     rows = loader.batch_size or evidence.facts.batch_size or 0
-    if loader.workers or loader.is_stream or rows < LEAST_ROWS or cost.making > rows * QUICK_ROW_SECONDS:
+    if loader.is_stream or rows < LEAST_ROWS or cost.making > rows * QUICK_ROW_SECONDS:
         return None
-    if not _stacks_rows([each for part in waits for each in part.samples]):
+    if not _stacks_rows(evidence.profile.making_batches):
         return None
     why = f"It looks up {rows} rows one by one, in {duration(cost.making / rows)} each, and then stacks them."
-    if not (maker := library_that_makes(loader)):
-        fix = (
-            "If the dataset indexes arrays or tensors, let it give a whole batch at once: DataLoader(data, "
-            f"batch_size=None, sampler=BatchSampler(RandomSampler(data), {rows}, False)), or with a SequentialSampler."
-        )
-        return LoaderFix(fix, why, where=place)
     fix = (
-        "If the dataset indexes arrays or tensors, give its class a method __getitems__(self, rows) that returns the "
-        "whole batch, such as (self.x[rows], self.y[rows]), and give the loader collate_fn=tuple."
+        "If the dataset indexes arrays or tensors, let it give a whole batch at once: DataLoader(data, "
+        f"batch_size=None, sampler=BatchSampler(RandomSampler(data), {rows}, False)), or with a SequentialSampler."
     )
-    return LoaderFix(fix, f"{why} A library makes the loader, at {maker}.", where=place)
+    if maker := library_that_makes(loader):
+        why += f" A library makes the loader, at {maker}."
+        fix = (
+            "If the dataset indexes arrays or tensors, give its class a method __getitems__(self, rows) that returns "
+            "the whole batch, such as (self.x[rows], self.y[rows]), and give the loader collate_fn=tuple."
+        )
+    if loader.workers and not cost.best_workers():
+        return LoaderFix(_both(_setting_workers(evidence, loader, 0), fix), why, 0, where=place)
+    return LoaderFix(fix, why, where=place)
 
 
 def _without_a_habit(evidence: Evidence, waits: list[Part]) -> LoaderFix | None:
@@ -112,6 +113,19 @@ def _without_a_habit(evidence: Evidence, waits: list[Part]) -> LoaderFix | None:
     share = profile.total(samples) / profile.total(making)
     why = f"It spends {share:.0%} of that {habit.doing}."
     return LoaderFix(habit.fix, why, saves=share, where=profile.place_of(habits.lines_of(evidence, habit, samples)[0]))
+
+
+def _as_arrays(evidence: Evidence, loader: Loader) -> LoaderFix | None:
+    """Turning the lists back into tensors takes up to five times as long again."""
+    share = cheaper_batches.share_in_lists(evidence.profile.making_batches)
+    if share < LEAST_IN_LISTS or loader.size < LEAST_ROW_BYTES * loader.batch_size:
+        return None
+    fix = (
+        "Have the dataset give arrays: dataset = dataset.with_format('numpy'). Code that joins two such lists with + "
+        "then needs np.concatenate."
+    )
+    why = f"It spends {share:.0%} of that turning arrays into lists of Python numbers, which must be turned back."
+    return LoaderFix(fix, why, saves=min(1.0, 6 * share))
 
 
 def _beginning_once(evidence: Evidence, cost: LoaderCost) -> LoaderFix | None:
@@ -205,7 +219,7 @@ def _by_its_cost(evidence: Evidence, cost: LoaderCost) -> LoaderFix:
             why += f"{hottest} These cores cannot hide all of the wait."
             doing_once = _KEEP_SAMPLES if loader.epochs > 1 else _CHEAPER_SAMPLES
             also = cheaper.fix if cheaper else _unless_random(evidence, doing_once)
-            fix = f"{also} {fix}" if PASTE in fix else f"{fix} {also}"  # A line to paste comes last.
+            fix = _both(fix, also)
             if cheaper:
                 saves = cost.lighter(cheaper.share).saving(workers)
         return LoaderFix(fix, why, workers, saves, places.of(loader.made_at))
@@ -254,8 +268,9 @@ def _fix(
         return _by_its_settings(evidence, loader, rank)
     return (
         _beginning_once(evidence, cost)
+        or _as_arrays(evidence, cost.loader)
         or _reading_less(evidence, cost.loader)
-        or _in_whole_batches(evidence, cost, waits)
+        or _in_whole_batches(evidence, cost)
         or _reading_ahead(evidence, cost)
         or _by_its_cost(evidence, cost)
     )

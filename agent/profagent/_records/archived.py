@@ -210,6 +210,7 @@ OptionKind = Literal[
     "logging",
     "progress bar",
     "mixed precision",
+    "solver",
 ]
 
 

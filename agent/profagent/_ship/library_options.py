@@ -23,6 +23,7 @@ _NAMES: dict[OptionKind, str] = {
     "logging": r"(log|print|display|callback)_?(interval|every\w*|freq\w*|period)",
     "progress bar": r"\w*(progress_bars?|tqdm(_on|_batch)?)|(show_)?progress|verbose",
     "mixed precision": r"(use_|enable_)?(amp|mixed_precision)",
+    "solver": r"method|(linear_)?solver|preconditioner",
 }
 _TURNED_ON = ("cache", "mixed precision")  # Only an argument whose default is False is sure to take True.
 # Advice knows the options of some of these by heart, and the others take none that matter.

@@ -124,8 +124,10 @@ PROGRAMS = [
         "python plastic_bar.py",
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
-            "cg": Variant(edits={"increments=": 'method="cg", increments='}),
-            "cg-jacobi": Variant(edits={"increments=": 'method="cg", preconditioner="jacobi", increments='}),
+            "cg": Variant(edits={"increments=": 'method="cg", increments='}, rules=("host_code",)),
+            "cg-jacobi": Variant(
+                edits={"increments=": 'method="cg", preconditioner="jacobi", increments='}, rules=("host_code",)
+            ),
             "banded": Variant(edits=BANDED),
             "banded-one-thread-keep-memory": Variant(edits=BANDED, environment=ONE_THREAD | KEEP_MEMORY),
         },
@@ -187,7 +189,7 @@ PROGRAMS = [
             "batch-1024": Variant(edits=LARGER, rules=("small_batch",)),
             "batch-1024-no-workers": Variant(edits=LARGER | NO_WORKERS, rules=("small_batch+too_many_workers",)),
             "fused-no-bar": Variant(edits=LEAN_STEPS),
-            "whole-batches": Variant(edits=WHOLE_BATCHES),
+            "whole-batches": Variant(edits=WHOLE_BATCHES, rules=("too_many_workers",)),
             "whole-batches-fused-no-bar": Variant(edits=WHOLE_BATCHES | LEAN_STEPS),
         },
         imports=DYNAMO,
@@ -198,11 +200,8 @@ PROGRAMS = [
         "python whisper_finetune.py",
         {
             "keep-memory": Variant(environment=KEEP_MEMORY),
-            "workers": Variant(edits=configured(WORKERS), rules=("loader_starvation",)),
-            "workers-bf16": Variant(
-                edits=configured(f"{WORKERS}, bf16=True"), rules=("loader_starvation+fp32_without_tensor_cores",)
-            ),
-            "arrays": Variant(edits=ARRAYS),
+            "workers": Variant(edits=configured(WORKERS)),
+            "arrays": Variant(edits=ARRAYS, rules=("loader_starvation",)),
             "arrays-named": Variant(edits=ARRAYS | NAMED),
             "in-a-list-keep-memory": Variant(edits=IN_A_LIST, environment=KEEP_MEMORY),
         },

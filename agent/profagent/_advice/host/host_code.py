@@ -46,6 +46,10 @@ _MADE_THERE = (
     "Make its tensors on the device, by passing device=x.device where it first makes one. If its result is the same "
     "in each step, compute it once, and keep it there."
 )
+_SOLVING = (
+    "That is one of SciPy's solvers. Try another method or a looser tolerance, and check the results. Factorise a "
+    "matrix that stays the same only once, as with splu."
+)
 _COPYING = (
     "That is a copy or a conversion. Copy from pinned memory, as with the DataLoader's pin_memory=True, with "
     "non_blocking=True. Change the number format afterwards, on the device."
@@ -54,6 +58,7 @@ ENVIRONMENTS = 8
 MOST_SPREAD = 2 * LARGE_SHARE
 _DOING = {frames.LOGGING: "logging", frames.CHECKPOINT: "saving checkpoints"}
 _ON_TENSORS = r"torch/(nn/)?functional|torchvision/transforms/(_functional_tensor|v2/functional/)"
+_SOLVERS = r"scipy/(sparse/linalg|integrate|optimize)/"
 _MAKES_A_TENSOR = r"^aten::(rand|normal|uniform|zeros|ones|full|arange|eye)"
 
 
@@ -63,12 +68,16 @@ def _is_native(part: Part, library: str) -> bool:
     return profile.total(each for each in own if each.state == sampler.NATIVE) > profile.total(part.samples) / 2
 
 
+def _is_mostly_in(part: Part, files: str) -> bool:
+    inside = (each for each in part.samples if re.match(files, each.library))
+    return profile.total(inside) > profile.total(part.samples) / 2
+
+
 def _for_preparing(job: Breakdown, part: Part) -> str:
     """torch's own operators use all cores already, so workers gain them little."""
     if not job.evidence.has_device:
         return _PREPARE_ONCE
-    on_tensors = (each for each in part.samples if re.match(_ON_TENSORS, each.library))
-    return _TRANSFORM_THERE if profile.total(on_tensors) > profile.total(part.samples) / 2 else _PREPARE_ELSEWHERE
+    return _TRANSFORM_THERE if _is_mostly_in(part, _ON_TENSORS) else _PREPARE_ELSEWHERE
 
 
 def _is_in_a_library_s_loop(job: Breakdown, part: Part) -> bool:
@@ -96,6 +105,8 @@ def _seen_by_samples(job: Breakdown, part: Part) -> Advice:
         least, message = MOST_SPREAD, f"{message} The line is the hottest of them."
     if part.detail == frames.PREPARING and not is_a_library_s:
         fix = _for_preparing(job, part)
+    elif _is_mostly_in(part, _SOLVERS):
+        fix = _SOLVING + options.naming(options.around(evidence, "solver", part.samples), "for that")
     elif runs_cpu_operators:
         fix = _MADE_THERE
     elif evidence.has_device and part.name in ("aten::to", "aten::copy_", "aten::_to_copy"):
