@@ -1,8 +1,9 @@
 import pytest
 from pytest import approx
 
-from profagent._probe.sampler import NATIVE, PYTHON
-from sampled import MODEL, SampledJob, library, own
+from profagent._probe.sampler import IDLE, NATIVE, PYTHON
+from profagent._records.archived import SameInputs
+from sampled import MODEL, SCRIPT, SampledJob, library, own
 from synthetic import report_on
 
 LINE = own("<module>:50", "train:30")
@@ -18,6 +19,7 @@ def findings(stack, text="", state=PYTHON):
         (library("torch/nn/init.py", "kaiming_uniform_"), "net = resnet18()", NATIVE, "Build it once"),
         ((("/usr/lib/python3.11/copy.py", 1, "deepcopy"),), "", PYTHON, "load_state_dict"),
         ((("/usr/lib/python3.11/random.py", 1, "Random.sample"),), "", PYTHON, "A deque"),
+        ((("/usr/lib/python3.11/subprocess.py", 1, "Popen.communicate"),), "", IDLE, "no other program"),
         (library("sklearn/metrics/_ranking.py", "roc_auc_score"), "", NATIVE, "once an epoch"),
         (library("pandas/core/indexing.py", "_LocationIndexer.__getitem__"), "", PYTHON, "to_numpy"),
         (library("pandas/core/frame.py", "DataFrame._getitem_bool_array"), "df[df.id == i]", NATIVE, "groupby"),
@@ -73,6 +75,34 @@ def test_one_habit_at_two_lines_is_one_finding():
         job.spend(0.02, LINE, PYTHON).spend(0.01, own("<module>:50", "train:31"), PYTHON).train(1)
     (finding,) = report_on(job.evidence("s = torch.tensor(s)"))["findings"]
     assert finding["step_share"] == approx(0.5, abs=0.02) and "also happens at train.py:31" in finding["message"]
+
+
+def with_same_inputs(job, *lines):
+    evidence = job.evidence()
+    evidence.profile.same_inputs = [SameInputs(SCRIPT, *each) for each in lines]
+    return [(each["where"]["line"], "Do it once" in each["fix"]) for each in report_on(evidence)["findings"]]
+
+
+@pytest.mark.parametrize(
+    ("below", "calls", "repeats"),
+    [("load", (), True), ("load", ("load",), True), ("Reader.__init__", ("Reader",), True),
+     ("Reader.__call__", ("Reader",), False), ("other", ("load",), False)],
+)  # fmt: skip
+def test_only_the_calls_that_get_the_same_values_repeat(below, calls, repeats):
+    job = SampledJob().train(100, also=(0.03, library("files/read.py", below) + LINE, PYTHON))
+    assert with_same_inputs(job, (30, 30, calls)) == [(30, repeats)]
+
+
+def test_the_line_that_runs_the_whole_job_does_not_repeat():
+    assert with_same_inputs(SampledJob().train(100), (50, 50)) == []
+
+
+@pytest.mark.parametrize("times", [1, 5])
+def test_a_pause_repeats_only_if_it_came_several_times(times):
+    job = SampledJob()
+    for _ in range(times):
+        job.train(50).spend(2.0, library("files/read.py", "load") + LINE, PYTHON)
+    assert with_same_inputs(job.train(20), (30, 30)) == [(30, times > 1)]
 
 
 def test_a_pause_gets_the_fix_of_its_habit():

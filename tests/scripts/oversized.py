@@ -12,7 +12,7 @@ def learned(*shape):
 
 
 a, b, head, hidden, table = learned(600, 16), learned(600, 16), learned(900, 8), learned(16, 20, 8), learned(9000, 32)
-tokens = torch.randint(900, (16, 20))
+tokens, square = torch.randint(900, (16, 20)), learned(600, 600)
 
 
 def in_parts(rows):
@@ -29,6 +29,12 @@ STEPS = {
     "one-hot rows": ("one_hot", lambda: F.one_hot(tokens, 900).float() @ head),
     "diagonal matrix": ("diagonal", lambda: torch.diag(a[:, 0]) @ b),
     "few rows of a table": ("embedding", lambda: F.embedding(tokens, table)),
+    "attention without a softmax": ("factor", lambda: (a @ b.T / 4) @ a),
+    "square matrices before a vector": ("factor", lambda: square @ square @ a[:, :1]),
+    "a merged low-rank weight": ("merged", lambda: F.linear(a.T, square.detach() + a @ b.T)),
+    "attention": (None, lambda: (a @ b.T).softmax(-1) @ a),
+    "attention with a mask as a factor": (None, lambda: (a @ b.T * square) @ a),
+    "square matrices": (None, lambda: square @ square @ square),
     "shifted logits": (None, lambda: F.linear(hidden, head)[:, :-1].softmax(-1)),
     "a batch of one": (None, lambda: F.linear(hidden.view(1, 320, 8), head)[0].softmax(-1)),
     "every position in turn": (None, lambda: sum(each[:, t].exp() for each in [F.linear(hidden, head)] for t in range(20))),
@@ -37,7 +43,7 @@ STEPS = {
     "additive attention": (None, lambda: (a[:, None] - b[None]).tanh().sum(-1)),
     "an outer product": (None, lambda: (a[:, :1] * b[:, 0]).sum(-1)),
     "one-hot targets": (None, lambda: F.one_hot(tokens, 900) * F.linear(hidden, head)),
-    "a diagonal that is added": (None, lambda: (torch.diag(a[:, 0]) + a @ b.T) @ b),
+    "a diagonal that is added": (None, lambda: (torch.diag(a[:, 0]) + square) @ b),
     "a tied table": (None, lambda: F.linear(F.embedding(tokens, table), table)),
     "sparse gradients": (None, lambda: F.embedding(tokens, table, sparse=True)),
 }  # fmt: skip

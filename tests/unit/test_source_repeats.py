@@ -58,6 +58,7 @@ CASES = [
     (LOOP, "centre = data.mean(0)\ndata[0] = x"),
     (LOOP, "centre = data.mean(0)\nupdate(data)"),
     (LOOP, "torch.save(data, 'data.pt')"),
+    (LOOP, "torch.save(model, 'best.pt')\nbest = torch.load('best.pt')"),
     ("for attempt in range(3):\n  {}\n  break", "rows = np.load(path)"),
 ]
 

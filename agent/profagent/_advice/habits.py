@@ -31,6 +31,9 @@ REPEATING = Habit(
 _HABITS = [
     Habit("building a model", "Build it once, before the loop, and use it again.",
         calls=r"torch/nn/(init\.py|modules/\w+\.py:reset_parameters$)|transformers/.*:from_pretrained$"),
+    Habit("running another program",
+        "Run it every few hundred steps. For the GPU's memory, torch.cuda.memory_allocated() needs no other program.",
+        calls=r"subprocess\.py:", during=("", frames.WAITING)),
     Habit("in copy.deepcopy", "Copy once, before the loop. Then refresh the copy in place, as with load_state_dict.",
         calls=r"copy\.py:deepcopy$"),
     Habit("computing scikit-learn's metrics",
@@ -130,7 +133,7 @@ def _add_what_was_seen_late(found: dict[Habit, list[Sample]], own: list[Sample])
                 break
 
 
-def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]]:
+def among(evidence: Evidence, samples: list[Sample], recur: bool = False) -> dict[Habit, list[Sample]]:
     """Costliest first. What an installed library does by itself is not the user's to rewrite."""
     own = [each for each in samples if each.place and frames.is_users(each.place.path)]
     evidence.add_texts(each.place for each in own)
@@ -139,7 +142,7 @@ def among(evidence: Evidence, samples: list[Sample]) -> dict[Habit, list[Sample]
     for sample in own:
         calls = sample.library_calls
         runs_a_loop = any(re.search(r":(fit|train|learn|run)$", each) for each in calls)
-        is_regular = sample.phase == STEPS or sample.activity == frames.LOADER
+        is_regular = recur or sample.phase == STEPS or sample.activity == frames.LOADER
         if is_regular and not sample.device_busy and evidence.profile.repeating_line(sample):
             found.setdefault(REPEATING, []).append(sample)
         elif not runs_a_loop and (habit := next((each for each in possible if _shows(each, sample, calls)), None)):
@@ -155,7 +158,7 @@ def lines_of(evidence: Evidence, habit: Habit, samples: list[Sample]) -> list[li
     return profile.by_line(samples)
 
 
-def behind(evidence: Evidence, samples: list[Sample]) -> tuple[Habit, list[Sample]] | None:
-    """The one that takes most of their time."""
-    most = (pair for pair in among(evidence, samples).items() if profile.total(pair[1]) > profile.total(samples) / 2)
-    return next(most, None)
+def behind(evidence: Evidence, samples: list[Sample], recur: bool = False) -> tuple[Habit, list[Sample]] | None:
+    """The one that takes most of their time. `recur` says that they are of a pause that came several times."""
+    found = among(evidence, samples, recur).items()
+    return next((pair for pair in found if profile.total(pair[1]) > profile.total(samples) / 2), None)

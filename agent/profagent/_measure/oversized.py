@@ -90,6 +90,21 @@ def _is_a_sum_over_pairs(call: _Call, users: list[_Call]) -> bool:
     return is_large and shared and bool(names - between) and names - between <= set(_SUMS)
 
 
+def _is_a_needless_factor(product: _Call, users: list[_Call]) -> bool:
+    """Of a @ b in (a @ b) @ x, or in (w + a @ b) @ x. Scaling it by a number changes nothing."""
+    others = [each for each in users if each is not product and not arithmetic.is_view(each.name)]
+    later = [each for each in others if each.name in _PRODUCTS]
+    between = (each for each in others if each not in later)
+    if len(product.result) < 2 or not all(
+        each.name == "add" or (each.name in ("mul", "div") and len(each.shapes) == 1) for each in between
+    ):
+        return False
+    making, *using = (prod(each.result) * each.shapes[0][-1] * each.calls for each in (product, *later))
+    rows, columns = product.result[-2:]
+    apart = sum(using) * product.shapes[0][-1] * (rows + columns) / (rows * columns)
+    return 0 < apart * LEAST_EXCESS <= making + sum(using)
+
+
 def _candidates(forward: list[_Call], everywhere: list[_Call]) -> Iterator[tuple[str, Shape]]:
     users: dict[int, list[_Call]] = defaultdict(list)
     for call in forward:
@@ -118,16 +133,20 @@ def _candidates(forward: list[_Call], everywhere: list[_Call]) -> Iterator[tuple
                 yield "embedding", first
         elif size >= LEAST_ELEMENTS and call.name in _PRODUCTS and _is_mostly_dropped(call, users[size], forward):
             yield "dropped", call.result
+        elif size >= LEAST_ELEMENTS and call.name in _PRODUCTS and _is_a_needless_factor(call, users[size]):
+            yield ("merged" if any(each.name == "add" for each in users[size]) else "factor"), call.result
         elif size >= LEAST_ELEMENTS and call.name in ("sub", "mul") and _is_a_sum_over_pairs(call, users[size]):
             yield ("distances" if call.name == "sub" else "products"), call.result
 
 
-def _shares(calls: list[_Call], size: int) -> dict[str, float]:
+def _shares(calls: list[_Call], size: int, cause: str) -> dict[str, float]:
     own: Counter[str] = Counter()
     whole: Counter[str] = Counter()
     for call in calls:
         sizes = [*map(prod, call.shapes), prod(call.result)]
         whole[call.name] += (call.flops or sum(sizes)) * call.calls
+        if cause == "merged" and call.flops:  # The plain weight must still be multiplied.
+            sizes = sizes[-1:]
         own[call.name] += (call.flops * (size in sizes) or size * sizes.count(size)) * call.calls
     return {f"aten::{name}": round(min(1.0, part / whole[name]), 3) for name, part in own.items() if part}
 
@@ -141,4 +160,5 @@ def of(trace: Trace, rows: Indices) -> list[Oversized]:
         for cause, shape in _candidates(_calls(trace, in_the_job_s_code(trace, outermost)), everywhere)
         if LEAST_ELEMENTS <= prod(shape) <= arithmetic.MOST_ELEMENTS
     }
-    return [Oversized(*found[size], _shares(everywhere, size)) for size in sorted(found, reverse=True)[:MOST_FOUND]]
+    largest = sorted(found.items(), reverse=True)[:MOST_FOUND]
+    return [Oversized(cause, shape, _shares(everywhere, size, cause)) for size, (cause, shape) in largest]

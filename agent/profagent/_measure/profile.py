@@ -172,13 +172,19 @@ class Profile:
                 around[frame[::2]] = max(around[frame[::2]], depth(frame))
         return [each for each in samples if any(depth(own) > around[own[::2]] for own in each.stack)]
 
+    @cached_property
+    def _calling_a_model(self) -> set[frames.Frame]:
+        inside = (each.stack for each in self.samples if each.activity in (frames.MODEL, frames.BACKWARD))
+        return {frame for stack in inside for frame in frames.outside_libraries_work(stack)}
+
     def repeating_line(self, sample: Sample) -> Place | None:
-        """The innermost line of its stack that does the same each time, by the source."""
+        """The innermost that does the same each time, by the source. One that calls a model may be the whole job."""
         for at in frames.users_frames(sample.stack) if self.same_inputs else ():
+            frame = sample.stack[at]
             below = [name for _, _, name in sample.stack[:at] if not places.is_a_wrapper(name.rpartition(".")[2])]
             called = "".join(below[-1:]).removesuffix(".__init__").rpartition(".")[2]
-            if any(e.reaches(sample.stack[at]) and (not e.calls or called in e.calls) for e in self.same_inputs):
-                return places.at(sample.stack, at)
+            if any(each.reaches(frame) and (not each.calls or called in each.calls) for each in self.same_inputs):
+                return None if frame in self._calling_a_model else places.at(sample.stack, at)
         return None
 
     def _working(self, phase: str) -> list[Sample]:

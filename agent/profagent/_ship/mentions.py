@@ -26,6 +26,8 @@ _SWITCHES = {
     "embedding": r"\bEmbedding\(",
     "diagonal": r"\bdiag(_embed)?\((?=[^@()]*\))",
     "part": r"(\)|logits)\[:, ?-?[01]\b|\b(diag|diagonal|trace)\(",
+    "chain": r"@ ?[\w.]+(\([^()]*\))?\)? ?@",
+    "merged": r"\+ ?([\w.]+ ?\* ?)?\(?[\w.]+ ?@",
     "pairs": r"(None[^-*]{0,20}\]|unsqueeze\(-?\d\)) ?[-*] ?[\w.]+(\[|\.unsqueeze)",
     "precision": r"set_float32_matmul_precision\(",
     "retain_graph": r"\.backward\([^)]*retain_graph ?= ?True",

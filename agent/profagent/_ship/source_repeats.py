@@ -64,7 +64,7 @@ class _File:
         self.imports, self.learning = _imports(tree), _learning(tree)
         self.functions = {each.name: each for each in tree.body if isinstance(each, FUNCTIONS)}
         self.is_pure: dict[Function, bool] = {}
-        self.attributes = cache(self._attributes)
+        self.attributes, self.saved = cache(self._attributes), writes.saved_files(tree)
         # Any call may change these.
         self.unstable = _assigned(tree, _TO_BE_FILLED.match)
         for each in ast.walk(tree):
@@ -141,6 +141,8 @@ class _Run:
         match node:
             case ast.Name(name):
                 return name in self.same or bool(_PACKAGES.match(self.file.imports.get(name, name)))
+            case ast.Constant() | ast.JoinedStr() if ast.unparse(node) in self.file.saved:
+                return False
             case ast.Attribute(ast.Name("self"), name):
                 return f"self.{name}" in self.same
             case ast.Attribute(ast.Name(), name) | ast.Call(ast.Attribute(ast.Name(), name)) if name in _SIZES:

@@ -1,4 +1,4 @@
-"""Which variables a piece of a job's source may change."""
+"""Which variables and files a piece of a job's source may change."""
 
 import ast
 import re
@@ -47,3 +47,10 @@ def _changed_by(node: ast.AST) -> Iterator[ast.AST]:
 def in_place(code: ast.AST) -> set[str]:
     """Whatever is called may have a state, so it counts too."""
     return {root(each) for node in ast.walk(code) for each in _changed_by(node)} - {""}
+
+
+def saved_files(code: ast.AST) -> set[str]:
+    """The arguments of the calls that save something, as they are spelled."""
+    calls = (each for each in ast.walk(code) if isinstance(each, ast.Call))
+    saving = (each for each in calls if re.search(r"(save|dump|write|to_csv)\w*$", ast.unparse(each.func)))
+    return {ast.unparse(each) for call in saving for each in call.args}

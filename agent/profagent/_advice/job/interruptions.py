@@ -114,8 +114,10 @@ def _pauses(job: Breakdown, cause: str, parts: list[Part]) -> Advice:
             fix += " Let all ranks share it." * (len(longest.ranks) < len(job.evidence.logs))
             fix += options.naming(options.around(job.evidence, "evaluation", longest.samples), "for how often")
         fix, where = _small_batches(job) or (fix, None)
-    elif found := habits.behind(job.evidence, longest.samples):
+    elif found := habits.behind(job.evidence, longest.samples, recur=longest.count > 2):
         fix = found[0].fix
+        if found[0] is habits.REPEATING:
+            where = profile.place_of(habits.lines_of(job.evidence, *found)[0])
     elif cause == frames.LOGGING:
         fix += options.naming(options.around(job.evidence, "logging", longest.samples), "for how often")
     return Advice(

@@ -22,6 +22,11 @@ _CAUSES = {
     "dropped": _Cause("Most of a product of {} is computed and never used",
         "Take the part first, and then multiply: head(h[:, -1]) for head(h)[:, -1], or (a * b).sum(1) for the diagonal "
         "of a @ b.T. A transformers model has logits_to_keep=1.", "part"),
+    "factor": _Cause("A product of {} is made only to be multiplied again",
+        "Multiply in the other order: a @ (b @ x) for a @ b @ x.", "chain"),
+    "merged": _Cause("A low-rank update of {} is built in full",
+        "Apply its factors in turn: F.linear(x, w) + F.linear(F.linear(x, a), b) for F.linear(x, w + b @ a).",
+        "merged"),
     "distances": _Cause("Differences of all pairs fill a tensor of {}",
         "Use torch.cdist(a, b), and square it if you need that. It gives the distances without this tensor.", "pairs"),
     "products": _Cause("Products of all pairs fill a tensor of {}",
