@@ -44,7 +44,7 @@ CASES = [
     (DATASET, "image = np.ones((9, 9))\nimage[i] = 0\nreturn image"),
     (MODEL, "degree = self.edges.sum(1).rsqrt()  # same\nreturn x * degree"),
     (MODEL, "mask = torch.ones(x.shape[1], x.shape[1]).tril()  # same\nreturn x @ mask"),
-    (MODEL, "rows = []  # same\nfor k in range(self.width):  # same\n rows.append(np.sin(k))\nreturn x + rows"),
+    (MODEL, "rows = []\nfor k in range(self.width):  # same\n rows.append(np.sin(k))\nreturn x + rows"),
     (MODEL, "return x * self.scale.exp()"),
     (MODEL, "return x + self.layer(self.edges)"),
     (MODEL, "return x + self.layer.weight.sum()"),
@@ -59,6 +59,8 @@ CASES = [
     (LOOP, "centre = data.mean(0)\nupdate(data)"),
     (LOOP, "torch.save(data, 'data.pt')"),
     (LOOP, "torch.save(model, 'best.pt')\nbest = torch.load('best.pt')"),
+    (LOOP, "while time.time() < x: size = len(data)"),
+    (LOOP, "is_done = False"),
     ("for attempt in range(3):\n  {}\n  break", "rows = np.load(path)"),
 ]
 

@@ -29,6 +29,7 @@ _STEADY_ATTRIBUTE = re.compile(r"(.*\.)?(args|opts?|cfg|config|hparams|FLAGS)\..
 _SIZES = ("shape", "size", "device", "dtype", "ndim")
 _SCOPES = (*FUNCTIONS, ast.ClassDef)
 _COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+_COMPUTING = (ast.Pass, ast.Call, ast.BinOp, ast.Compare, ast.Subscript, ast.For, *_COMPREHENSIONS)
 Function = ast.FunctionDef | ast.AsyncFunctionDef
 
 
@@ -251,10 +252,11 @@ class _Run:
         return self
 
     def repeats(self, path: str) -> Iterator[SameInputs]:
-        """A line may hold several statements."""
+        """A line may hold several statements. One that computes nothing has only the samples of those before it."""
         mixed = {line for each, _ in self.changing for line in range(each.lineno, (each.end_lineno or 0) + 1)}
         for each in self.found:
-            if each not in self.spoiled and mixed.isdisjoint((each.lineno, each.end_lineno)):
+            computes = any(isinstance(e, _COMPUTING) for e in ast.walk(each))
+            if computes and each not in self.spoiled and mixed.isdisjoint((each.lineno, each.end_lineno)):
                 yield SameInputs(path, each.lineno, each.end_lineno or 0)
         for each, calls in self.changing:
             if calls:
@@ -269,7 +271,9 @@ def _of_a_call(file: _File, kind: ast.ClassDef | None, function: Function, given
 def _of_a_turn(file: _File, kind: ast.ClassDef | None, loop: ast.For | ast.While) -> _Run:
     read = {each.id for each in ast.walk(loop) if isinstance(each, ast.Name)} - {"self"} - file.imports.keys()
     written = writes.bound(loop) | writes.in_place(loop) | file.unstable
-    return _Run(file, kind, (read | file.attributes(kind)) - written)
+    run = _Run(file, kind, (read | file.attributes(kind)) - written)
+    run.changing.append((ast.Pass(lineno=loop.lineno, end_lineno=loop.lineno), []))  # The body may share its line.
+    return run
 
 
 def _may_turn_only_once(loop: ast.AST) -> bool:
