@@ -19,7 +19,7 @@ def findings(stack, text="", state=PYTHON):
         (library("torch/nn/init.py", "kaiming_uniform_"), "net = resnet18()", NATIVE, "Build it once"),
         ((("/usr/lib/python3.11/copy.py", 1, "deepcopy"),), "", PYTHON, "load_state_dict"),
         ((("/usr/lib/python3.11/random.py", 1, "Random.sample"),), "", PYTHON, "A deque"),
-        ((("/usr/lib/python3.11/subprocess.py", 1, "Popen.communicate"),), "", IDLE, "no other program"),
+        ((("/usr/lib/python3.11/subprocess.py", 1, "run"),), "", IDLE, "no other program"),
         (library("sklearn/metrics/_ranking.py", "roc_auc_score"), "", NATIVE, "once an epoch"),
         (library("pandas/core/indexing.py", "_LocationIndexer.__getitem__"), "", PYTHON, "to_numpy"),
         (library("pandas/core/frame.py", "DataFrame._getitem_bool_array"), "df[df.id == i]", NATIVE, "groupby"),

@@ -32,6 +32,7 @@ STEPS = {
     "attention without a softmax": ("factor", lambda: (a @ b.T / 4) @ a),
     "square matrices before a vector": ("factor", lambda: square @ square @ a[:, :1]),
     "a merged low-rank weight": ("merged", lambda: F.linear(a.T, square.detach() + a @ b.T)),
+    "two layers": (None, lambda: F.linear(F.linear(a, b), b.T)),
     "attention": (None, lambda: (a @ b.T).softmax(-1) @ a),
     "attention with a mask as a factor": (None, lambda: (a @ b.T * square) @ a),
     "square matrices": (None, lambda: square @ square @ square),

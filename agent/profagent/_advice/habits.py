@@ -141,7 +141,7 @@ def among(evidence: Evidence, samples: list[Sample], recur: bool = False) -> dic
     found: dict[Habit, list[Sample]] = {}
     for sample in own:
         calls = sample.library_calls
-        runs_a_loop = any(re.search(r":(fit|train|learn|run)$", each) for each in calls)
+        runs_a_loop = any(re.search(r"/.*:(fit|train|learn|run)$", each) for each in calls)  # Not subprocess.run.
         is_regular = recur or sample.phase == STEPS or sample.activity == frames.LOADER
         if is_regular and not sample.device_busy and evidence.profile.repeating_line(sample):
             found.setdefault(REPEATING, []).append(sample)

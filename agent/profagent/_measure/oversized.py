@@ -91,13 +91,12 @@ def _is_a_sum_over_pairs(call: _Call, users: list[_Call]) -> bool:
 
 
 def _is_a_needless_factor(product: _Call, users: list[_Call]) -> bool:
-    """Of a @ b in (a @ b) @ x, or in (w + a @ b) @ x. Scaling it by a number changes nothing."""
+    """Of a @ b in (a @ b) @ x, or in (w + a @ b) @ x. A number may scale it. A layer's width is the model's design."""
     others = [each for each in users if each is not product and not arithmetic.is_view(each.name)]
     later = [each for each in others if each.name in _PRODUCTS]
     between = (each for each in others if each not in later)
-    if len(product.result) < 2 or not all(
-        each.name == "add" or (each.name in ("mul", "div") and len(each.shapes) == 1) for each in between
-    ):
+    is_linear = all(each.name == "add" or (each.name in ("mul", "div") and len(each.shapes) == 1) for each in between)
+    if product.name == "linear" or len(product.result) < 2 or not is_linear:
         return False
     making, *using = (prod(each.result) * each.shapes[0][-1] * each.calls for each in (product, *later))
     rows, columns = product.result[-2:]

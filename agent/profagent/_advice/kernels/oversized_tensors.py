@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 from ..._breakdown.parts import Use
 from ..._breakdown.tree import Breakdown
-from ..._measure import busy
+from ..._measure import busy, profile
 from ..._measure.oversized import LEAST_EXCESS
 from ..advice import LARGE_SHARE, Advice
-from ..words import of_step
+from ..words import line_that_spells, of_step
 
 
 class _Cause(NamedTuple):
@@ -55,6 +55,9 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         table = busy.operators(evidence.usable[0])
         ms = sum(each.ms * min(1.0, sum(one.shares.get(each.name, 0.0) for one in found)) for each in table)
         of_work = ms / (sum(each.ms for each in table) or 1)
+        where = evidence.mention(cause.mention, if_alone=name != "embedding")
+        if not where and name in ("factor", "merged") and not evidence.has_device:  # It may span several lines.
+            where = profile.hottest(line_that_spells(evidence, evidence.profile.steps, r"@|matmul\(|\bb?mm\("))
         yield Advice(
             rule="oversized_tensor",
             cause=name,
@@ -66,6 +69,6 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             title=cause.title.format(" x ".join(f"{side:,}" for side in found[0].shape)),
             message=f"The operators that make it or use it take {of_step(job, of_work * job.share_of(parts))}.",
             fix=cause.fix,
-            where=evidence.mention(cause.mention, if_alone=name != "embedding"),
+            where=where,
             has_a_line=not cause.mention,
         )
