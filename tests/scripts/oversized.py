@@ -19,6 +19,11 @@ def in_parts(rows):
     return sum(rows[..., at : at + 90].tanh() for at in range(0, 900, 90))
 
 
+@torch.library.custom_op("extension::clip", mutates_args=())
+def clip(rows: torch.Tensor) -> torch.Tensor:
+    return torch.from_numpy(rows.numpy().clip(0))
+
+
 STEPS = {
     "last position": ("dropped", lambda: F.linear(hidden, head)[:, -1].softmax(-1)),
     "last position, kept as a row": ("dropped", lambda: F.linear(hidden, head)[:, -1:, :].softmax(-1)),
@@ -33,6 +38,7 @@ STEPS = {
     "square matrices before a vector": ("factor", lambda: square @ square @ a[:, :1]),
     "a merged low-rank weight": ("merged", lambda: F.linear(a.T, square.detach() + a @ b.T)),
     "two layers": (None, lambda: F.linear(F.linear(a, b), b.T)),
+    "an extension between products": (None, lambda: clip(a.detach() @ b.detach().T) @ a),
     "attention": (None, lambda: (a @ b.T).softmax(-1) @ a),
     "attention with a mask as a factor": (None, lambda: (a @ b.T * square) @ a),
     "square matrices": (None, lambda: square @ square @ square),

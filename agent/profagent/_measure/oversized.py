@@ -152,7 +152,10 @@ def _shares(calls: list[_Call], size: int, cause: str) -> dict[str, float]:
 
 def of(trace: Trace, rows: Indices) -> list[Oversized]:
     """`rows` are the operators that have shapes."""
-    outermost = np.compress(trace.enclosing(rows, Kind.OPERATOR, named="^aten::") == NO_ROW, rows)
+    # An extension's operator may use a tensor too. What compiled code does between its products is not recorded.
+    calls = np.union1d(rows, trace.rows(Kind.OPERATOR, named="^(?!aten::)"))
+    around = trace.enclosing(calls, Kind.OPERATOR, Kind.ANNOTATION, named="^aten::|^Torch-Compiled|^CompiledFunction")
+    outermost = np.compress(around == NO_ROW, calls)
     everywhere = [each for each in _calls(trace, rows) if not re.search("empty|as_strided", each.name)]
     found = {
         prod(shape): (cause, shape)
