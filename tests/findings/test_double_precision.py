@@ -55,3 +55,8 @@ def test_an_installed_program_is_changed_by_its_options():
 def test_gpus_differ_in_what_doubles_cost(device, saving, needs_tf32):
     finding = first_finding(logged(with_kernel("sm90_xmma_gemm_f64f64_f64f64_f64_nn"), device=device))
     assert (finding["step_share"], "matmul_precision" in finding["fix"]) == (approx(saving, abs=0.01), needs_tf32)
+
+
+def test_convolutions_on_doubles_take_a_fallback_that_float32_leaves():
+    trace = GpuTrace().steps(lambda trace: trace.work(40_000, "aten::_slow_conv2d_forward"))
+    assert savings(logged(trace, stacks={FORWARD_PASS: 10}, dtype="float64"))["double_precision"] == approx(0.87, 0.02)

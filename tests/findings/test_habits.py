@@ -2,7 +2,7 @@ import pytest
 from pytest import approx
 
 from profagent._probe.sampler import IDLE, NATIVE, PYTHON
-from profagent._records.archived import SameInputs
+from profagent._records.archived import SameInputs, SourceLoop
 from sampled import MODEL, SCRIPT, SampledJob, library, own
 from synthetic import report_on
 
@@ -134,3 +134,12 @@ def test_samples_that_got_the_gil_only_at_torch_s_next_call_go_to_the_habit_befo
         job.spend(in_pandas, drop + LINE, PYTHON).train(1, also=(0.03 - in_pandas, LINE, PYTHON))
     found = report_on(job.evidence("x = torch.tensor(row.drop('y').values)"))["findings"]
     assert next((each["step_share"] for each in found if "to_numpy" in each["fix"]), None) == approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize(("loop", "is_named"), [((29, 31), True), ((10, 31), False), ((40, 41), False)])
+@pytest.mark.parametrize("steps_before", [0, 100])
+def test_a_habit_around_the_steps_must_be_in_a_loop_of_its_own(loop, is_named, steps_before):
+    job = SampledJob().train(steps_before).spend(60, library("pandas/core/frame.py", "iterrows") + LINE, PYTHON)
+    evidence = job.train(100 - steps_before).evidence()
+    evidence.profile.loops = [SourceLoop(SCRIPT, *loop, True, True)]
+    assert ("to_numpy" in report_on(evidence)["findings"][0]["fix"]) == is_named

@@ -210,3 +210,15 @@ def test_on_cpus_no_batch_is_advised_where_large_calls_take_most_of_the_time(sec
     job.train(1, 0.0)
     job.facts.micro_batches, job.log.items = 1, [Items(1, 1, 0, 0, 128)]
     assert ("one_at_a_time" in [rule for rule, _, _ in job.findings()]) == is_advised
+
+
+@pytest.mark.parametrize(("rows", "width", "is_advised"), [(128 * 30, 256, False), (8, 2048, True)])
+def test_a_larger_batch_shares_the_reading_of_weights_and_not_of_activations(rows, width, is_advised):
+    def step(trace):
+        shapes = [[width], [rows, width], [width, width]]
+        with trace.inside("aten::addmm", **{"Input Dims": shapes, "Input type": ["float"] * 3}):
+            trace.host += 10_000
+
+    log = {"items": [Items(1, 8, 0, 0, 4 * rows)]}
+    run = logged(GpuTrace().steps(step), 1, 1, [0.01] * 1000, log, {FORWARD_PASS: 10}, micro_batches=1, trains=False)
+    assert ("small_batch" in savings(run)) == is_advised

@@ -159,6 +159,6 @@ def lines_of(evidence: Evidence, habit: Habit, samples: list[Sample]) -> list[li
 
 
 def behind(evidence: Evidence, samples: list[Sample], recur: bool = False) -> tuple[Habit, list[Sample]] | None:
-    """The one that takes most of their time. `recur` says that they are of a pause that came several times."""
+    """The one that takes most of their time. `recur` says that they come several times, though not in steps."""
     found = among(evidence, samples, recur).items()
     return next((pair for pair in found if profile.total(pair[1]) > profile.total(samples) / 2), None)

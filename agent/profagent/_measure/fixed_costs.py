@@ -15,8 +15,15 @@ def needed_share(evidence: Evidence) -> float | None:
     if not (rates := throughput.of(evidence)):
         return None
     work = evidence.work_of(evidence.usable[0])
-    # A batch shares a convolution's filters, but most of its bytes may be activations.
-    per_filter_byte = {e.name: e.flops / e.filter_bytes for e in (work.operators if work else ()) if e.filter_bytes}
+    # A batch shares a layer's weights, but most of its bytes may be activations.
+    operators = {each.name: each for each in (work.operators if work else ())}
+    per_filter_byte = {name: each.flops / each.filter_bytes for name, each in operators.items() if each.filter_bytes}
+    if "aten::addmm" in per_filter_byte:
+        layers, plain = operators["aten::addmm"], operators.get("aten::mm")
+        if layers.bytes < layers.calls * LARGE_CALL_BYTES:
+            del per_filter_byte[layers.name]
+        elif plain and plain.flops <= 2.01 * layers.flops:  # No more than their backward pass.
+            per_filter_byte[plain.name] = per_filter_byte[layers.name]
 
     def needed(rate: throughput.OperatorRate) -> float:
         if rate.flops_per_s and not re.search("bmm|attention", rate.name):  # Only these read weights.

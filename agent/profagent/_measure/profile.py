@@ -159,6 +159,18 @@ class Profile:
     def steps(self) -> list[Sample]:
         return self.during(STEPS)
 
+    @cached_property
+    def steady(self) -> list[Sample]:
+        """The steps; or in a program without steps, all but its imports."""
+        return self.steps or [each for each in self.during(sampler.MAIN) if each.activity != frames.IMPORT]
+
+    def in_other_loops(self, samples: list[Sample]) -> list[Sample]:
+        """Those in a loop of the user's in which no step runs. One that waits, as a sweep does, has no work to save."""
+        stepping = {frame for each in self.steps for frame in each.stack}
+        loops = [each for each in self.loops if not any(map(each.reaches, stepping))]
+        is_inside = cache(lambda frame: any(each.reaches(frame) for each in loops))
+        return [each for each in samples if each.activity != frames.WAITING and any(map(is_inside, each.stack))]
+
     def innermost_loop(self, paths: set[str], line: int) -> SourceLoop | None:
         around = (each for each in self.loops if each.path in paths and each.first <= line <= each.last)
         return min(around, key=lambda each: each.last - each.first, default=None)

@@ -89,7 +89,7 @@ class OperatorWork(Struct, array_like=True):
     format: str
     calls: float = 0.0
     batch: int = 0  # The commonest first size of its first input, where that has three or more.
-    filter_bytes: float = 0.0  # Of `bytes`, a convolution's weights.
+    filter_bytes: float = 0.0  # Of `bytes`, the weights of a convolution, or of a layer with a bias.
     spanning_flops: float = 0.0  # Of `flops`, those of filters that span a whole side of an input with one channel.
     small_flops: float = 0.0  # Of `flops`, those of calls that compute little, or little for each byte.
     small_bytes: float = 0.0  # Likewise.

@@ -35,7 +35,7 @@ class Arithmetic(NamedTuple):
     bytes: int  # The least that it reads and writes.
     format: str
     sizes: tuple[int, ...] = ()  # A matrix product's three.
-    filter_bytes: int = 0  # A convolution's weights.
+    filter_bytes: int = 0  # The weights of a convolution, or of a layer with a bias.
     spans_a_side: bool = False  # A 2-D convolution of one channel, whose filter is as wide or as high as its input.
 
 
@@ -125,6 +125,7 @@ def of(operator: str, inputs: Inputs) -> Arithmetic | None:
         if name in _PRODUCTS:
             left, right = shapes[_PRODUCTS[name] :][:2]
             (flops, written), sizes = _product(left, right), (left[-2], *right[-2:])
+            filters = prod(right) * (name == "addmm")
         elif name == "convolution":
             (flops, written), filters = _convolution(shapes, value), prod(shapes[1])
             spans = _spans_a_side(shapes, value)

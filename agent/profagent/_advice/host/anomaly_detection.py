@@ -11,8 +11,8 @@ from ..advice import SMALL_SHARE, Advice
 
 def _stores_a_traceback(sample: profile.Sample) -> bool:
     """That holds the GIL too briefly to be interrupted, so most such samples show the operator that follows."""
-    is_python_in_forward = sample.activity == frames.MODEL and sample.state == sampler.PYTHON
-    return is_python_in_forward or any(function.endswith("format_stack") for _, _, function in sample.stack)
+    is_python_in_a_pass = sample.activity in (frames.MODEL, frames.BACKWARD) and sample.state == sampler.PYTHON
+    return is_python_in_a_pass or any(function.endswith("format_stack") for _, _, function in sample.stack)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:

@@ -55,7 +55,7 @@ def _outside_steps(job: Breakdown) -> Iterator[Advice]:
     samples = [sample for each in parts for sample in lines.timed(each)]
     if not evidence.logs and evidence.ranks:
         parts = job.steps.leaves()
-        samples = [each for each in evidence.profile.during(sampler.MAIN) if each.activity != frames.IMPORT]
+        samples = evidence.profile.steady
     remapping = [each for each in samples if each.is_remapping]
     if (seconds := profile.total(remapping)) >= LEAST_SECONDS:
         share = seconds / profile.total(samples)

@@ -7,6 +7,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import profile
 from ..._probe import frames
 from ..._text import duration
+from .. import habits
 from ..advice import SMALL_SHARE, Advice
 from ..words import hottest_in_library
 
@@ -44,6 +45,16 @@ def _activity(job: Breakdown, phase: Part) -> str:
     return "" if part.detail == frames.MODEL and known and in_others > profile.total(part.samples) / 2 else part.detail
 
 
+def _for_a_habit(job: Breakdown, phase: Part) -> str:
+    """The fix of a slow habit in a loop, where that takes most of the phase's largest part."""
+    samples = [sample for each in _largest(phase)[:1] for sample in each.samples]
+    found = habits.behind(job.evidence, job.evidence.profile.in_other_loops(samples), recur=True)
+    if not found or profile.total(found[1]) <= profile.total(samples) / 2:
+        return ""
+    place = profile.place_of(habits.lines_of(job.evidence, *found)[0])
+    return f"At {place}, a loop spends its time {found[0].doing}. {found[0].fix}"
+
+
 def _named(part: Part) -> str:
     return f"{part.name}()" if part.where and not part.detail and part.name.isidentifier() else part.name
 
@@ -79,7 +90,8 @@ def _preparation(job: Breakdown, start: Part) -> Iterator[Advice]:
                 parts=[part],
                 title="Preparing takes longer than all of the steps",
                 message=f"{duration(part.seconds)} went to {_named(part)}.{hottest_in_library(part.samples)}",
-                fix=f"{_CHEAPER} Or run it once, and load its result. If this was a short trial, ignore it.",
+                fix=f"{_for_a_habit(job, start) or _CHEAPER} Or run it once, and load its result. If this was a short "
+                "trial, ignore it.",
             )
 
 
@@ -93,7 +105,8 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         fix = "Install packages, unpack and prepare data once, in a job without GPUs, and not in each job's script."
         yield _advice(job, before, "before_python", "The job takes long to reach its Python", "before it started", fix)
     if start.seconds >= max(least, USUAL_START_SECONDS):
-        fix = f"{_AT_START.get(_activity(job, start), _PREPARE_ONCE)} If this was a short trial, ignore it."
+        fix = _for_a_habit(job, start) or _AT_START.get(_activity(job, start), _PREPARE_ONCE)
+        fix += " If this was a short trial, ignore it."
         yield _advice(job, start, "start_up", "The job takes long to start", "before steady steps began", fix)
     else:
         yield from _preparation(job, start)
@@ -102,7 +115,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
     if tail.seconds >= max(least, USUAL_END_SECONDS) and is_work and not evidence.has_hung:
         title = f"The job goes on for {duration(tail.seconds)} after its last step"
         fix = _AT_END.get(_activity(job, tail), _CHEAPER + _ELSEWHERE * bool(evidence.gpus))
-        yield _advice(job, tail, "after_last_step", title, "after it", fix)
+        yield _advice(job, tail, "after_last_step", title, "after it", _for_a_habit(job, tail) or fix)
     if after.seconds >= max(least, USUAL_START_SECONDS):
         title, fix = "The job goes on after its Python has ended", "Do that in a job of its own, which needs no GPU."
         yield _advice(job, after, "after_python", title, "in the rest of its script", fix)

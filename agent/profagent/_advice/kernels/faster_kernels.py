@@ -270,13 +270,20 @@ def _from_settings(job: Breakdown) -> Iterator[Advice]:
     # The number format does not shorten the Python around the operators, nor their start.
     computing = min(share, busy.in_long_calls(job.evidence, busy.SHORT_CALL_MS)) if job.evidence.usable else share
     if facts.dtype == "float64" and computing * (1 - 1 / fp64.speed_up) >= fp64.least and not _factorisation(job):
+        # torch has no fast convolution for doubles. Its fallback unfolds the input into fresh memory in each call.
+        operators = busy.operators(job.evidence.usable[0]) if job.evidence.usable else []
+        unfolding = sum(e.ms for e in operators if "slow_conv" in e.name) / (sum(e.ms for e in operators) or 1)
+        left = (1 - unfolding) / fp64.speed_up + unfolding / _FALLBACKS[""].speed_up
+        parts = work + job.leaves(Use.SYSTEM) * (unfolding > 0.5)
+        taken, faster = computing / share * job.share_of(parts), "twice" if left > 0.4 else f"{1 / left:.0f} times"
         yield Advice(
             rule=fp64.rule,
             cause=fp64.cause,
-            parts=work,
-            saves=(1 - 1 / fp64.speed_up) * computing / share,
+            parts=parts,
+            saves=(1 - left) * computing / share,
+            comes_first=unfolding > 0.5,
             title=fp64.title,
-            message=f"Its parameters are float64, and it takes {of_step(job, computing)}; float32 is about twice "
+            message=f"Its parameters are float64, and it takes {of_step(job, taken)}; float32 is about {faster} "
             "as fast.",
             fix=_for_doubles(job),
             where=job.evidence.mention(fp64.mention),

@@ -57,7 +57,7 @@ def advise(job: Breakdown) -> Iterator[Advice]:
         of_work = ms / (sum(each.ms for each in table) or 1)
         where = evidence.mention(cause.mention, if_alone=name != "embedding")
         if not where and name in ("factor", "merged") and not evidence.has_device:  # It may span several lines.
-            where = profile.hottest(line_that_spells(evidence, evidence.profile.steps, r"@|matmul\(|\bb?mm\("))
+            where = profile.hottest(line_that_spells(evidence, evidence.profile.steady, r"@|matmul\(|\bb?mm\("))
         yield Advice(
             rule="oversized_tensor",
             cause=name,

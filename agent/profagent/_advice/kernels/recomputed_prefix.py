@@ -8,6 +8,16 @@ from ..._measure import fixed_costs, items
 from ..advice import LARGE_SHARE, Advice
 
 LEAST_LENGTH = 16
+_FOR_ATTENTION = (
+    "Keep the attention's keys and values between calls, and pass only the last token. With transformers, call "
+    "model.generate(), or pass use_cache=True and past_key_values."
+)
+_FOR_RECURRENCE = "Keep the state between calls, and pass only the last token: out, state = rnn(last_token, state)."
+
+
+def _is_recurrent(job: Breakdown) -> bool:
+    steps = job.evidence.profile.steps
+    return any(each.startswith("torch/nn/modules/rnn.py") for sample in steps for each in sample.library_calls)
 
 
 def advise(job: Breakdown) -> Iterator[Advice]:
@@ -28,6 +38,5 @@ def advise(job: Breakdown) -> Iterator[Advice]:
             is_sure=False,
             title="Each new token is computed from the whole sequence again",
             message=f"The model's input grows by one token with each call, and has {length:,.0f} on average.",
-            fix="Keep the attention's keys and values between calls, and pass only the last token. With transformers, "
-            "call model.generate(), or pass use_cache=True and past_key_values.",
+            fix=_FOR_RECURRENCE if _is_recurrent(job) else _FOR_ATTENTION,
         )

@@ -31,7 +31,7 @@ _FIXES = {
 
 def _line_that_holds_it(evidence: Evidence, share: float) -> Place | None:
     """On CPUs, where one line alone takes nearly as long as the operator does."""
-    steps = evidence.profile.steps
+    steps = evidence.profile.steady
     lines = [each for each in profile.by_line(steps) if profile.total(each) >= NEARLY * share * profile.total(steps)]
     return profile.place_of(lines[0]) if len(lines) == 1 and not evidence.has_device else None
 
