@@ -77,6 +77,16 @@ def test_one_habit_at_two_lines_is_one_finding():
     assert finding["step_share"] == approx(0.5, abs=0.02) and "also happens at train.py:31" in finding["message"]
 
 
+@pytest.mark.parametrize(("seconds", "inside"), [(0.001, library("copy.py", "deepcopy")), (0.01, [])])
+def test_a_stray_or_a_late_sample_names_no_second_line(seconds, inside):
+    job = SampledJob()
+    for _ in range(100):
+        job.spend(0.03, library("copy.py", "deepcopy") + LINE, PYTHON)
+        job.spend(seconds, (*inside, *own("<module>:50", "train:31")), PYTHON).train(1)
+    (finding,) = report_on(job.evidence("y = torch.tensor(copy.deepcopy(x))"))["findings"]
+    assert "deepcopy" in finding["title"] and "train.py:31" not in finding["message"]
+
+
 def with_same_inputs(job, *lines):
     evidence = job.evidence()
     evidence.profile.same_inputs = [SameInputs(SCRIPT, *each) for each in lines]

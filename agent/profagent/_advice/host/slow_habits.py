@@ -8,7 +8,7 @@ from ..._measure import profile
 from ..._probe import frames
 from ..._text import duration
 from .. import habits
-from ..advice import LARGE_SHARE, Advice
+from ..advice import LARGE_SHARE, SMALL_SHARE, Advice
 from ..words import of_step
 
 LEAST_SECONDS = 2.0  # Of a program without steps. Its loop may turn only a few times.
@@ -17,8 +17,11 @@ LEAST_SECONDS = 2.0  # Of a program without steps. Its loop may turn only a few 
 def _advice(
     job: Breakdown, habit: habits.Habit, samples: list[profile.Sample], parts: list[Part], seconds: float
 ) -> Advice:
-    lines = habits.lines_of(job.evidence, habit, samples)
-    where, others = profile.place_of(lines[0]), sorted({str(line[0].place) for line in lines[1:3]})
+    # A sample that came late, or that py-spy read while the stack changed, lies at a line that has no such habit.
+    seen = [each for each in samples if each.library_calls or not habit.calls]
+    lines, least = habits.lines_of(job.evidence, habit, seen), SMALL_SHARE * profile.total(job.evidence.profile.steady)
+    where = profile.place_of(lines[0])
+    others = sorted({str(line[0].place) for line in lines[1:3] if profile.total(line) >= least})
     if job.evidence.logs:
         share = seconds / job.steps.seconds
         title, message = (
