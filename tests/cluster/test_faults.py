@@ -44,7 +44,11 @@ def processes(lab, matching):
 
 
 @pytest.mark.parametrize(
-    ("how", "ends"), [("scancel {}", "CANCELLED"), ("scontrol update job={} EndTime=now+1", "TIMEOUT")]
+    ("how", "ends"),
+    [
+        ("scancel {}", "CANCELLED"),
+        pytest.param("scontrol update job={} EndTime=now+1", "TIMEOUT", marks=pytest.mark.thorough),
+    ],
 )
 def test_a_job_ended_mid_window_keeps_its_steps(lab, how, ends):
     job = waiting_job(lab, "-t 10 " + ON_N1 + ",seconds=200")

@@ -59,6 +59,7 @@ def test_a_missing_tool_and_a_rank_that_cannot_be_wrapped_run_once_and_say_why(l
     assert lab.finish(job)["state"] == "empty" and lab.output(job) == "task 0\ntask 1\n"
 
 
+@pytest.mark.quiet  # On busy cores, the collector gives way and samples too seldom for so brief a job.
 def test_the_agent_samples_a_job_s_processes_and_gpus(lab):
     build_nvml(lab.path(f"{HOME}/nvml"))
     lab.stop_agent("n1")

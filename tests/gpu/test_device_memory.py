@@ -63,6 +63,7 @@ def test_an_armed_job_s_peak_is_divided_by_kind_and_the_batch_that_is_promised_f
     assert f"a batch of {fits} would fit" in " ".join(profagent("report", "last").stdout.split())
 
 
+@pytest.mark.thorough
 def test_a_peak_before_the_first_step_is_no_activation_and_does_not_limit_the_batch(job):
     steps = "for _ in range(20): step()"
     plain, prepared = (

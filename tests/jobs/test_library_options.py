@@ -82,6 +82,7 @@ def test_the_line_to_paste_keeps_a_library_s_workers_and_spares_a_loader_without
     assert "worker_restarts" not in [each["rule"] for each in report["findings"]]
 
 
+@pytest.mark.thorough
 def test_a_loader_that_a_library_makes_for_each_epoch_cannot_keep_its_workers(first_finding):
     finding, _ = first_finding(call="epochs(Rows(), True)")
     assert finding["rule"] == "worker_restarts" and "persistent" not in finding["fix"]

@@ -115,7 +115,7 @@ def test_micro_batches_count_as_often_as_they_ran_and_the_optimizer_once(profile
     assert rank["step_ms"] == approx(sum(rank["split"].values()), rel=0.01) and rank["step_ms"] > 8 * 20
 
 
-@pytest.mark.parametrize(("granted_mb", "steps"), [(None, 1), (5000, 3)])
+@pytest.mark.parametrize(("granted_mb", "steps"), [pytest.param(None, 1, marks=pytest.mark.thorough), (5000, 3)])
 def test_the_default_bound_grows_with_memory_that_slurm_granted(profiled, script, monkeypatch, granted_mb, steps):
     if granted_mb:
         monkeypatch.setenv("SLURM_MEM_PER_NODE", str(granted_mb))

@@ -72,6 +72,7 @@ def test_only_a_layer_whose_result_could_be_used_again_is_named(profiled, script
     assert [each["title"] for each in ask("report", "last")["findings"] if each["rule"] == "repeated_work"] == titles
 
 
+@pytest.mark.thorough
 def test_a_benchmark_that_repeats_all_of_its_work_is_left_alone(profiled, script):
     body = LAYERS.partition("model, forward")[0] + "layer, forward = whole_data()\nlayer.requires_grad_(False)\n"
     profiled(script(body + "for _ in range(300): forward()"), compare=False)
