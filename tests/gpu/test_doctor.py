@@ -8,6 +8,7 @@ from support import profagent
 
 
 @pytest.mark.quiet
+@pytest.mark.thorough
 def test_a_gpu_is_qualified_and_the_bundle_holds_no_secret(gpu, tmp_path, monkeypatch):
     monkeypatch.setenv("SITE_TOKEN", "hunter2-token")
     bundle = tmp_path / "bundle.tar.gz"

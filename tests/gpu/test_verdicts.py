@@ -27,7 +27,7 @@ def judged(gpu, case, steps, spec):
     ("case", "spec"),
     [
         ("runs_ahead", "torch"),
-        ("hidden_work", "armed"),
+        pytest.param("hidden_work", "armed", marks=pytest.mark.thorough),
         pytest.param("hidden_garbage", "torch", marks=pytest.mark.thorough),
         ("hidden_loader", "armed"),
     ],
@@ -44,6 +44,7 @@ def test_a_read_that_lets_the_device_run_dry_is_named_with_what_the_host_does_th
     assert "log_metrics" in json.dumps(findings[0]) and "augment" in json.dumps(findings[0])
 
 
+@pytest.mark.thorough
 def test_a_call_that_keeps_the_gil_costs_only_what_the_device_did_not_hide(gpu):
     truth, _, findings = judged(gpu, "half_hidden_work", 25, "armed")
     assert "usleep" in findings[0]["where"]["text"]

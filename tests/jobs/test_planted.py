@@ -12,8 +12,8 @@ BY_THE_MACHINE = ("fp32_on_cpus", "idle_cores")  # Whether they apply depends on
     ("plant", "expected"),
     [
         ("slow-loader", ("loader_starvation", "input", [0, 1])),
-        ("slow-rank", ("straggler", "compute", [1])),
-        ("long-checkpoint", ("pauses", "checkpoint", [0])),
+        pytest.param("slow-rank", ("straggler", "compute", [1]), marks=pytest.mark.thorough),
+        pytest.param("long-checkpoint", ("pauses", "checkpoint", [0]), marks=pytest.mark.thorough),
         ("none", None),
     ],
 )
@@ -56,6 +56,7 @@ def test_a_slow_loader_on_one_rank_is_a_straggler_by_input(profiled, script):
     assert finding["step_share"] > 0.8 and "Set num_workers=" in finding["fix"]
 
 
+@pytest.mark.thorough
 def test_one_rank_s_slow_batch_is_the_loader_s_cost_on_the_other_rank_too(profiled, script):
     body = """
         torch.distributed.init_process_group("gloo")
