@@ -152,10 +152,10 @@ def among(evidence: Evidence, samples: list[Sample], recur: bool = False) -> dic
 
 
 def lines_of(evidence: Evidence, habit: Habit, samples: list[Sample]) -> list[list[Sample]]:
-    """By the lines to edit, hottest first."""
+    """By the lines to edit, hottest first. A sample that came late lies at another line."""
     if habit is REPEATING:
         samples = [replace(each, place=evidence.profile.repeating_line(each)) for each in samples]
-    return profile.by_line(samples)
+    return profile.by_line(each for each in samples if each.library_calls or not habit.calls)
 
 
 def behind(evidence: Evidence, samples: list[Sample], recur: bool = False) -> tuple[Habit, list[Sample]] | None:

@@ -28,7 +28,6 @@ _UNALIGNED = r"(tensorop|wmma)(?!_d).*_align[12](?!\d)"  # Without Tensor Cores,
 _CONVERSIONS = r"nchwToNhwc|nhwcToNchw|^batched_transpose_|transpose_(NCHW2CNHW|CNHW2NCHW)"
 _DOUBLES = r"^(?!.*\b(float|Half|BFloat16)\b).*at::native.*[<(]double\b"
 _NORMS = r"bn_[bf]w|batch_norm|clamp|threshold|Gelu"
-_SLOW_OPERATORS = r"^aten::_?slow_conv"
 
 
 class Found(NamedTuple):
@@ -100,7 +99,7 @@ def _fallbacks(window: Window) -> Found | None:
     trace = window.trace
     kernels, calls = (
         trace.rows(Kind.KERNEL, named=names.SLOW_FALLBACK),
-        trace.rows(Kind.OPERATOR, named=_SLOW_OPERATORS),
+        trace.rows(Kind.OPERATOR, named=names.SLOW_CONVOLUTION),
     )
     if len(kernels):
         return Found(kernels, detail=trace.name(kernels[0])[:200])

@@ -16,6 +16,7 @@ OPTIMIZER_STEP = r"^Optimizer\.step#"
 POINTWISE = r"elementwise_kernel|at::native::reduce_kernel"
 # What cuBLAS and MIOpen run where no tuned kernel fits the sizes, the layout or the number format.
 SLOW_FALLBACK = r"magma_sgemmEx|naive_conv"
+SLOW_CONVOLUTION = r"^aten::_?slow_conv"
 SCALAR_READ = r"^aten::(item|_local_scalar_dense)$"
 
 _COMMUNICATION_LIBRARY = re.compile(

@@ -17,10 +17,10 @@ LEAST_SECONDS = 2.0  # Of a program without steps. Its loop may turn only a few 
 def _advice(
     job: Breakdown, habit: habits.Habit, samples: list[profile.Sample], parts: list[Part], seconds: float
 ) -> Advice:
-    # A sample that came late, or that py-spy read while the stack changed, lies at a line that has no such habit.
-    seen = [each for each in samples if each.library_calls or not habit.calls]
-    lines, least = habits.lines_of(job.evidence, habit, seen), SMALL_SHARE * profile.total(job.evidence.profile.steady)
+    lines = habits.lines_of(job.evidence, habit, samples)
     where = profile.place_of(lines[0])
+    # py-spy reads a stack while it changes, so a few samples lie at lines that have no such habit.
+    least = SMALL_SHARE * profile.total(job.evidence.profile.steady)
     others = sorted({str(line[0].place) for line in lines[1:3] if profile.total(line) >= least})
     if job.evidence.logs:
         share = seconds / job.steps.seconds

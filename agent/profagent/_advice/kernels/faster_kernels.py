@@ -9,7 +9,7 @@ from ..._breakdown.tree import Breakdown
 from ..._measure import busy, peaks, throughput
 from ..._probe import frames
 from ..._records.places import module_of
-from ..._traces.names import function_of, is_matrix_work, matrix_precision
+from ..._traces.names import SLOW_CONVOLUTION, function_of, is_matrix_work, matrix_precision
 from .. import knobs
 from ..advice import LARGE_SHARE, Advice
 from ..words import of_step
@@ -264,15 +264,20 @@ def _advice(job: Breakdown, row: KernelFix) -> Iterator[Advice]:
     )
 
 
+def _in_slow_convolutions(job: Breakdown) -> float:
+    """Of the operators' time. For doubles, torch has only these, which unfold the input into fresh memory each time."""
+    operators = busy.operators(job.evidence.usable[0]) if job.evidence.usable else []
+    slow = sum(each.ms for each in operators if re.match(SLOW_CONVOLUTION, each.name))
+    return slow / (sum(each.ms for each in operators) or 1)
+
+
 def _from_settings(job: Breakdown) -> Iterator[Advice]:
     facts, work = job.evidence.facts, job.leaves(Use.WORK)
     share, fp64 = job.share_of(work), next(row for row in _ROWS if row.use == Use.FP64)
     # The number format does not shorten the Python around the operators, nor their start.
     computing = min(share, busy.in_long_calls(job.evidence, busy.SHORT_CALL_MS)) if job.evidence.usable else share
     if facts.dtype == "float64" and computing * (1 - 1 / fp64.speed_up) >= fp64.least and not _factorisation(job):
-        # torch has no fast convolution for doubles. Its fallback unfolds the input into fresh memory in each call.
-        operators = busy.operators(job.evidence.usable[0]) if job.evidence.usable else []
-        unfolding = sum(e.ms for e in operators if "slow_conv" in e.name) / (sum(e.ms for e in operators) or 1)
+        unfolding = _in_slow_convolutions(job)
         left = (1 - unfolding) / fp64.speed_up + unfolding / _FALLBACKS[""].speed_up
         parts = work + job.leaves(Use.SYSTEM) * (unfolding > 0.5)
         taken, faster = computing / share * job.share_of(parts), "twice" if left > 0.4 else f"{1 / left:.0f} times"
